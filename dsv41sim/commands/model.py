@@ -1,0 +1,23 @@
+from typing import Annotated
+
+import typer
+
+import dsv41sim
+from dsv41sim.commands.options import Json, Overrides, Plot, show
+from dsv41sim.spec.scenario import DEFAULT_MODEL
+
+
+def command(
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[MODEL]", help="Preset, Hugging Face id, or a config.json or its folder"),
+    ] = None,
+    model: Annotated[str, typer.Option(help="The same, as an option")] = DEFAULT_MODEL,
+    context: Annotated[str | None, typer.Option(metavar="N", help="Tokens; 128Ki if unset")] = None,
+    overrides: Overrides = None,
+    expert_dtype: Annotated[str | None, typer.Option(help="mxfp4, nvfp4, fp8 or bf16")] = None,
+    as_json: Json = False,
+    plot: Plot = None,
+) -> None:
+    """Sizes, banks and FLOPs of a model."""
+    show(dsv41sim.model(name or model, context, overrides, expert_dtype), as_json, plot)

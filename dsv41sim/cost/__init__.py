@@ -1,0 +1,1 @@
+"""The ledger on hardware: memory per GPU, step time, expert load and speculation."""

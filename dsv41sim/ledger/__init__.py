@@ -1,0 +1,1 @@
+"""Exact arithmetic of weights, caches and operators, on integers, arrays and symbols."""

@@ -1,0 +1,1 @@
+"""Steady state under load, and the search for the cheapest deployment."""

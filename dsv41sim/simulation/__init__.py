@@ -1,0 +1,1 @@
+"""Trace replay and prefix caches."""

@@ -1,0 +1,62 @@
+"""A GPU's datasheet and price."""
+
+from typing import Literal
+
+from pydantic import PositiveFloat
+
+from dsv41sim.spec.presets import load_preset, preset_names
+from dsv41sim.spec.record import Positive, Record
+
+Generation = Literal["ampere", "hopper", "blackwell", "blackwell-workstation", "cdna3", "cdna4"]
+
+
+class Gpu(Record):
+    """Peaks are dense; bandwidths are per GPU and one way."""
+
+    name: str
+    aliases: tuple[str, ...] = ()
+    generation: Generation
+    memory_mib: Positive
+    unified_memory: bool = False  # host memory is the GPU's memory
+    hbm_gb_s: PositiveFloat
+    bf16_tflops: PositiveFloat
+    fp8_tflops: PositiveFloat | None = None
+    fp4_tflops: PositiveFloat | None = None
+    sms: Positive = 132
+    scale_up_gb_s: PositiveFloat = 64
+    scale_up_domain: Positive = 8
+    scale_out_gb_s: PositiveFloat = 25
+    host_link_gb_s: PositiveFloat = 64
+    tdp_w: PositiveFloat | None = None
+    usd_per_hour: PositiveFloat | None = None
+    usd_per_hour_owned: PositiveFloat | None = None
+    price_date: str | None = None
+    source: str = ""
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.memory_mib * 2**20
+
+    def peak_flops(self, precision: str) -> float:
+        """FLOP/s at a precision, or at the next wider one that has units. FP32 runs as TF32."""
+        fp8_tflops = self.fp8_tflops or self.bf16_tflops
+        tflops = {
+            "fp4": self.fp4_tflops or fp8_tflops,
+            "fp8": fp8_tflops,
+            "bf16": self.bf16_tflops,
+            "fp32": self.bf16_tflops / 2,
+        }
+        return tflops[precision] * 1e12
+
+    def link_bytes_s(self, gpus: int) -> float:
+        """Bandwidth of the slowest link inside a group of this many GPUs."""
+        return 1e9 * (self.scale_up_gb_s if gpus <= self.scale_up_domain else self.scale_out_gb_s)
+
+
+def gpu_names() -> tuple[str, ...]:
+    return preset_names("hardware/gpus")
+
+
+def load_gpu(name: str) -> Gpu:
+    """A preset, by its name or as `nvidia-smi` prints it, or a YAML file."""
+    return load_preset(Gpu, "hardware/gpus", name)

@@ -1,0 +1,124 @@
+"""The one vocabulary: each field is a keyword, an option, a YAML key and a CSV column."""
+
+import os
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from dsv41sim.files import PathLike, read_yaml, write_yaml
+from dsv41sim.spec.model import ExpertFormat
+from dsv41sim.spec.record import Count, Positive, Record, stored_fields
+
+FORMAT_VERSION = 1
+DEFAULT_MODEL = "deepseek-v4.1-flash"
+_KEEP_CASE = ("model", "gpu", "routing", "workload", "calibration")
+
+Gpus = Annotated[Positive, Field(le=10**6)]
+Ranks = Annotated[Positive, Field(le=4096)]
+
+
+def _pairs(value: Any) -> Any:
+    """`key=value` texts, in a list or joined by semicolons, as a mapping."""
+    if isinstance(value, str):
+        value = [part for part in value.split(";") if part.strip()]
+    if not isinstance(value, list | tuple):
+        return value or {}
+    for pair in value:
+        if "=" not in str(pair):
+            raise ValueError(f"{pair!r} is not key=value. Write it like n_routed_experts=256.")
+    return {key.strip(): text.strip() for key, text in (pair.split("=", 1) for pair in value)}
+
+
+def _field(group: str, description: str, default: Any = None, **limits: Any) -> Any:
+    return Field(default, description=description, json_schema_extra={"group": group}, **limits)
+
+
+class Scenario(Record):
+    """A model, a deployment and its traffic. An unset field takes the engine's default."""
+
+    model: str = _field("Model", "Preset, Hugging Face id, or a config.json or its folder", DEFAULT_MODEL)
+    overrides: Annotated[dict[str, Any], BeforeValidator(_pairs)] = _field(
+        "Model", "Config keys to change, as key=value", {}
+    )
+    expert_dtype: ExpertFormat | None = _field("Model", "Routed experts: mxfp4, nvfp4, fp8 or bf16")
+
+    gpu: str | None = _field("Hardware", "Preset, nvidia-smi name or YAML file; b200 if unset")
+    n_gpus: Gpus | None = _field("Hardware", "GPUs in all; one replica's if unset")
+    usd_per_gpu_hour: float | None = _field(
+        "Hardware", "Your price; the preset's rental price if unset", gt=0
+    )
+    engine: Literal["vllm", "sglang", "deepinfer"] | None = _field("Hardware", "vllm, sglang or deepinfer")
+    engine_version: str | None = _field("Hardware", "Release number; the newest if unset")
+    calibration: str | None = _field("Hardware", "A file that calibrate wrote")
+
+    tp: Ranks | None = _field("Layout", "Tensor-parallel GPUs per attention rank")
+    pp: Ranks | None = _field("Layout", "Pipeline stages per replica")
+    dp: Ranks | None = _field("Layout", "Attention ranks per replica")
+    ep: Ranks | None = _field("Layout", "GPUs that the routed experts are dealt over; 1 cuts each expert")
+    cp: Ranks | None = _field("Layout", "GPUs that share one prompt's prefill")
+    role: Literal["both", "prefill", "decode", "vision"] | None = _field(
+        "Layout", "both; or prefill, decode or vision, where concurrency is one fixed batch"
+    )
+
+    kv_dtype: str | None = _field("Engine", "Main KV format, as the engine names it")
+    index_dtype: str | None = _field("Engine", "Index key format, as the engine names it")
+    engram: Literal["gpu", "host", "disk"] | None = _field("Engine", "Engram tables on gpu, host or disk")
+    vision: bool | None = _field("Engine", "Load the vision tower")
+    bounded_replay: bool | None = _field("Engine", "Prefill runs the decoder on a prompt's last rows only")
+    mem_fraction: float | None = _field("Engine", "The engine's memory fraction", gt=0, le=1)
+    max_context: Positive | None = _field("Engine", "Longest request, in tokens")
+    max_batched_tokens: Positive | None = _field("Engine", "Tokens per step: the prefill chunk")
+    max_requests: Positive | None = _field("Engine", "Running requests")
+    max_graph_tokens: Count | None = _field("Engine", "Largest captured graph; 0 for none")
+    swa_prefix_tails: Count | None = _field("Engine", "Window tails that SGLang keeps for cached prefixes")
+    prefill_wait_steps: Count | None = _field("Engine", "Decode steps that a prompt may wait in DeepInfer")
+
+    draft_tokens: Annotated[Count, Field(le=64)] | None = _field("Speculation", "Drafts per step; 0 is off")
+    accept_length: float | None = _field("Speculation", "Tokens per step, the model's own included", ge=1)
+    verify: Literal["fixed", "adaptive"] | None = _field("Speculation", "fixed or adaptive")
+    routing: str | None = _field("Speculation", "Expert skew: real, uniform or a counts file")
+    redundant_experts: Annotated[Count, Field(le=4096)] | None = _field(
+        "Speculation", "Extra expert copies per layer"
+    )
+
+    workload: str | None = _field("Traffic", "chat, coding-agent, long-document, reasoning or a YAML file")
+    input_tokens: Positive | None = _field("Traffic", "Prompt tokens per request, cached ones included")
+    cached_tokens: Count | None = _field("Traffic", "Prompt tokens per request that hit the prefix cache")
+    output_tokens: Positive | None = _field("Traffic", "Generated tokens per request")
+    images: Count | None = _field("Traffic", "Images per request; their positions are part of the input")
+    arrivals: Literal["closed", "burst", "poisson"] | None = _field("Traffic", "closed, burst or poisson")
+    concurrency: Annotated[Positive, Field(le=10**9)] | None = _field("Traffic", "Requests in flight, in all")
+    request_rate: float | None = _field("Traffic", "Requests per second, in all", ge=1e-9, le=1e9)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _tidy(cls, value: Any, info: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if not isinstance(value, str) or info.field_name == "overrides":
+            return value
+        if info.field_name == "arrivals" and value.strip().lower() == "trace":
+            raise ValueError("a trace is replayed by `simulate`. Use closed, burst or poisson here.")
+        return value.strip() if info.field_name in _KEEP_CASE else value.strip().lower()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.cached_tokens and self.input_tokens and self.cached_tokens > self.input_tokens:
+            raise ValueError(
+                f"cached_tokens ({self.cached_tokens:,}) is above input_tokens, which includes them. "
+                f"Use at most {self.input_tokens}."
+            )
+        if self.concurrency and self.request_rate and not self.arrivals:
+            raise ValueError("concurrency and request_rate are both set. Give one, or choose arrivals.")
+        return self
+
+    def set_fields(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+    def save(self, path: PathLike) -> None:
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        write_yaml(path, {"version": FORMAT_VERSION, "model": self.model, **fields})
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        return cls.parse(stored_fields(read_yaml(path), FORMAT_VERSION, path), path)

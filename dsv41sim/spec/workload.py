@@ -1,0 +1,46 @@
+"""Traffic presets, and how they fill a scenario."""
+
+from typing import Any
+
+from pydantic import PositiveFloat
+
+from dsv41sim.spec.presets import load_preset
+from dsv41sim.spec.record import Count, Positive, Record
+from dsv41sim.spec.scenario import Scenario
+
+DEFAULT_WORKLOAD = "chat"
+
+
+class Workload(Record):
+    """Mean lengths of one request, and a load."""
+
+    name: str
+    source: str = ""
+    input_tokens: Positive
+    cached_tokens: Count = 0
+    output_tokens: Positive
+    images: Count = 0
+    arrivals: str | None = None
+    concurrency: Positive | None = None
+    request_rate: PositiveFloat | None = None
+
+
+def load_workload(name: str) -> Workload:
+    return load_preset(Workload, "workloads", name)
+
+
+def with_workload(scenario: Scenario) -> Scenario:
+    """Fill unset traffic fields from the scenario's workload, if it names one."""
+    if scenario.workload is None:
+        return scenario
+    workload = load_workload(scenario.workload)
+    input_tokens = scenario.input_tokens or workload.input_tokens
+    fields: dict[str, Any] = {
+        "input_tokens": input_tokens,
+        "cached_tokens": input_tokens * workload.cached_tokens // workload.input_tokens,
+        "output_tokens": workload.output_tokens,
+        "images": workload.images,
+    }
+    if scenario.concurrency is None and scenario.request_rate is None:
+        fields |= workload.model_dump(include={"arrivals", "concurrency", "request_rate"})
+    return Scenario.parse(fields | scenario.set_fields(), f"With workload {scenario.workload}")
