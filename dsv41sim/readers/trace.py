@@ -1,0 +1,83 @@
+"""A request trace, in the one form that every reader and generator produces."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dsv41sim.readers.trace_prefixes import Path
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+NO_SESSION = -1
+MAX_TOKENS = 10**9  # in one prompt or answer
+MAX_TIME = 1e15  # in the unit of the file
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """Requests in order of arrival. Every column has one entry per request."""
+
+    name: str
+    arrival_s: Floats
+    input_tokens: Ints
+    output_tokens: Ints
+    cached_tokens: Ints  # stated to be cached already, whatever the replayed caches hold
+    images: Ints
+    session: Ints  # the conversation, or NO_SESSION
+    pause_s: Floats  # from the previous answer of the conversation to this request
+    paths: list[Path]  # the cacheable part of the prompt; empty where the trace does not say
+
+    def __len__(self) -> int:
+        return len(self.arrival_s)
+
+    @property
+    def duration_s(self) -> float:
+        return float(self.arrival_s[-1] - self.arrival_s[0])
+
+    @property
+    def has_prefixes(self) -> bool:
+        return any(self.paths)
+
+    @property
+    def has_sessions(self) -> bool:
+        return bool((self.session != NO_SESSION).any())
+
+    def conversations(self) -> Ints:
+        """Each request's conversation, numbered by first arrival. A lone request is its own."""
+        labels = np.where(self.session == NO_SESSION, -1 - np.arange(len(self)), self.session)
+        _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
+        return np.argsort(np.argsort(first))[inverse]
+
+
+def build_trace(
+    name: str,
+    arrival_s: ArrayLike,
+    input_tokens: ArrayLike,
+    output_tokens: ArrayLike,
+    *,
+    cached_tokens: ArrayLike = 0,
+    images: ArrayLike = 0,
+    session: ArrayLike = NO_SESSION,
+    pause_s: ArrayLike = 0.0,
+    paths: list[Path] | None = None,
+) -> Trace:
+    """Sort columns by arrival, ties in the given order, and start the clock at the first."""
+    times = np.asarray(arrival_s, dtype=np.float64)
+    order = np.argsort(times, kind="stable")
+
+    def counts(column: ArrayLike) -> Ints:
+        return np.broadcast_to(np.asarray(column, dtype=np.int64), times.shape)[order]
+
+    return Trace(
+        name=name,
+        arrival_s=times[order] - times.min(),
+        input_tokens=counts(input_tokens),
+        output_tokens=counts(output_tokens),
+        cached_tokens=counts(cached_tokens),
+        images=counts(images),
+        session=counts(session),
+        pause_s=np.broadcast_to(np.asarray(pause_s, dtype=np.float64), times.shape)[order],
+        paths=[paths[i] for i in order.tolist()] if paths else [()] * len(times),
+    )
