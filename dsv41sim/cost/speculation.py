@@ -1,0 +1,62 @@
+"""Speculative decoding: how many tokens a step yields."""
+
+from collections.abc import Sequence
+from functools import cache, lru_cache
+
+import numpy as np
+
+from dsv41sim import files
+from dsv41sim.errors import InputError, unknown
+
+DEFAULT_ACCEPTANCE = "thinking"
+
+
+@cache
+def measured_lengths() -> dict[str, list[float]]:
+    """Measured tokens per step at 1, 2, ... drafts, by kind of traffic."""
+    return files.read_yaml(files.DATA / "models/measured/acceptance.yaml")["accept_lengths"]
+
+
+def measured_rates(name: str = DEFAULT_ACCEPTANCE) -> tuple[float, ...]:
+    """Conditional acceptance rates behind one of the measured curves."""
+    if name not in measured_lengths():
+        raise unknown("acceptance", name, measured_lengths())
+    survival = np.diff([0, 1, *measured_lengths()[name]])
+    return tuple((survival[1:] / survival[:-1]).tolist())
+
+
+def tokens_per_step(rates: Sequence[float]) -> float:
+    """The model's own token, plus each draft's chance that it and all before it are accepted."""
+    return 1 + float(np.cumprod(rates).sum())
+
+
+def accept_length(draft_tokens: int) -> float:
+    """Tokens per step by default, the model's own included."""
+    return tokens_per_step(position_rates(draft_tokens))
+
+
+@lru_cache(maxsize=256)
+def position_rates(
+    draft_tokens: int, accept_length: float | None = None, base: tuple[float, ...] | None = None
+) -> tuple[float, ...]:
+    """Each draft's chance of acceptance given those before it.
+
+    The rates are `base` (by default the measured ones), with the last repeated as far as needed.
+    A stated `accept_length` raises them all to the one power that yields it.
+    """
+    base = base or measured_rates()
+    rates = np.array((base + base[-1:] * draft_tokens)[:draft_tokens])
+    if accept_length is None:
+        return tuple(rates.tolist())
+    if not 1 <= accept_length <= draft_tokens + 1:
+        raise InputError(
+            f"accept_length counts the model's own token, so with {draft_tokens} draft tokens it "
+            f"is from 1 to {draft_tokens + 1}, not {accept_length:g}."
+        )
+    rates = rates.clip(1e-6, 1 - 1e-6)  # no power moves a rate of exactly 0 or 1
+    low, high = -40.0, 40.0
+    for _ in range(50):
+        log_power = (low + high) / 2
+        scaled = (rates ** np.exp(log_power)).tolist()
+        low, high = (log_power, high) if tokens_per_step(scaled) > accept_length else (low, log_power)
+    return tuple(scaled)
