@@ -1,0 +1,45 @@
+"""Refit hardware/operators.yaml from a folder of kernel tables, and print the error on shapes left out."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from dsv41sim import files
+from dsv41sim.cost.kernel import OPERATORS_FILE
+from dsv41sim.errors import InputError
+from dsv41sim.evidence import kernels
+from dsv41sim.report.view import Table, as_text, percent
+
+
+def table(title: str, errors: list[kernels.FamilyError]) -> Table:
+    columns = ["Family", "Generation", "Rows", "By implementation", "By family"]
+    rows = [
+        [e.family, e.generation, e.rows, percent(e.by_implementation), percent(e.by_family)] for e in errors
+    ]
+    return Table(columns, rows, title)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="the tables named in docs/operators.md")
+    parser.add_argument("--write", action="store_true", help="replace hardware/operators.yaml")
+    arguments = parser.parse_args()
+    timings = kernels.load_timings(arguments.folder)
+    constants = kernels.fit_constants(timings)
+    if arguments.write:
+        files.write_text(OPERATORS_FILE, kernels.as_yaml(constants))
+    tables = [
+        table("Median error on shapes left out", kernels.left_out_errors(timings)),
+        table(
+            "Median error on V4.1's own shapes, never fitted",
+            kernels.check_errors(arguments.folder, constants),
+        ),
+    ]
+    print(as_text([shown for shown in tables if shown.rows]))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except InputError as error:
+        sys.exit(f"Error: {error}")
