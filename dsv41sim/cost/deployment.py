@@ -1,0 +1,168 @@
+"""A scenario as an engine would run it: every default filled in, and every refusal made."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import ceil
+from typing import Any
+
+from dsv41sim.cost import defaults
+from dsv41sim.cost.layout import Layout, candidate_layouts, complete_layout, needs_marlin, node_gpus
+from dsv41sim.cost.memory import memory
+from dsv41sim.errors import InputError
+from dsv41sim.ledger.caches import CacheFormats
+from dsv41sim.readers.config import load_model, model_names
+from dsv41sim.spec.engine import DEFAULT_ENGINE, CacheRecord, Engine, load_engine
+from dsv41sim.spec.gpu import Gpu, gpu_names, load_gpu
+from dsv41sim.spec.model import Model
+from dsv41sim.spec.scenario import Scenario
+
+DEFAULT_GPU = "b200"
+ROOMY_WEIGHTS = 0.92  # of a GPU's memory: above this, no change of limits leaves a useful cache
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """`scenario` has every model, layout, dtype, limit and speculation field set, bar `accept_length`.
+
+    `max_requests`, `max_batched_tokens` and `swa_prefix_tails` are those of one attention rank.
+    `ep` is the number of ranks that the routed experts are dealt over; each expert is cut
+    `tp * dp / ep` ways.
+    """
+
+    scenario: Any  # a Scenario; typed loosely because its resolved fields are no longer optional
+    model: Model
+    gpu: Gpu
+    engine: Engine
+    layout: Layout
+    kv_record: CacheRecord
+    formats: CacheFormats
+    notes: tuple[str, ...] = ()
+
+    @property
+    def replicas(self) -> int:
+        return self.scenario.n_gpus // self.layout.gpus
+
+    @property
+    def nodes(self) -> int:
+        """Hosts that one replica spans."""
+        return ceil(self.layout.gpus / node_gpus(self.gpu))
+
+    @property
+    def attention_tp(self) -> int:
+        """Ways that attention weights are cut. SGLang's context parallelism keeps them whole."""
+        return 1 if self.engine.name == "sglang" and self.layout.cp > 1 else self.layout.tp
+
+    @property
+    def needs_patch(self) -> bool:
+        """True where only a community port or patch runs this, and not the released engine."""
+        on_disk = self.scenario.engram == "disk" and bool(self.model.engram_layer_ids)
+        return on_disk or self.gpu.generation in self.engine.patched_generations
+
+    def noting(self, *notes: str) -> "Deployment":
+        return replace(self, notes=(*self.notes, *notes))
+
+
+def resolve(scenario: Scenario) -> Deployment:
+    """Fill in the engine's defaults; raise InputError for what the engine would refuse.
+
+    With no layout set, the smallest that starts is taken.
+    """
+    name = scenario.gpu or DEFAULT_GPU
+    gpu = load_gpu(name) if name in gpu_names() else _gpu(name, _changed(name))
+    engine = load_engine(scenario.engine or DEFAULT_ENGINE, scenario.engine_version)
+    model = scenario_model(scenario)
+    if gpu.generation not in engine.generations:
+        raise InputError(f"{engine.title} has no kernels for {gpu.name} ({gpu.generation}). Use engine vllm.")
+    if model.architecture not in engine.architectures:
+        raise InputError(f"{engine.title} does not run {model.name}. Use engine vllm or sglang.")
+    if scenario.tp or scenario.dp or scenario.ep or scenario.cp:
+        return _deploy(scenario, model, gpu, engine, complete_layout(scenario, model, gpu, engine))
+    return _smallest(scenario, model, gpu, engine)
+
+
+def scenario_model(scenario: Scenario) -> Model:
+    """The scenario's model, with its overrides and expert format."""
+    changes = scenario.overrides | ({"expert_dtype": scenario.expert_dtype} if scenario.expert_dtype else {})
+    frozen = tuple((key, _hashable(value)) for key, value in changes.items())
+    return _model(scenario.model, frozen, 0 if scenario.model in model_names() else _changed(scenario.model))
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_hashable, value))
+    return str(value) if isinstance(value, dict | set) else value
+
+
+def _changed(name: str) -> float:
+    """When a user's file last changed, so that an edited file is read again."""
+    path = os.path.expanduser(name)
+    path = os.path.join(path, "config.json") if os.path.isdir(path) else path
+    return os.stat(path).st_mtime_ns if os.path.exists(path) else 0
+
+
+@lru_cache(maxsize=256)
+def _model(name: str, changes: tuple[tuple[str, Any], ...], changed: float) -> Model:
+    return load_model(name, dict(changes))
+
+
+@lru_cache(maxsize=64)
+def _gpu(name: str, changed: float) -> Gpu:
+    return load_gpu(name)
+
+
+def _deploy(given: Scenario, model: Model, gpu: Gpu, engine: Engine, layout: Layout) -> Deployment:
+    fields = defaults.features(given, model, engine, layout)
+    fields |= defaults.limits(given, model, gpu, engine, layout, fields)
+    whole_attention = layout.tp == 1 or layout.cp > 1 or fields["role"] != "both"
+    kv = defaults.cache_record("kv_dtype", given.kv_dtype, model, gpu, engine, whole_attention)
+    index = defaults.cache_record("index_dtype", given.index_dtype, model, gpu, engine, whole_attention)
+    fields |= layout._asdict() | {
+        "expert_dtype": model.expert_dtype,
+        "gpu": gpu.name if gpu.name in gpu_names() and load_gpu(gpu.name) is gpu else given.gpu,
+        "n_gpus": given.n_gpus or layout.gpus,
+        "engine": engine.name,
+        "engine_version": engine.version,
+        "kv_dtype": "v4" if given.kv_dtype == "v4" else kv.names[0],
+        "index_dtype": index.names[0],
+    }
+    # A format changed in the config is one that the engine is taken to store.
+    formats = CacheFormats(
+        model.kv_format or kv.format,
+        model.index_format or index.format,
+        model.window_format or kv.window or kv.format,
+    )
+    deployment = Deployment(given.model_copy(update=fields), model, gpu, engine, layout, kv, formats)
+    notes = tuple(_notes(given, deployment))
+    return deployment.noting(*notes) if notes else deployment
+
+
+def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
+    scenario, engine, gpu, layout = deployment.scenario, deployment.engine, deployment.gpu, deployment.layout
+    if given.engine_version not in (None, engine.version):
+        yield f"The memory rules are those of {engine.label}, the nearest release to {given.engine_version}."
+    if gpu.generation in engine.patched_generations:
+        yield f"{engine.label} does not run on {gpu.name} as released; this assumes a community port."
+    if scenario.engram == "disk" and deployment.model.engram_layer_ids:
+        yield f"{engine.label} cannot keep Engram on disk as released; this assumes a community patch."
+    if layout.cp > (given.cp or 1):
+        yield f"dp 1 with ep {layout.ep} is taken as {layout.cp} attention ranks that share each prompt (cp)."
+    if given.draft_tokens is None and scenario.draft_tokens > engine.draft_tokens:
+        yield f"accept_length is set, so draft_tokens is taken as {scenario.draft_tokens}."
+    if gpu.generation == "hopper" and needs_marlin(deployment.model, gpu, engine, layout):
+        yield f"SGLang's default kernel refuses experts cut {layout.expert_cuts} ways; Marlin is assumed."
+
+
+def _smallest(given: Scenario, model: Model, gpu: Gpu, engine: Engine) -> Deployment:
+    """The smallest layout that starts; else the smallest that other limits could start; else the largest."""
+    roomy = None
+    for layout in candidate_layouts(given, model, gpu, engine):
+        deployment = _deploy(given, model, gpu, engine, layout)
+        found = memory(deployment)
+        if found.holds(defaults.request_tokens(given)):
+            return deployment.noting(f"No layout was given; {layout} is the smallest that starts.")
+        if roomy is None and found.weights_bytes < ROOMY_WEIGHTS * gpu.memory_bytes:
+            roomy = deployment
+    chosen = roomy or deployment
+    return chosen.noting(f"No layout was given, and none starts with these limits; {chosen.layout} is taken.")

@@ -1,0 +1,184 @@
+"""Where one GPU's memory goes, whether the server starts, and what its cache then holds."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+from dsv41sim.cost.pools import Pool, pool
+from dsv41sim.cost.scratch import GIB, longest_prompt_tokens, scratch, startup_logit_bytes
+from dsv41sim.cost.sharding import engram_table_bytes, host_copies, weights_on_gpu
+from dsv41sim.ledger.numeric import Number
+
+if TYPE_CHECKING:
+    from dsv41sim.cost.deployment import Deployment
+
+DRIVER_GIB = 0.6  # nvidia-smi's total, less what a process can see
+IMAGE_RESERVE_GIB = 0.1  # SGLang keeps this out of the KV budget for image features
+# A start that failed with room for one buffer, and one that passed with room for two, set this.
+LIVE_LOGIT_BUFFERS = 2
+
+Cause = Literal["weights", "fraction", "logits", "scratch", "window pool", "context", "graphs", "request"]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Sizes are per GPU and capacities per attention rank; `host_bytes` is for the whole deployment."""
+
+    fits: bool  # the server starts
+    cause: Cause | None
+    reason: str  # why it does not; empty if it does
+    weights_bytes: int
+    kv_bytes: int  # the budget, window pools included; negative is the shortfall
+    kv_tokens: int  # positions that the pages hold
+    logged_kv_tokens: int
+    host_bytes: int
+    breakdown: dict[str, int]  # sums to the GPU's memory where the server starts
+    longest_prompt_tokens: int | None  # a longer one kills the started server; None if none does
+    pool: Pool
+
+    def resident_requests(self, tokens_per_request: Number) -> Number:
+        """Decoding requests of this length that one rank's cache holds, whatever `max_requests` is."""
+        pages_bytes = self.kv_tokens // self.pool.page_tokens * self.pool.page_bytes
+        count = pages_bytes // self.pool.bytes_for(tokens_per_request)
+        return int(count) if isinstance(count, float) else count
+
+    def dies_on(self, prompt_tokens: Number) -> Number:
+        """Whether one prompt of this length would kill the started server."""
+        return prompt_tokens > (
+            float("inf") if self.longest_prompt_tokens is None else self.longest_prompt_tokens
+        )
+
+    def holds(self, tokens: int) -> bool:
+        """Whether the server starts and serves one request of this length."""
+        caches = self.kv_bytes > 0  # a vision pool has no cache
+        return self.fits and (
+            not caches or (self.resident_requests(tokens) >= 1 and not self.dies_on(tokens))
+        )
+
+    def shortfall(self, tokens: int) -> str:
+        """Why a started server cannot serve one request of this length."""
+        if self.dies_on(tokens):
+            return f"A prompt of over {self.longest_prompt_tokens:,} tokens would run out of scratch memory."
+        return f"The cache holds {self.kv_tokens:,} tokens, too few for one request of {tokens:,}."
+
+    def refusing(self, tokens: int) -> "Memory":
+        return replace(self, fits=False, cause="request", reason=self.shortfall(tokens))
+
+
+def memory(deployment: "Deployment", unexplained_bytes: float = 0) -> Memory:
+    """`unexplained_bytes` is memory that a real log shows in use beyond this prediction."""
+    scenario, engine = deployment.scenario, deployment.engine
+    weights, extras, pages = weights_on_gpu(deployment), scratch(deployment), pool(deployment)
+    weights_bytes, extras_bytes = sum(weights.values()), sum(extras.values())
+    visible = deployment.gpu.memory_bytes - DRIVER_GIB * GIB
+    context = engine.context_gib * GIB
+    free = visible - context - weights_bytes - unexplained_bytes
+    if engine.name == "sglang":  # its fraction covers weights and KV alone
+        kept_back = (1 - scenario.mem_fraction) * (
+            visible - context
+        ) + scenario.vision * IMAGE_RESERVE_GIB * GIB
+        kv_bytes, spare = free - kept_back, kept_back - extras_bytes
+    else:
+        spare = (1 - scenario.mem_fraction) * visible
+        kv_bytes = free - extras_bytes - spare
+    if scenario.role == "vision":
+        kv_bytes, spare, pages = 0, free - extras_bytes, Pool(1, 1)
+        failure = None
+    else:
+        failure = _failure(deployment, weights, extras, pages, free, kv_bytes, spare)
+    count = 0 if failure else pages.pages(kv_bytes)
+    breakdown = weights | {
+        "window pool": pages.fixed_bytes,
+        "kv pages": max(0, kv_bytes - pages.fixed_bytes),
+        **extras,
+        "driver and context": DRIVER_GIB * GIB + context,
+        "unexplained": unexplained_bytes,
+        "free": max(0, spare),
+    }
+    return Memory(
+        fits=failure is None,
+        cause=failure[0] if failure else None,
+        reason=failure[1] if failure else "",
+        weights_bytes=round(weights_bytes),
+        kv_bytes=round(kv_bytes),
+        kv_tokens=count * pages.page_tokens,
+        logged_kv_tokens=_logged_tokens(deployment, pages, count),
+        host_bytes=deployment.replicas * host_copies(deployment) * engram_table_bytes(deployment.model),
+        breakdown={name: round(size) for name, size in breakdown.items() if size},
+        longest_prompt_tokens=None if failure else longest_prompt_tokens(deployment, spare),
+        pool=pages,
+    )
+
+
+def logged_tokens(deployment: "Deployment", kv_bytes: float) -> int:
+    """The token count that the engine logs for a KV budget of this size."""
+    pages = pool(deployment)
+    return _logged_tokens(deployment, pages, pages.pages(kv_bytes))
+
+
+def _logged_tokens(deployment: "Deployment", pages: Pool, count: int) -> int:
+    """vLLM logs the longest context times the requests of that length that it could prefill at once."""
+    if deployment.engine.name != "vllm":
+        return count * pages.page_tokens
+    context = deployment.scenario.max_context
+    return int(context * count * pages.page_bytes / pages.bytes_for(context, peak=True))
+
+
+def _gib(size_bytes: float) -> str:
+    return f"{size_bytes / GIB:,.1f} GiB"
+
+
+def _failure(
+    deployment: "Deployment",
+    weights: dict[str, float],
+    extras: dict[str, float],
+    pages: Pool,
+    free: float,
+    kv_bytes: float,
+    spare: float,
+) -> tuple[Cause, str] | None:
+    """The first thing that stops the start, in the order that the engine meets them."""
+    scenario, engine, weights_bytes = deployment.scenario, deployment.engine, sum(weights.values())
+    fraction, extras_bytes = f"mem_fraction {scenario.mem_fraction:g}", sum(extras.values())
+    if free <= 0:
+        return "weights", (
+            f"The weights take {_gib(weights_bytes)} per GPU, and a {deployment.gpu.name} has "
+            f"{_gib(free + weights_bytes)} for them."
+        )
+    after_weights = kv_bytes if engine.name == "sglang" else kv_bytes + extras_bytes
+    if after_weights <= 0:
+        return "fraction", (
+            f"The weights take {_gib(weights_bytes)} per GPU, and {fraction} allows only "
+            f"{_gib(after_weights + weights_bytes)}."
+        )
+    logits = startup_logit_bytes(deployment)
+    if logits and LIVE_LOGIT_BUFFERS * logits > free - extras_bytes:
+        return "logits", (
+            f"The indexer's logits buffer takes {_gib(logits)} ({scenario.max_batched_tokens:,} batched tokens "
+            f"x {scenario.max_context:,} context x {engine.startup_logit_bytes} B). Start-up needs room for "
+            f"{LIVE_LOGIT_BUFFERS}, and {_gib(max(0, free - extras_bytes))} is free."
+        )
+    if kv_bytes <= 0:
+        largest = max(extras, key=extras.__getitem__)
+        return "scratch", (
+            f"Scratch memory takes {_gib(extras_bytes)} ({largest}: {_gib(extras[largest])}), and the weights "
+            f"leave {_gib(after_weights)} at {fraction}, so nothing is left for KV."
+        )
+    if pages.pages(kv_bytes) < 1 and pages.fixed_bytes:
+        return "window pool", (
+            f"The sliding-window pool for {scenario.max_requests:,} running requests takes "
+            f"{_gib(pages.fixed_bytes)}, and the whole KV budget is {_gib(kv_bytes)}."
+        )
+    # SGLang starts with any pool, and rejects the requests that it cannot hold.
+    needed = pages.bytes_for(1 if engine.name == "sglang" else scenario.max_context, peak=True)
+    if pages.pages(kv_bytes) * pages.page_bytes < needed:
+        return "context", (
+            f"One request of max_context {scenario.max_context:,} needs {_gib(needed)} of KV, and "
+            f"{_gib(kv_bytes - pages.fixed_bytes)} is left."
+        )
+    graphs = extras_bytes - extras["activations"]
+    if engine.name == "sglang" and spare + extras["activations"] < 0:
+        return "graphs", (
+            f"Graph capture takes {_gib(graphs)}, and {fraction} leaves only {_gib(spare + extras_bytes)} "
+            "outside the weights and KV."
+        )
+    return None

@@ -1,0 +1,148 @@
+"""The command that starts one replica of a deployment."""
+
+import json
+import shlex
+from typing import Any
+
+from dsv41sim.cost.deployment import Deployment, resolve
+from dsv41sim.cost.layout import needs_marlin
+from dsv41sim.readers.config import load_model
+from dsv41sim.spec.flags import Settings, write_flags
+from dsv41sim.spec.scenario import Scenario
+
+# These decide whether a server starts, so they are printed even at their defaults.
+_LIMITS = ("mem_fraction", "max_context", "max_batched_tokens", "max_requests")
+_OPTIONS = (
+    "role",
+    "kv_dtype",
+    "index_dtype",
+    "engram",
+    "vision",
+    "bounded_replay",
+    "max_graph_tokens",
+    "swa_prefix_tails",
+    "prefill_wait_steps",
+    "draft_tokens",
+    "verify",
+    "redundant_experts",
+)
+_PLACEHOLDERS = ("$NODE_RANK", "$HEAD_HOST", "$HEAD_ADDRESS")
+
+
+def launch_command(deployment: Deployment) -> str:
+    """A quoted shell line for vLLM or SGLang; environment variables and the call for DeepInfer."""
+    fields = _fields(deployment)
+    settings = write_flags(deployment.engine.flags, fields)
+    if "kv_dtype" in fields:
+        settings |= deployment.kv_record.needs
+    environment = [f"{name}={_word(value)}" for name, value in settings.items() if not name.startswith("-")]
+    flags = {name: value for name, value in settings.items() if name.startswith("-")}
+    if deployment.engine.name == "deepinfer":
+        text = _python_call(deployment, environment, flags)
+    else:
+        model = [_word(flags.pop("--model"))] if "--model" in flags else []
+        text = " ".join([*environment, deployment.engine.program, *model, *_arguments(flags)])
+    unprinted = _unprinted(deployment, settings)
+    return f"{text}  # needs a checkpoint or patch that gives {' '.join(unprinted)}" if unprinted else text
+
+
+def _fields(deployment: Deployment) -> dict[str, Any]:
+    """What the flag table is asked to write: the limits, the layout, and all that is not a default."""
+    scenario, model, engine = deployment.scenario, deployment.model, deployment.engine
+    fields = {name: getattr(scenario, name) for name in _LIMITS}
+    if engine.mem_fraction == scenario.mem_fraction == 1 and not deployment.gpu.unified_memory:
+        del fields["mem_fraction"]  # left unset, vLLM sizes the cache from what it measures
+    for name in _OPTIONS:
+        if getattr(scenario, name) != _default(scenario, name):
+            fields[name] = getattr(scenario, name)
+    if not model.engram_layer_ids:
+        fields.pop("engram", None)
+    if fields.get("max_graph_tokens") == 0:
+        fields |= {"max_graph_tokens": None, "graphs": False}
+    if fields.get("prefill_wait_steps") == 0:
+        fields["prefill_wait_steps"] = 1  # DeepInfer's least
+    if scenario.draft_tokens:
+        fields |= {"drafter": model.drafter, "verified_tokens": scenario.draft_tokens + 1}
+    else:
+        fields.pop("verify", None)
+    if needs_marlin(model, deployment.gpu, engine, deployment.layout):
+        fields["expert_kernel"] = "marlin"
+    stock = load_model(scenario.model)
+    if (stock.expert_dtype, model.expert_dtype) == ("mxfp4", "fp8"):
+        fields["expert_dtype"] = "fp8"
+    return (
+        fields
+        | _layout(deployment)
+        | {
+            "model": stock.aliases[0] if stock.aliases else scenario.model.removesuffix("/config.json"),
+            "overrides": {
+                key: value for key, value in model if value != getattr(stock, key) and key != "expert_dtype"
+            }
+            or None,
+            "nodes": deployment.nodes if deployment.nodes > 1 else None,
+        }
+    )
+
+
+def _default(scenario: Scenario, name: str) -> Any:
+    unset = {name: None, "accept_length": None, "images": None}
+    if name in ("role", "draft_tokens", "redundant_experts"):  # other fields depend on these
+        return {"role": "both", "draft_tokens": 5 * (scenario.engine == "deepinfer")}.get(name, 0)
+    return getattr(resolve(scenario.model_copy(update=unset)).scenario, name)
+
+
+def _layout(deployment: Deployment) -> dict[str, Any]:
+    """The layout in the engine's own terms; `readers.command` undoes this."""
+    tp, pp, dp, ep, cp = deployment.layout
+    sizes: dict[str, Any] = {"pp": pp, "dp": dp // cp, "cp": cp, "ep": ep}
+    if deployment.engine.name == "sglang":  # its TP group is the whole stage
+        tp, sizes["dp"] = tp * dp, dp
+    fields = {name: size for name, size in sizes.items() if size > 1}
+    if switch := {"vllm": "ep", "sglang": "cp"}.get(deployment.engine.name):
+        fields[switch] = switch in fields
+    return {"tp": tp} | fields
+
+
+def _unprinted(deployment: Deployment, settings: Settings) -> list[str]:
+    """Fields that no flag can set."""
+    scenario, found = deployment.scenario, []
+    converted = any(
+        flag.field == "expert_dtype" and flag.name in settings for flag in deployment.engine.flags
+    )
+    if scenario.expert_dtype != load_model(scenario.model).expert_dtype and not converted:
+        found.append(f"expert_dtype={scenario.expert_dtype}")
+    if scenario.engram == "disk" and deployment.model.engram_layer_ids:
+        found.append("engram=disk")
+    if deployment.engine.name == "deepinfer" and deployment.model.vision_num_hidden_layers > 0:
+        found += ["vision=false"] * (not scenario.vision) + ["role=vision"] * (scenario.role == "vision")
+    return found
+
+
+def _word(value: Any) -> str:
+    if value in _PLACEHOLDERS:
+        return f'"{value}"'
+    return shlex.quote(json.dumps(value, separators=(",", ":")) if isinstance(value, dict) else str(value))
+
+
+def _arguments(flags: Settings) -> list[str]:
+    nested: Settings = {}
+    for name, value in flags.items():
+        flag, _, key = name.partition(".")
+        nested[flag] = nested.get(flag, {}) | {key: value} if key else value
+    return [
+        flag if value is True else f"--no-{flag[2:]}" if value is False else f"{flag} {_word(value)}"
+        for flag, value in nested.items()
+    ]
+
+
+def _python_call(deployment: Deployment, environment: list[str], flags: Settings) -> str:
+    keywords = [
+        f"{name[2:].replace('-', '_')}={value if name == '--engine-type' else repr(value)}"
+        for name, value in flags.items()
+    ]
+    engines = deployment.layout.dp // deployment.layout.cp
+    lines = [f"export {' '.join(environment)}"] * bool(environment)
+    lines += [f"# Python: one process for each rank from 0 to {engines - 1}"]
+    lines += ["from deepinfer.entrypoints.llm import LLM"]
+    lines += ["from deepinfer.config import EngineType"] * ("--engine-type" in flags)
+    return "\n".join([*lines, f"llm = LLM({', '.join(keywords)}, engine_rank=rank)"])

@@ -1,0 +1,82 @@
+title: SGLang
+source: >-
+  SGLang 0.5.21, 0.5.22 and 1.0.1 on PyPI: srt/arg_groups/, srt/model_executor/pool_configurator.py,
+  srt/layers/attention/dsv4/. September's images (0.5.20) are inferred from published logs and
+  sgl-project/sglang#40015.
+generations: [hopper, blackwell, blackwell-workstation, cdna3, cdna4]
+architectures: [v4.1, v4, mla, dense]
+
+engram: gpu
+bounded_replay: true
+tiers:
+  - {min_gib: 160, max_batched_tokens: 16384, max_requests: 256}
+  - {min_gib: 60, max_batched_tokens: 8192, max_requests: 256}
+  - {max_batched_tokens: 4096, max_requests: 256}
+
+index_records:
+  - {names: [mxfp4], architectures: [v4.1], format: mxfp4}
+  - {names: [fp8], architectures: [v4, mla, dense], format: fp8_block}
+kv_records:
+  - {names: [fp8_e4m3, fp8], architectures: [v4.1], generations: [blackwell], whole_attention: true,
+     format: nvfp4, window: mxfp8, page_tokens: 256}
+  - &packed {names: [fp8_e4m3, fp8, v4], architectures: [v4.1, v4], format: fp8_v4, page_tokens: 256}
+  - &v41 {names: [v41], architectures: [v4.1], generations: [blackwell, cdna4],
+     format: nvfp4, window: mxfp8, page_tokens: 256}
+  - &dsa {names: [fp8_e4m3, fp8], architectures: [mla], indexed: true, format: fp8_mla, page_tokens: 64}
+  - &bf16 {names: [bfloat16, bf16], architectures: [mla, dense], format: bf16, page_tokens: 1}
+  - &fp8 {names: [fp8_e4m3, fp8], architectures: [mla, dense], format: fp8, page_tokens: 1}
+
+load_buffers_gib: 1.6
+context_gib: 2.2
+expert_tile: {hopper: 64}
+logits_cap_gib: 2
+pads_pages: true
+
+releases:
+  1.0.1: {}
+  0.5.22: &october
+    bounded_replay: false
+    pads_pages: false
+    kv_records: [*packed, *v41, *dsa, *bf16, *fp8]
+  0.5.21: *october
+  0.5.20:
+    <<: *october
+    logits_cap_gib: null
+
+program: sglang serve
+flags:
+  - {field: model, name: --model-path, aliases: [--model], needs: {--trust-remote-code: true}}
+  - {field: tp, name: --tp-size, aliases: [--tp, --tensor-parallel-size]}
+  - {field: pp, name: --pp-size, aliases: [--pp, --pipeline-parallel-size]}
+  - {field: dp, name: --dp-size, aliases: [--dp, --data-parallel-size], before: 0.5.22,
+     needs: {--enable-dp-attention: true, --enable-dp-lm-head: true}}
+  - {field: dp, name: --attn-dp-size, aliases: [--attention-data-parallel-size], since: 0.5.22,
+     needs: {--enable-dp-lm-head: true}}
+  - {field: cp, name: --enable-prefill-cp, values: {true: true}, needs: {--cp-strategy: interleave}}
+  - {field: ep, name: --ep-size, aliases: [--ep, --expert-parallel-size]}
+  - {field: redundant_experts, name: --ep-num-redundant-experts, needs: {--enable-eplb: true}}
+  - {field: mem_fraction, name: --mem-fraction-static}
+  - {field: max_context, name: --context-length}
+  - {field: max_batched_tokens, name: --chunked-prefill-size, unit: replica}
+  - {field: max_requests, name: --max-running-requests, unit: replica}
+  - {field: swa_prefix_tails, name: --swa-prefix-tails}
+  - {field: kv_dtype, name: --kv-cache-dtype, values: {fp8_e4m3: fp8_e4m3, bfloat16: bfloat16, bf16: bf16}}
+  - {field: kv_dtype, name: SGLANG_DSV4_KV_LAYOUT, values: {v41: v41, v4: v4}}
+  - {field: engram, name: SGLANG_ENABLE_DSV41_ENGRAM_HOST_TABLE, values: {host: 1, gpu: 0}, before: 1.0.0}
+  - {field: engram, name: --engram-config.placement, values: {host: cpu, gpu: gpu}, since: 1.0.0}
+  - {field: vision, name: --language-model-only, values: {false: true}}
+  - {field: bounded_replay, name: --enable-decoder-swa-bounded-replay}
+  - {field: drafter, name: --speculative-algorithm, aliases: [--speculative-algo],
+     values: {dspark: DSPARK, mtp: EAGLE}}
+  - {field: draft_tokens, name: --speculative-num-steps, drafter: mtp, needs: {--speculative-eagle-topk: 1}}
+  - {field: verified_tokens, name: --speculative-num-draft-tokens, drafter: mtp}
+  - {field: draft_tokens, name: --speculative-dspark-block-size, drafter: dspark}
+  - {field: verify, name: SGLANG_RAGGED_VERIFY_MODE, values: {adaptive: compact, fixed: static}}
+  - {field: max_graph_tokens, name: --cuda-graph-max-bs-decode, aliases: [--cuda-graph-max-bs], unit: request}
+  - {field: graphs, name: --disable-cuda-graph, values: {false: true}}
+  - {field: expert_kernel, name: --moe-runner-backend, values: {marlin: marlin}}
+  - {field: expert_dtype, name: SGLANG_DSV4_FP4_DEQUANT, values: {fp8: 1}}
+  - {field: role, name: --disaggregation-mode, values: {prefill: prefill, decode: decode, both: "null"}}
+  - {field: role, name: --encoder-only, values: {vision: true}}
+  - {field: overrides, name: --json-model-override-args}
+  - {field: nodes, name: --nnodes, needs: {--node-rank: $NODE_RANK, --dist-init-addr: $HEAD_ADDRESS}}

@@ -1,0 +1,99 @@
+title: vLLM
+source: >-
+  vLLM 0.30.0, 0.32.0 and 0.36.0 on PyPI: engine/arg_utils.py, config/cache.py, config/engram.py,
+  models/deepseek_v41/, v1/core/. September's nightlies (0.29.1) are inferred from published logs.
+generations: [ampere, hopper, blackwell, blackwell-workstation, cdna3, cdna4]
+architectures: [v4.1, v4, mla, dense]
+
+engram: host
+bounded_replay: true
+mem_fraction: 1.0
+tiers:
+  - {min_gib: 160, max_batched_tokens: 16384, max_requests: 1024}
+  - {min_gib: 70, generations: [hopper, blackwell-workstation], max_batched_tokens: 8192, max_requests: 1024}
+  - {max_batched_tokens: 2048, max_requests: 256}
+graph_tokens: {blackwell: 8192}
+
+index_records:
+  - {names: [mxfp4, fp8], generations: [ampere], format: mxfp4}
+  - {names: [fp8], format: fp8_block}
+  - {names: [mxfp4], architectures: [v4.1, v4], generations: [blackwell, cdna4], format: mxfp4}
+kv_records:
+  - &nvfp4 {names: [nvfp4_ds_mla, fp8], architectures: [v4.1], generations: [blackwell],
+     format: nvfp4, window: mxfp8, page_tokens: 128, stride_bytes: 256}
+  - {names: [nvfp4_ds_mla, fp8], architectures: [v4.1], generations: [ampere],
+     format: nvfp4, window: mxfp8, page_tokens: 128, stride_bytes: 1}
+  - &mxfp8 {names: [fp8_ds_mla], architectures: [v4.1], generations: [blackwell, ampere],
+     format: mxfp8, page_tokens: 128, stride_bytes: 256}
+  - &packed {names: [fp8_ds_mla, fp8], architectures: [v4.1], format: fp8_v4, page_tokens: 64}
+  # The FlashInfer attention backend stores plain rows.
+  - &plain {names: [fp8_e4m3], architectures: [v4.1], generations: [blackwell], format: fp8, page_tokens: 128,
+     needs: {--attention-config.backend: FLASHINFER_MLA_SPARSE_DSV41}}
+  - &wide {names: [bfloat16, bf16], architectures: [v4.1], generations: [blackwell], format: bf16,
+     page_tokens: 128, needs: {--attention-config.backend: FLASHINFER_MLA_SPARSE_DSV41}}
+  - &v4 {names: [fp8_ds_mla, fp8], architectures: [v4], format: fp8_v4, page_tokens: 256}
+  - &dsa {names: [fp8_ds_mla, fp8], architectures: [mla], indexed: true, format: fp8_mla, page_tokens: 64}
+  - &bf16 {names: [bfloat16, bf16], architectures: [mla, dense], format: bf16, page_tokens: 16}
+  - &fp8 {names: [fp8, fp8_e4m3], architectures: [mla, dense], format: fp8, page_tokens: 16}
+
+load_buffers_gib: 0.9
+context_gib: 1.7
+expert_tile: {ampere: 64, hopper: 64}
+expands_dense: true
+engram_over_dp: true
+workspace_keys: 16
+logits_cap_gib: 0.5
+
+releases:
+  0.36.0: {}
+  0.32.0: &october
+    mem_fraction: 0.92
+    graph_tokens: {blackwell: 1024}
+    expert_tile: {}
+    expands_dense: false
+    workspace_keys: 40
+    patched_generations: [ampere]
+    # Commands of this time pair `fp8` with the FlashInfer backend.
+    kv_records: [{<<: *nvfp4, names: [nvfp4_ds_mla]}, *mxfp8, {<<: *plain, names: [fp8_e4m3, fp8]},
+                 *packed, *wide, *v4, *dsa, *bf16, *fp8]
+  0.30.0:
+    <<: *october
+    bounded_replay: false
+    kv_records: [{<<: *mxfp8, names: [fp8_ds_mla, fp8]}, *packed, *plain, *wide, *v4, *dsa, *bf16, *fp8]
+  0.29.1:
+    <<: *october
+    engram_over_dp: false
+    startup_logit_bytes: 2
+    kv_records: [*packed, *plain, *wide, *v4, *dsa, *bf16, *fp8]
+
+program: vllm serve
+flags:
+  - {field: model, name: --model}
+  - {field: tp, name: --tensor-parallel-size, aliases: [-tp]}
+  - {field: pp, name: --pipeline-parallel-size, aliases: [-pp]}
+  - {field: dp, name: --data-parallel-size, aliases: [-dp]}
+  - {field: cp, name: --prefill-context-parallel-size, aliases: [-pcp]}
+  - {field: ep, name: --enable-expert-parallel, aliases: [-ep], values: {true: true}}
+  - {field: redundant_experts, name: --eplb-config.num_redundant_experts, needs: {--enable-eplb: true}}
+  - {field: mem_fraction, name: --gpu-memory-utilization, aliases: [--device-memory-utilization]}
+  - {field: max_context, name: --max-model-len}
+  - {field: max_batched_tokens, name: --max-num-batched-tokens}
+  - {field: max_requests, name: --max-num-seqs}
+  - {field: max_graph_tokens, name: --max-cudagraph-capture-size,
+     aliases: [--compilation-config.max_cudagraph_capture_size]}
+  - {field: graphs, name: --enforce-eager, values: {false: true}}
+  - {field: kv_dtype, name: --kv-cache-dtype}
+  - {field: index_dtype, name: --attention-config.indexer_kv_dtype}
+  - {field: engram, name: --engram-config.cpu_offload, values: {host: true, gpu: false}}
+  - {field: vision, name: --language-model-only, values: {false: true}}
+  - {field: bounded_replay, name: --swa-bounded-replay}
+  - {field: drafter, name: --speculative-config.method, aliases: [--spec-method],
+     values: {dspark: dspark, mtp: mtp}}
+  - {field: draft_tokens, name: --speculative-config.num_speculative_tokens, aliases: [--spec-tokens]}
+  - {field: verify, name: --speculative-config.enable_adaptive_verification, values: {adaptive: true}}
+  - {field: role, name: --kv-transfer-config.kv_role, values: {prefill: kv_producer, decode: kv_consumer},
+     needs: {--kv-transfer-config.kv_connector: NixlConnector}}
+  - {field: role, name: --mm-encoder-only, values: {vision: true}}
+  - {field: overrides, name: --hf-overrides}
+  - {field: nodes, name: --nnodes, aliases: [-n], needs: {--node-rank: $NODE_RANK, --master-addr: $HEAD_HOST}}
+short_flags: {-sc: --speculative-config, -ac: --attention-config, -cc: --compilation-config}
