@@ -34,7 +34,7 @@ def table_rows(text: str, known_columns: Collection[str], origin: object) -> Ite
             if name and names.count(name) > 1:
                 raise InputError(f"{origin} has two columns named {name!r}. Rename or remove one.")
         for row in reader:
-            cells = [_cell(cell, separator) for cell in row]
+            cells = [clean_cell(cell, separator) for cell in row]
             if any(cells[len(names) :]):
                 raise InputError(
                     f"{origin}, line {first_line + reader.line_num}: more cells than the header has. "
@@ -62,7 +62,7 @@ def _find_header(stream: io.StringIO, known_columns: Collection[str], origin: ob
     return best
 
 
-def _cell(text: str, separator: str) -> str:
+def clean_cell(text: str, separator: str) -> str:
     """Where commas do not separate cells, `0,92` is a decimal. `1,024` is left to the field's own type."""
     text = text.strip()
     return text.replace(",", ".") if separator != "," and _DECIMAL_COMMA.fullmatch(text) else text
