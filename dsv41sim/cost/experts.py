@@ -46,10 +46,16 @@ class ExpertLoad:
 @lru_cache(maxsize=256)
 def expert_load(routing: str, experts: int, top_k: int, ep: int, redundant: int) -> ExpertLoad:
     """The load of `experts` experts plus `redundant` copies on `ep` ranks."""
-    check_layout(experts, ep, redundant)
+    return sample_load(routing, popularity(routing, experts), top_k, ep, redundant)
+
+
+def sample_load(routing: str, loads: Floats, top_k: int, ep: int, redundant: int) -> ExpertLoad:
+    """As `expert_load`, where the `popularity` of `routing` is at hand as `loads`."""
+    layers, experts = loads.shape
+    if not 1 <= ep <= experts + redundant:
+        raise InputError(f"ep {ep} leaves a GPU with no expert. Use 1 to {experts + redundant}.")
     rng = np.random.default_rng(0)
-    rates = choice_rates(popularity(routing, experts), top_k)
-    layers = len(rates)
+    rates = choice_rates(loads, top_k)
     layout = place(rates, ep, redundant, swaps=0) if redundant else in_order(layers, experts, ep)
     touched = _touched(slot_loads(rates, layout).reshape(layers, -1))
 
@@ -66,12 +72,6 @@ def expert_load(routing: str, experts: int, top_k: int, ep: int, redundant: int)
     pairs = np.clip(_busiest_pairs(slots, rng), distinct, ROWS * top_k)
     exponent = 1.0 if routing == "uniform" else measured_routing().consecutive_exponent
     return ExpertLoad(top_k, exponent, distinct, np.maximum.accumulate(pairs))
-
-
-def check_layout(experts: int, ep: int, redundant: int) -> None:
-    """Refuse a layout that leaves a rank with no expert."""
-    if not 1 <= ep <= experts + redundant:
-        raise InputError(f"ep {ep} leaves a GPU with no expert. Use 1 to {experts + redundant}.")
 
 
 def _touched(slot_rates: Floats) -> Floats:

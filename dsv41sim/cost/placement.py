@@ -14,6 +14,8 @@ Ints = NDArray[np.intp]
 
 EMPTY = -1
 SWAPS = 32
+# A search for a swap compares slots pairwise. With this many a GPU, packing alone is even enough.
+MAX_SWAP_SLOTS = 128
 
 
 def in_order(layers: int, experts: int, gpus: int) -> Ints:
@@ -52,6 +54,12 @@ def imbalance(loads: Floats, placement: Ints) -> Floats:
     return gpu_loads.max(axis=1) / gpu_loads.mean(axis=1)
 
 
+def least_imbalance(loads: Floats, placement: Ints) -> Floats:
+    """What no packing of these copies can beat: the heaviest one over the mean GPU load, or 1."""
+    slots = slot_loads(loads, placement)
+    return np.maximum(slots.max(axis=(1, 2)) / slots.sum(axis=2).mean(axis=1), 1)
+
+
 def _replicate(load: Floats, redundant: int, gpus: int) -> Ints:
     """Copies of each expert. Each extra one goes to the expert whose copies are heaviest."""
     copies = [1] * len(load)
@@ -87,7 +95,7 @@ def _pack(copy_load: Floats, copies: Ints, gpus: int) -> Ints:
 
 def _swap(layout: Ints, copy_load: Floats, swaps: int) -> Ints:
     """Trade a slot of the busiest GPU for whichever other slot lowers it most, while one does."""
-    for _ in range(swaps):
+    for _ in range(swaps if layout.shape[1] <= MAX_SWAP_SLOTS else 0):
         weights = copy_load[layout]
         totals = weights.sum(axis=1)
         busiest = totals.argmax()

@@ -33,12 +33,15 @@ def is_law(routing: str) -> bool:
     return routing in ("real", "uniform") or routing.partition(":")[0] == "zipf"
 
 
-def popularity(routing: str, experts: int) -> Floats:
-    """Relative loads, (layers, experts). A law gives one layer, busiest expert first."""
+def popularity(routing: str, experts: int, any_model: bool = False) -> Floats:
+    """Relative loads, (layers, experts). A law gives one layer, busiest expert first.
+
+    With `any_model`, a counts file may have another number of experts.
+    """
     if not is_law(routing):
         if not os.path.exists(os.path.expanduser(routing)):
             raise InputError(f"routing {routing!r} is no file. Use real, uniform, zipf:0.6 or a counts file.")
-        return read_counts(routing, experts)
+        return read_counts(routing, experts, any_model)
     places = np.arange(1.0, experts + 1)
     if routing == "real":
         known, loads = np.array(list(measured_routing().load_by_place.items())).T

@@ -8,26 +8,37 @@ from numpy.typing import NDArray
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike, read_json
 from dsv41sim.readers.table import read_table
-from dsv41sim.spec.record import parse_count
+from dsv41sim.spec.record import MAX_COUNT, parse_count
 
-MAX_CELLS = 10**6
+MAX_CELLS = 250_000
 # A file may leave out experts that no token chose, but not this many of the last ones.
 MAX_UNLISTED_SHARE = 0.1
 
 
-def read_counts(path: PathLike, experts: int | None = None) -> NDArray[np.float64]:
-    """Counts, (layers, experts), without layers that routed nothing. `experts` is the model's number."""
+def read_counts(path: PathLike, experts: int, any_model: bool = False) -> NDArray[np.float64]:
+    """Counts, (layers, experts), without layers that routed nothing.
+
+    A file that does not match the model's number of `experts` is refused, unless `any_model`.
+    """
     counts = _from_json(path) if Path(path).suffix.lower() == ".json" else _from_csv(path)
-    if not np.isfinite(counts).all() or (counts < 0).any() or not counts.any():
-        raise InputError(f"{path} needs counts of 0 or more, and at least one above 0.")
+    _check_size(counts.size, path)
+    if not np.isfinite(counts).all() or (counts < 0).any() or counts.max() > MAX_COUNT or not counts.any():
+        raise InputError(f"{path} needs counts from 0 to {MAX_COUNT:.0e}, and at least one above 0.")
     listed = counts.shape[1]
-    experts = experts or listed
     if not experts * (1 - MAX_UNLISTED_SHARE) <= listed <= experts:
-        raise InputError(
-            f"{path} counts experts 0 to {listed - 1}, but the model's are 0 to {experts - 1}. "
-            "Number them from 0, or name the model that they came from."
-        )
+        numbered_from_1 = listed == experts + 1 and not counts[:, 0].any()
+        if numbered_from_1 or not any_model:
+            raise InputError(
+                f"{path} counts experts up to {listed - 1}, but the model's are 0 to {experts - 1}. "
+                "Number them from 0, or name the model that they came from."
+            )
+        experts = listed
     return np.pad(counts[counts.any(axis=1)], ((0, 0), (0, experts - listed)))
+
+
+def _check_size(cells: int, path: PathLike) -> None:
+    if cells > MAX_CELLS:
+        raise InputError(f"{path} spans over {MAX_CELLS:,} layers times experts. Check its expert numbers.")
 
 
 def _from_json(path: PathLike) -> NDArray[np.float64]:
@@ -52,8 +63,7 @@ def _from_csv(path: PathLike) -> NDArray[np.float64]:
     layers, experts, counts = (_column(rows, name, path) for name in ("layer", "expert", "count"))
     names, layers = np.unique(layers, return_inverse=True)
     shape = (len(names), int(experts.max()) + 1)
-    if shape[0] * shape[1] > MAX_CELLS:
-        raise InputError(f"{path} spans over {MAX_CELLS:,} layers times experts. Check its expert column.")
+    _check_size(shape[0] * shape[1], path)
     table = np.zeros(shape)
     np.add.at(table, (layers, experts), counts)
     return table
