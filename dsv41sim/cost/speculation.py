@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -21,8 +22,7 @@ def measured_rates(name: str = DEFAULT_ACCEPTANCE) -> tuple[float, ...]:
     """Conditional acceptance rates behind one of the measured curves."""
     if name not in measured_lengths():
         raise unknown("acceptance", name, measured_lengths())
-    survival = np.diff([0, 1, *measured_lengths()[name]])
-    return tuple((survival[1:] / survival[:-1]).tolist())
+    return conditional_rates(np.diff([1, *measured_lengths()[name]]).tolist())
 
 
 def tokens_per_step(rates: Sequence[float]) -> float:
@@ -60,3 +60,9 @@ def position_rates(
         scaled = (rates ** np.exp(log_power)).tolist()
         low, high = (log_power, high) if tokens_per_step(scaled) > accept_length else (low, log_power)
     return tuple(scaled)
+
+
+def conditional_rates(survival: Sequence[float]) -> tuple[float, ...]:
+    """From each draft's chance that it and all before it are accepted, as engines log it."""
+    pairs = pairwise([1.0, *survival])
+    return tuple(after / before if before else 0.0 for before, after in pairs)
