@@ -9,6 +9,8 @@ from math import isnan
 from typing import Any
 
 from dsv41sim.errors import InputError
+from dsv41sim.readers.command import interpret, preset_in
+from dsv41sim.readers.shell import LaunchLine
 from dsv41sim.readers.table import SEPARATORS, clean_cell
 from dsv41sim.spec.record import plain_key
 from dsv41sim.spec.scenario import Scenario
@@ -34,10 +36,17 @@ _SPELLINGS = {
     "drafted_tokens": ("spec_decode_draft_tokens", "draft tokens"),
 }
 _FIGURE = {spelling: name for name, others in _SPELLINGS.items() for spelling in (name, *others)}
+# SGLang's server settings that mean the same once resolved as on its command line.
+_SERVER_KEYS = (
+    "model_path", "tp_size", "pp_size", "dp_size", "attn_dp_size", "ep_size", "enable_dp_attention",
+    "ep_num_redundant_experts", "context_length", "enable_decoder_swa_bounded_replay",
+    "speculative_algorithm", "speculative_num_draft_tokens",
+)  # fmt: skip
 _UNSET = ("", "none", "not set", "n/a")
 _CONSOLE_TITLE = re.compile(r"=\s*serving benchmark result\s*=", re.IGNORECASE)
 _CONSOLE_LINE = re.compile(r"([a-z][a-z0-9 ()/]{0,60}):[ \t]+(not set|\S+)[ \t]*$", re.MULTILINE)
 _AIPERF_HEADER = re.compile(rf'\bmetric"? *([{SEPARATORS}│┃]) *"?avg\b', re.IGNORECASE)
+_JSON_START = re.compile(r"\s*(\{|\[\s*[\[\]{])")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
@@ -55,7 +64,7 @@ def tool_reports(text: str, origin: object) -> list[Report] | None:
     blocks = _CONSOLE_TITLE.split(text)[1:]
     if blocks:
         return [_console(block.lower(), origin) for block in blocks]
-    if text.lstrip().startswith(("{", "[")):
+    if _JSON_START.match(text):
         return [_json(document, origin) for document in _documents(text, origin)]
     header = _AIPERF_HEADER.search(text)
     return [_aiperf(text, header[1], origin)] if header else None
@@ -111,7 +120,18 @@ def _json(document: Any, origin: object) -> Report:
     # `vllm bench serve --metadata gpu=b200 tp=4` adds fields. These keys are the tools' own.
     own = ("concurrency", "request_rate", "accept_length", "model")
     stated = {key: value for key, value in values.items() if key in Scenario.model_fields and key not in own}
-    return Report(report.figures, report.fields | stated)
+    return Report(report.figures, report.fields | _served(values) | stated)
+
+
+def _served(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The model that vLLM's result names, or the deployment that SGLang's records."""
+    info = values.get("server_info")
+    if isinstance(info, dict) and "tp_size" in info:
+        given = {key: info[key] for key in _SERVER_KEYS if info.get(key)}
+        flags = {"--" + key.replace("_", "-"): value for key, value in given.items()}
+        return interpret(LaunchLine("sglang", None, flags, {})).fields
+    preset = preset_in(f"{values.get('model_id')} {values.get('tokenizer_id')}")
+    return {"model": preset} if preset else {}
 
 
 def _aiperf(text: str, separator: str, origin: object) -> Report:

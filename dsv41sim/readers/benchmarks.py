@@ -1,8 +1,8 @@
 """Benchmark results: `vllm bench serve`, SGLang's `bench_serving`, aiperf, and our own CSV."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from math import inf, isfinite
+from dataclasses import dataclass, replace
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from dsv41sim.spec.scenario import Scenario
 METRICS = ("step_ms", "tpot_ms", "ttft_ms", "output_tok_s", "input_tok_s")
 # Beyond this share of failed requests, the rest no longer show what the server does at that load.
 MAX_FAILED_SHARE = 0.05
+# Requests that were all due within this share of the run are a backlog, not a steady rate.
+BURST_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -44,16 +46,20 @@ def _table_runs(text: str, path: PathLike) -> list[Run]:
     except InputError as error:
         if "no header row" in str(error):
             raise InputError(f"{path} holds no benchmark result. {formats} {', '.join(METRICS)}.") from None
-    runs = []
+    runs, replays = [], 0
     for i, row in enumerate(table_rows(text, (*METRICS, *Scenario.model_fields, "id"), path), 1):
         label = row.get("id") or f"{Path(path).name}, row {i}"
         measured = {name: number(row[name], f"{label}, {name}") for name in METRICS if row.get(name)}
         for name in (name for name, value in measured.items() if not 0 < value < inf):
             raise InputError(f"{label}: {name} is {row[name]}. Give a figure above 0, or leave it empty.")
-        if measured:
+        if row.get("arrivals", "").lower() == "trace":
+            replays += 1
+        elif measured:
             runs.append(Run(label, _checked(row, label), measured))
     if not runs:
-        raise InputError(f"{path} has no row with a measurement. Fill in any of {', '.join(METRICS)}.")
+        raise InputError(f"{path} has no measurement at a fixed load. Fill in any of {', '.join(METRICS)}.")
+    if replays:
+        runs[0] = replace(runs[0], notes=(f"{replays} trace replays are left out: they have no one load.",))
     return runs
 
 
@@ -91,10 +97,11 @@ def _lengths(figures: Mapping[str, float], done: float) -> dict[str, Any]:
 
 def _load(figures: Mapping[str, float], done: float) -> dict[str, Any]:
     rate, limit = figures.get("request_rate", inf), figures.get("max_concurrency", 0)
-    if isfinite(rate):
+    if 0 < rate < inf:
         # A client that is held at its limit sends slower than it was asked to: that is a closed loop.
         in_flight = rate * figures.get("mean_e2e_latency_ms", 0) / 1e3
-        if not limit or in_flight < limit:
+        sent_early = done / rate < BURST_SHARE * figures.get("duration", 0)
+        if not sent_early and (not limit or in_flight < limit):
             return {"arrivals": "poisson", "request_rate": rate}
     if 0 < limit < done:
         return {"arrivals": "closed", "concurrency": limit}
