@@ -86,6 +86,9 @@ class Scenario(Record):
     cached_tokens: Count | None = _field("Traffic", "Prompt tokens per request that hit the prefix cache")
     output_tokens: Positive | None = _field("Traffic", "Generated tokens per request")
     images: Count | None = _field("Traffic", "Images per request; their positions are part of the input")
+    lengths: Literal["fixed", "varied"] | None = _field(
+        "Traffic", "fixed, as in a benchmark, or varied around the mean; varied with a workload or a rate"
+    )
     arrivals: Literal["closed", "burst", "poisson"] | None = _field("Traffic", "closed, burst or poisson")
     concurrency: Annotated[Positive, Field(le=10**9)] | None = _field("Traffic", "Requests in flight, in all")
     request_rate: float | None = _field("Traffic", "Requests per second, in all", ge=1e-9, le=1e9)

@@ -1,0 +1,289 @@
+"""The time of one engine step, from the ledger, the kernel constants and the layout."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from dsv41sim.cost.constants import Constants, constants
+from dsv41sim.cost.datasheet import DECODER, DRAFT, ENCODER, HEAD, SPLIT, WHOLE
+from dsv41sim.cost.deployment import Deployment
+from dsv41sim.cost.experts import ExpertLoad
+from dsv41sim.cost.kernel import Kernel, kernel_us
+from dsv41sim.cost.rig import rig, take
+
+DISPATCH_AND_COMBINE = 1.5  # rows of hidden width in BF16: out in FP8, back in BF16
+VISION_EFFICIENCY = 0.45  # of the BF16 peak; no published timing exists to fit it to
+LAUNCH_OVERLAP_POWER = 4  # how sharply a step turns from host-bound to GPU-bound
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One step of the busiest attention rank. Fields are floats, or arrays that broadcast."""
+
+    decode_requests: Any = 0.0
+    context_tokens: Any = 0.0  # mean over those requests
+    prefill_tokens: Any = 0.0
+    prefill_past_tokens: Any = 0.0  # mean positions before each prompt's tokens in this step
+    prefill_requests: Any = 1.0
+    verify_rows: Any = None  # per request; the drafts and the model's own row if unset
+    decode_ranks: Any = None  # attention ranks with such a load; all if unset
+    prefill_ranks: Any = None
+
+
+class _Rows(NamedTuple):
+    """Rows of one rank and of all ranks, as (stage, point); and where they stand in their sequences."""
+
+    decode: Any
+    prefill: Any
+    both: Any
+    group: Any
+    runs: Any  # passes that a stage makes in this step
+    requests: Any
+    prompts: Any
+    context: Any
+    prompt_context: Any
+    rows_per_request: Any
+
+
+class StepModel:
+    """Step times of one deployment, or of many at once (then a batch holds one point for each)."""
+
+    def __init__(self, deployments: Deployment | Sequence[Deployment]) -> None:
+        self._single = isinstance(deployments, Deployment)
+        listed = [deployments] if isinstance(deployments, Deployment) else deployments
+        self.rig = rig(listed)
+        self.constants = constants(listed)
+
+    def take(self, indexes: Any) -> Self:
+        part = self.with_constants(Constants(*(values[indexes] for values in self.constants)))
+        part.rig, part._single = take(self.rig, indexes), False
+        return part
+
+    def with_constants(self, values: Constants) -> Self:
+        changed = copy(self)
+        changed.constants = values
+        return changed
+
+    @property
+    def accept_length(self) -> Any:
+        return self._shaped(self.rig.accept_length, ())
+
+    @property
+    def image_ms(self) -> Any:
+        """The largest square image, on the GPUs of one attention rank."""
+        return self._shaped(1e-3 * self.rig.image_us / VISION_EFFICIENCY / self.rig.tp, ())
+
+    def host_ms(self, input_tokens: Any) -> Any:
+        """The part of TTFT spent outside the steps."""
+        k = self.constants
+        return self._shaped(
+            k.request_ms + 1e-3 * k.prompt_token_us * np.ravel(input_tokens), np.shape(input_tokens)
+        )
+
+    def step_ms(self, batch: Batch) -> Any:
+        return sum(self.breakdown_ms(batch).values())
+
+    def breakdown_ms(self, batch: Batch) -> dict[str, Any]:
+        """The step's time by operator. The drafter's operators are together under `draft`."""
+        given = {name: value for name, value in vars(batch).items() if value is not None}
+        arrays = np.broadcast_arrays(*given.values())
+        flat = Batch(
+            **{name: np.ravel(array).astype(float) for name, array in zip(given, arrays, strict=True)}
+        )
+        parts = self._parts_us(flat)
+        return {name: self._shaped(1e-3 * time_us, arrays[0].shape) for name, time_us in parts.items()}
+
+    def _shaped(self, values: Any, shape: tuple[int, ...]) -> Any:
+        return values.reshape(shape)[()] if self._single else values
+
+    def _parts_us(self, batch: Batch) -> dict[str, Any]:
+        x, k, rows = self.rig, self.constants, self._rows(batch)
+        staged = {
+            "experts": self._experts_us(rows),
+            "dense": self._dense_us(rows),
+            "attention": self._attention_us(rows),
+            "indexer": self._indexer_us(rows),
+            "mhc": self._mhc_us(rows),
+            "norms": x.layers * rows.both / x.cp_in_rank * k.elementwise_passes * x.row_us,
+            "exchange": self._exchange_us(rows),
+            "engram": x.engram_tables * x.engram_remote * k.engram_fetch_us * rows.runs
+            + x.engram_bytes * x.engram_byte_us * rows.both,
+        }
+        parts = {name: time_us[:DRAFT].sum(axis=0) for name, time_us in staged.items()}
+        drafting = 1e3 * k.draft_ms * (rows.runs[DRAFT] > 0)
+        parts["draft"] = sum(time_us[DRAFT] for time_us in staged.values()) + drafting
+        parts["sampling"] = k.sampling_passes * x.logits_us * (rows.both[HEAD] + rows.both[DRAFT])
+        parts["host"] = 1e3 * k.step_ms + self._launch_wait_us(batch, rows, sum(parts.values()))
+        return parts
+
+    def _rows(self, batch: Batch) -> _Rows:
+        x, k = self.rig, self.constants
+        verified = batch.verify_rows
+        if verified is None:
+            verified = 1 + x.drafts * np.where(x.adaptive, np.minimum(k.adaptive_share, 1), 1)
+        # A pipeline works on `pp` parts of the batch at once, and a step takes one part through every stage.
+        requests = np.maximum(batch.decode_requests / x.pp, np.minimum(batch.decode_requests, 1))
+        decode_ranks = x.dp if batch.decode_ranks is None else batch.decode_ranks
+        prefill_ranks = x.dp if batch.prefill_ranks is None else batch.prefill_ranks
+        sharing_ranks = np.minimum(prefill_ranks * x.cp_ranks, x.dp)
+        share = prefill_ranks / sharing_ranks / x.pp
+        prompts = np.minimum(batch.prefill_requests, batch.prefill_tokens)
+        tokens = batch.prefill_tokens * share
+        tail = np.minimum(tokens, np.maximum(prompts, 1e-9) * x.tail_rows * share)
+        tail += (tokens - tail) * np.minimum(k.mixed_decoder_share, 1) * np.minimum(requests, 1)
+
+        checked, drafted = requests * verified, requests * x.drafts
+        decode = np.stack(np.broadcast_arrays(checked, checked, checked, drafted))
+        prefill = np.stack(np.broadcast_arrays(tokens, tail, prompts * share, 0.0))
+        runs = np.ones_like(decode)
+        runs[DRAFT] = x.draft_passes * np.minimum(requests, 1)
+        piece = batch.prefill_tokens / np.maximum(prompts, 1)
+        return _Rows(
+            decode,
+            prefill,
+            both=decode + prefill,
+            group=decode * decode_ranks + prefill * sharing_ranks,
+            runs=runs,
+            requests=requests,
+            prompts=prompts * share,
+            context=batch.context_tokens,
+            prompt_context=batch.prefill_past_tokens + piece / 2,
+            rows_per_request=verified,
+        )
+
+    def _kernel_us(self, family: str, floors: Any, memory: tuple[Any, Any], compute: tuple[Any, Any]) -> Any:
+        """`memory` and `compute` each pair a datasheet time with a multiple of the kernel's efficiency."""
+        floor_us, memory_efficiency, compute_efficiency = getattr(self.rig, f"{family}_kernel")
+        k = self.constants
+        kernel = Kernel(
+            floors * floor_us * k.launch,
+            np.minimum(memory_efficiency * memory[1] * k.memory, 1),
+            np.minimum(compute_efficiency * compute[1] * k.compute, 1),
+        )
+        return kernel_us(kernel, memory[0], compute[0])
+
+    def _dense_us(self, rows: _Rows) -> Any:
+        x, k = self.rig, self.constants
+        own_rows = rows.decode + rows.prefill / x.cp_in_rank
+
+        def per_gpu(times_us: Any) -> Any:
+            return times_us[WHOLE] + times_us[SPLIT] / x.attention_tp
+
+        memory_us = per_gpu(x.gemm_read_us) * rows.runs + per_gpu(x.gemm_traffic_us) * own_rows
+        compute_us = per_gpu(x.gemm_compute_us) * _padded(own_rows, k.tile_rows * rows.runs)
+        floors = x.gemm_calls * rows.runs
+        return self._kernel_us("gemm", floors, (memory_us, k.gemm_memory), (compute_us, k.gemm_compute))
+
+    def _experts_us(self, rows: _Rows) -> Any:
+        x, k = self.rig, self.constants
+        group = rows.group / np.maximum(rows.runs, 1)
+        distinct, pairs = np.empty_like(group), np.empty_like(group)
+        for stages, loads, kinds, related in (
+            (slice(DRAFT), x.experts, x.experts_kind, rows.rows_per_request),
+            (slice(DRAFT, None), x.draft_experts, x.draft_experts_kind, np.ones_like(x.tp)),
+        ):
+            distinct[stages], pairs[stages] = _busiest(loads, kinds, group[stages], related)
+        passes = np.maximum(rows.runs, 1)
+        memory_us = passes * (x.expert_read_us * x.expert_share * distinct + x.pair_traffic_us * pairs)
+        compute_us = x.pair_compute_us * x.expert_share * (1 + k.expert_tile_width / x.expert_width)
+        compute_us = passes * compute_us * _padded(pairs, k.expert_tile_rows * distinct)
+        floors = x.moe_layers * rows.runs
+        return self._kernel_us("moe", floors, (memory_us, k.moe_memory), (compute_us, k.moe_compute))
+
+    def _keys_us(self, family: str, rows: _Rows) -> tuple[Any, Any, Any]:
+        """Reading keys, multiplying by them, and writing their scores."""
+
+        def table(name: str) -> Any:
+            return getattr(self.rig, f"{family}_{name}")
+
+        def part(count: Any, sequences: Any, context: Any, compute_us: Any) -> tuple[Any, Any, Any]:
+            if not count.any():
+                return 0.0, 0.0, 0.0
+            keys = np.minimum(context / table("ratio"), table("limit"))
+
+            def total(time_us: Any) -> Any:
+                return np.einsum("tsn,tsn->sn", keys, np.broadcast_to(time_us, keys.shape))
+
+            # Rows that see a whole bank share one pass over it; a row with a limit gathers its own.
+            shared_us = table("read_us") * table("shared")
+            read_us = total(table("read_us") - shared_us) * count + total(shared_us) * sequences * rows.runs
+            return read_us, total(compute_us) * count, total(table("score_us")) * count
+
+        decode = part(rows.decode, rows.requests, rows.context, table("compute_us"))
+        own_rows = rows.prefill / self.rig.cp_in_rank
+        prefill = part(own_rows, rows.prompts, rows.prompt_context, table("prompt_compute_us"))
+        return decode[0] + prefill[0], decode[1] + prefill[1], decode[2] + prefill[2]
+
+    def _attention_us(self, rows: _Rows) -> Any:
+        x, k = self.rig, self.constants
+        read_us, compute_us, _ = self._keys_us("attention", rows)
+        own_rows = rows.decode + rows.prefill / x.cp_in_rank
+        memory_us = read_us / x.kv_cuts + x.query_traffic_us / x.attention_tp * own_rows
+        padding = np.where(x.kv_cuts > 1, 1, _padded(x.heads, k.tile_heads) / x.heads)
+        compute_us = compute_us * padding / x.attention_tp
+        rate = k.attention_rate
+        return self._kernel_us("attention", x.layers * rows.runs, (memory_us, rate), (compute_us, rate))
+
+    def _indexer_us(self, rows: _Rows) -> Any:
+        floors, rate = self.rig.scan_calls * rows.runs, self.constants.indexer_rate
+        read_us, compute_us, score_us = self._keys_us("scan", rows)
+        scan_us = self._kernel_us("indexer", floors, (read_us, rate), (compute_us, rate))
+        return scan_us + self._kernel_us("topk", floors, (score_us, rate), (0.0, 1.0))
+
+    def _mhc_us(self, rows: _Rows) -> Any:
+        x = self.rig
+        own_rows = rows.decode + rows.prefill / x.cp_in_rank
+        memory_us = x.mhc_read_us * rows.runs + x.mhc_traffic_us * own_rows
+        return self._kernel_us(
+            "mhc", x.mhc_calls * rows.runs, (memory_us, 1.0), (x.mhc_compute_us * own_rows, 1.0)
+        )
+
+    def _exchange_us(self, rows: _Rows) -> Any:
+        x, k = self.rig, self.constants
+        sent_bytes = rows.both * x.row_bytes
+
+        def collective_us(family: str, calls: Any, floors: Any, wire_us: Any, rate: Any) -> Any:
+            floor_us, efficiency, _ = getattr(x, f"{family}_kernel")
+            return calls * (floors * floor_us * rows.runs + wire_us / np.minimum(efficiency * rate, 1))
+
+        wire_us = sent_bytes * x.allreduce_byte_us
+        floors = x.allreduce_floors * k.allreduce_launch
+        allreduce_us = collective_us("allreduce", 2 * x.layers, floors, wire_us, k.allreduce_rate)
+        # Dispatch and combine. A row goes to each of its experts, and its TP ranks share the sending.
+        copies = x.top_k / x.tp * np.where(x.shared_pool, np.maximum(k.shared_pool_alltoall, 1), 1)
+        wire_us = sent_bytes * DISPATCH_AND_COMBINE * copies * x.alltoall_byte_us
+        floors = 2 * x.alltoall_floors * k.alltoall_launch
+        total_us = allreduce_us + collective_us("alltoall", x.moe_layers, floors, wire_us, k.alltoall_rate)
+        total_us[ENCODER] += sent_bytes[ENCODER] * x.hop_byte_us + (x.pp - 1) * x.alltoall_kernel[0]
+        return total_us
+
+    def _launch_wait_us(self, batch: Batch, rows: _Rows, gpu_us: Any) -> Any:
+        """Outside a captured graph the host launches each kernel, and the GPU may have to wait for it."""
+        x = self.rig
+        prefills = batch.prefill_tokens > 0
+        eager = rows.both[ENCODER] > np.where(prefills, x.prefill_graph_tokens, x.decode_graph_tokens)
+        # A replayed decoder has a fixed shape, and runs as a graph.
+        layers = x.layers[ENCODER] + x.layers[DECODER] * (np.isinf(x.tail_rows) | ~prefills)
+        launch_us = eager * layers * self.constants.eager_layer_us / x.pp
+        power = LAUNCH_OVERLAP_POWER
+        return (gpu_us**power + launch_us**power) ** (1 / power) - gpu_us
+
+
+def _padded(size: Any, tile: Any) -> Any:
+    """A smooth stand-in for rounding a size up to whole tiles."""
+    return np.sqrt(size * size + tile * tile)
+
+
+def _busiest(loads: Sequence[ExpertLoad], kinds: Any, rows: Any, related: Any) -> tuple[Any, Any]:
+    """Distinct experts and routed pairs on the busiest rank, each point by its own deployment's load."""
+    distinct, pairs = np.empty_like(rows), np.empty_like(rows)
+    related = np.broadcast_to(related, rows.shape[1:])
+    for kind, load in enumerate(loads):
+        at = slice(None) if len(loads) == 1 else np.flatnonzero(np.broadcast_to(kinds, related.shape) == kind)
+        own = rows[:, at]
+        distinct[:, at] = load.distinct(own, related[at])
+        pairs[:, at] = own * load.top_k * load.busiest_share(own)
+    return distinct, pairs

@@ -1,0 +1,34 @@
+constants:
+  all:
+    launch: 0.45
+    allreduce_launch: 1.0
+    alltoall_launch: 1.0
+    memory: 1.0
+    compute: 1.0
+    gemm_memory: 1.0
+    gemm_compute: 1.0
+    moe_memory: 1.0
+    moe_compute: 1.5
+    attention_rate: 1.0
+    indexer_rate: 1.0
+    allreduce_rate: 1.0
+    alltoall_rate: 1.5
+    shared_pool_alltoall: 1.0
+    tile_rows: 64.0
+    expert_tile_rows: 16.0
+    expert_tile_width: 200.0
+    tile_heads: 32.0
+    elementwise_passes: 12.0
+    sampling_passes: 6.0
+    adaptive_share: 0.8
+    mixed_decoder_share: 0.02
+    step_ms: 0.3
+    draft_ms: 0.4
+    engram_fetch_us: 50.0
+    eager_layer_us: 1200.0
+    request_ms: 15.0
+    prompt_token_us: 0.4
+    inflight_steps: 1.5
+    wave_share: 0.5
+    wave_steps: 2.0
+    acceptance_spread: 0.1
