@@ -1,9 +1,11 @@
 """From what users pass to one scenario."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 from dsv41sim.files import PathLike
+from dsv41sim.readers.command import parse_command
 from dsv41sim.spec.record import plain_key
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import with_workload
@@ -18,6 +20,9 @@ def scenario_from(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario
 
 
 def merged(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario:
+    if "command" in fields:  # a launch line's settings lie between the scenario and the other fields
+        others = {name: value for name, value in fields.items() if name != "command"}
+        return merged(merged(scenario, _launched(fields["command"])), others)
     if scenario is None or isinstance(scenario, Mapping):
         base = _parse(scenario or {})
     else:
@@ -28,6 +33,15 @@ def merged(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario:
         kept_arrivals = base.arrivals if given.concurrency and base.arrivals != "poisson" else None
         changes = dict.fromkeys(_LOAD_FIELDS) | {"arrivals": kept_arrivals} | changes
     return Scenario.parse(base.set_fields() | changes | {"overrides": base.overrides | given.overrides})
+
+
+def _launched(command: str | None) -> dict[str, Any]:
+    if command is None:
+        return {}
+    reading = parse_command(command)
+    for note in reading.notes:
+        logging.getLogger("dsv41sim").warning("Note: %s", note)
+    return reading.fields
 
 
 def _parse(fields: Mapping[str, Any]) -> Scenario:

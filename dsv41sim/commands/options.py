@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dsv41sim.spec.record import Record
 from dsv41sim.spec.scenario import Scenario
 
 if TYPE_CHECKING:
@@ -20,6 +21,9 @@ Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a config key; repeatable")
 ]
 ScenarioFile = Annotated[str | None, typer.Option(metavar="FILE", help="Start from a saved scenario")]
+Command = Annotated[
+    str | None, typer.Option(metavar="LINE", help="Take settings from a vLLM or SGLang launch command")
+]
 Save = Annotated[str | None, typer.Option(metavar="FILE", help="Save the scenario as YAML")]
 
 
@@ -47,7 +51,7 @@ def _scenario_parameters() -> list[inspect.Parameter]:
             annotations[name] = Annotated[
                 str | None, typer.Option(f"--{flag}", metavar="X", help=field.description)
             ]
-    annotations |= {"scenario": ScenarioFile, "save": Save}
+    annotations |= {"scenario": ScenarioFile, "command": Command, "save": Save}
     return [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         for name, annotation in annotations.items()
@@ -71,3 +75,22 @@ def with_scenario(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature([*own.values(), *added])  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in (*own.values(), *added)}
     return run
+
+
+def with_options(record: type[Record]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command that takes `**fields` an option per field of a record. Unset ones pass as None."""
+
+    def add(command: Callable[..., None]) -> Callable[..., None]:
+        parameters = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        for name, field in record.model_fields.items():
+            default = "" if field.default is None else f"; {field.default} if unset"
+            option = typer.Option(
+                f"--{name.replace('_', '-')}", metavar="X", help=f"{field.description}{default}"
+            )
+            kind, annotation = inspect.Parameter.KEYWORD_ONLY, Annotated[str | None, option]
+            parameters.append(inspect.Parameter(name, kind, default=None, annotation=annotation))
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in parameters}
+        return command
+
+    return add

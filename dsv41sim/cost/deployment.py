@@ -45,6 +45,11 @@ class Deployment:
         return self.scenario.n_gpus // self.layout.gpus
 
     @property
+    def ranks(self) -> int:
+        """Attention ranks in all. Each has its own cache and scheduler."""
+        return self.replicas * self.layout.dp
+
+    @property
     def nodes(self) -> int:
         """Hosts that one replica spans."""
         return ceil(self.layout.gpus / node_gpus(self.gpu))
@@ -160,7 +165,7 @@ def _smallest(given: Scenario, model: Model, gpu: Gpu, engine: Engine) -> Deploy
     for layout in candidate_layouts(given, model, gpu, engine):
         deployment = _deploy(given, model, gpu, engine, layout)
         found = memory(deployment)
-        if found.holds(defaults.request_tokens(given)):
+        if found.serves(defaults.request_tokens(given)):
             return deployment.noting(f"No layout was given; {layout} is the smallest that starts.")
         if roomy is None and found.weights_bytes < ROOMY_WEIGHTS * gpu.memory_bytes:
             roomy = deployment

@@ -177,7 +177,8 @@ def _check_experts(layout: Layout, redundant: int, model: Model, gpu: Gpu, engin
         )
     if gpu.generation != "hopper" and layout.expert_cuts > 1 and needs_marlin(model, gpu, engine, layout):
         raise InputError(
-            f"SGLang's FP4 kernel on {gpu.name} refuses experts cut {layout.expert_cuts} ways. Use ep {ranks}."
+            f"SGLang's FP4 kernel on {gpu.name} refuses experts cut {layout.expert_cuts} ways. "
+            f"Use ep {ranks}."
         )
 
 

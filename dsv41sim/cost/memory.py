@@ -1,11 +1,12 @@
 """Where one GPU's memory goes, whether the server starts, and what its cache then holds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from math import inf
 from typing import TYPE_CHECKING, Literal
 
 from dsv41sim.cost.pools import Pool, pool
-from dsv41sim.cost.scratch import GIB, longest_prompt_tokens, scratch, startup_logit_bytes
-from dsv41sim.cost.sharding import engram_table_bytes, host_copies, weights_on_gpu
+from dsv41sim.cost.scratch import longest_prompt_tokens, scratch, startup_logit_bytes
+from dsv41sim.cost.sharding import GIB, engram_table_bytes, host_copies, weights_on_gpu
 from dsv41sim.ledger.numeric import Number
 
 if TYPE_CHECKING:
@@ -43,25 +44,24 @@ class Memory:
 
     def dies_on(self, prompt_tokens: Number) -> Number:
         """Whether one prompt of this length would kill the started server."""
-        return prompt_tokens > (
-            float("inf") if self.longest_prompt_tokens is None else self.longest_prompt_tokens
-        )
+        longest = self.longest_prompt_tokens
+        return prompt_tokens > (inf if longest is None else longest)
 
     def holds(self, tokens: int) -> bool:
-        """Whether the server starts and serves one request of this length."""
-        caches = self.kv_bytes > 0  # a vision pool has no cache
-        return self.fits and (
-            not caches or (self.resident_requests(tokens) >= 1 and not self.dies_on(tokens))
-        )
+        """Whether the server starts and has cache for one request of this length. A vision pool needs none."""
+        return self.fits and (self.kv_bytes == 0 or self.resident_requests(tokens) >= 1)
 
-    def shortfall(self, tokens: int) -> str:
-        """Why a started server cannot serve one request of this length."""
-        if self.dies_on(tokens):
-            return f"A prompt of over {self.longest_prompt_tokens:,} tokens would run out of scratch memory."
-        return f"The cache holds {self.kv_tokens:,} tokens, too few for one request of {tokens:,}."
+    def serves(self, tokens: int) -> bool:
+        return self.holds(tokens) and not self.dies_on(max(tokens, 1))
 
-    def refusing(self, tokens: int) -> "Memory":
-        return replace(self, fits=False, cause="request", reason=self.shortfall(tokens))
+    @property
+    def danger(self) -> str:
+        """What would kill the started server; empty if nothing."""
+        if self.longest_prompt_tokens is None:
+            return ""
+        if self.longest_prompt_tokens == 0:
+            return "a full prefill chunk"
+        return f"one prompt of over about {round(self.longest_prompt_tokens, -3):,} tokens"
 
 
 def memory(deployment: "Deployment", unexplained_bytes: float = 0) -> Memory:
@@ -69,16 +69,13 @@ def memory(deployment: "Deployment", unexplained_bytes: float = 0) -> Memory:
     scenario, engine = deployment.scenario, deployment.engine
     weights, extras, pages = weights_on_gpu(deployment), scratch(deployment), pool(deployment)
     weights_bytes, extras_bytes = sum(weights.values()), sum(extras.values())
-    visible = deployment.gpu.memory_bytes - DRIVER_GIB * GIB
-    context = engine.context_gib * GIB
-    free = visible - context - weights_bytes - unexplained_bytes
+    usable = usable_bytes(deployment)
+    free = usable - weights_bytes - unexplained_bytes
     if engine.name == "sglang":  # its fraction covers weights and KV alone
-        kept_back = (1 - scenario.mem_fraction) * (
-            visible - context
-        ) + scenario.vision * IMAGE_RESERVE_GIB * GIB
+        kept_back = (1 - scenario.mem_fraction) * usable + scenario.vision * IMAGE_RESERVE_GIB * GIB
         kv_bytes, spare = free - kept_back, kept_back - extras_bytes
     else:
-        spare = (1 - scenario.mem_fraction) * visible
+        spare = (1 - scenario.mem_fraction) * (deployment.gpu.memory_bytes - DRIVER_GIB * GIB)
         kv_bytes = free - extras_bytes - spare
     if scenario.role == "vision":
         kv_bytes, spare, pages = 0, free - extras_bytes, Pool(1, 1)
@@ -90,7 +87,7 @@ def memory(deployment: "Deployment", unexplained_bytes: float = 0) -> Memory:
         "window pool": pages.fixed_bytes,
         "kv pages": max(0, kv_bytes - pages.fixed_bytes),
         **extras,
-        "driver and context": DRIVER_GIB * GIB + context,
+        "driver and context": deployment.gpu.memory_bytes - usable,
         "unexplained": unexplained_bytes,
         "free": max(0, spare),
     }
@@ -107,6 +104,11 @@ def memory(deployment: "Deployment", unexplained_bytes: float = 0) -> Memory:
         longest_prompt_tokens=None if failure else longest_prompt_tokens(deployment, spare),
         pool=pages,
     )
+
+
+def usable_bytes(deployment: "Deployment") -> float:
+    """What is free on a GPU before the weights load."""
+    return deployment.gpu.memory_bytes - (DRIVER_GIB + deployment.engine.context_gib) * GIB
 
 
 def logged_tokens(deployment: "Deployment", kv_bytes: float) -> int:
@@ -153,15 +155,15 @@ def _failure(
     logits = startup_logit_bytes(deployment)
     if logits and LIVE_LOGIT_BUFFERS * logits > free - extras_bytes:
         return "logits", (
-            f"The indexer's logits buffer takes {_gib(logits)} ({scenario.max_batched_tokens:,} batched tokens "
-            f"x {scenario.max_context:,} context x {engine.startup_logit_bytes} B). Start-up needs room for "
-            f"{LIVE_LOGIT_BUFFERS}, and {_gib(max(0, free - extras_bytes))} is free."
+            f"The indexer's logits buffer takes {_gib(logits)} ({scenario.max_batched_tokens:,} batched "
+            f"tokens x {scenario.max_context:,} context x {engine.startup_logit_bytes} B). "
+            f"Start-up needs room for {LIVE_LOGIT_BUFFERS}, and {_gib(max(0, free - extras_bytes))} is free."
         )
     if kv_bytes <= 0:
         largest = max(extras, key=extras.__getitem__)
         return "scratch", (
-            f"Scratch memory takes {_gib(extras_bytes)} ({largest}: {_gib(extras[largest])}), and the weights "
-            f"leave {_gib(after_weights)} at {fraction}, so nothing is left for KV."
+            f"Scratch memory takes {_gib(extras_bytes)} ({largest}: {_gib(extras[largest])}), and the "
+            f"weights leave {_gib(after_weights)} at {fraction}, so nothing is left for KV."
         )
     if pages.pages(kv_bytes) < 1 and pages.fixed_bytes:
         return "window pool", (

@@ -30,6 +30,10 @@ class Pool:
     request_bytes: float = 0  # held by each decoding request, beside its pages
     peak_request_bytes: float = 0  # the same, while a request is being prefilled
 
+    @property
+    def bytes_per_position(self) -> float:
+        return self.page_bytes / self.page_tokens
+
     def pages(self, kv_bytes: float) -> int:
         return max(0, int((kv_bytes - self.fixed_bytes) // self.page_bytes))
 

@@ -7,6 +7,7 @@ start-up logs (see docs/memory.md).
 from math import log2
 from typing import TYPE_CHECKING
 
+from dsv41sim.cost.sharding import GIB
 from dsv41sim.ledger.caches import index_entry_bytes
 from dsv41sim.ledger.schedule import V4_INDEXED_RATIO
 from dsv41sim.spec.model import Model
@@ -14,7 +15,6 @@ from dsv41sim.spec.model import Model
 if TYPE_CHECKING:
     from dsv41sim.cost.deployment import Deployment
 
-GIB = 2**30
 LIVE_COPIES = 2.6  # logs: of one layer's BF16 activations, at the peak
 GRAPH_GIB_PER_DOUBLING = 0.41  # logs
 ROCM_GRAPH_GROWTH = 3  # logs
@@ -52,8 +52,8 @@ def longest_prompt_tokens(deployment: "Deployment", spare_bytes: float) -> int |
     scenario, model, cap_gib = deployment.scenario, deployment.model, deployment.engine.logits_cap_gib
     if deployment.engine.name != "sglang" or scenario.role in ("decode", "vision"):
         return None
-    if spare_bytes < 0:  # not even a whole chunk's activations have room
-        return max(0, int(scenario.max_batched_tokens + spare_bytes / _token_bytes(deployment)))
+    if spare_bytes < 0:  # not even one chunk's activations have room
+        return 0
     if not model.index_topk or (cap_gib is not None and cap_gib * GIB <= spare_bytes):
         return None
     per_position = UNBOUNDED_LOGIT_BYTES * scenario.max_batched_tokens / _indexed_ratio(model)

@@ -1,6 +1,7 @@
 """What an operator changes when the engine's defaults do not start."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from math import ceil
 from typing import Any
 
@@ -25,16 +26,25 @@ def runnable(scenario: Scenario) -> Started:
     deployment = resolve(scenario)
     found = memory(deployment)
     length = request_tokens(scenario)
-    if found.holds(length):
+    if found.serves(length):
         return deployment, found
     unset = [field for field in LIMITS if getattr(scenario, field) is None]
     changes = repairs(scenario, deployment, found, unset)
     repaired = changed(scenario, deployment, changes) if changes else None
     if repaired is None:
-        return deployment, found.refusing(length) if found.fits else found
+        return _as_it_is(deployment, found, length)
     outcome = f"serve a request of {length:,} tokens" if found.fits else "start"
     note = f"The defaults would not {outcome}, so this uses {describe(changes)}."
     return repaired[0].noting(*[n for n in deployment.notes if n not in repaired[0].notes], note), repaired[1]
+
+
+def _as_it_is(deployment: Deployment, found: Memory, length: int) -> Started:
+    if found.holds(length):  # scratch is the least certain figure, so it warns and does not refuse
+        return deployment.noting(f"The server starts, but {found.danger} would kill it."), found
+    if found.fits:
+        reason = f"The cache holds {found.kv_tokens:,} tokens, too few for one request of {length:,}."
+        found = replace(found, fits=False, cause="request", reason=reason)
+    return deployment, found
 
 
 def changed(
@@ -59,7 +69,7 @@ def repairs(given: Scenario, deployment: Deployment, found: Memory, fields: Coll
         deployment.scenario.mem_fraction, 0.98 * ("mem_fraction" in fields)
     ):
         return {}
-    length, load = request_tokens(given), _load(deployment)
+    length, load = request_tokens(given), running_load(deployment)
     changes: Changes = {}
     enough: Changes = {}
     for field, value, gentle in _steps(deployment, length, load):
@@ -68,10 +78,10 @@ def repairs(given: Scenario, deployment: Deployment, found: Memory, fields: Coll
         if field not in fields:
             continue
         trial = changed(given, deployment, changes | {field: value})
-        if trial is None or (enough and not trial[1].holds(length)):
+        if trial is None or (enough and not trial[1].serves(length)):
             continue
         changes = changes | {field: value}
-        if trial[1].holds(length):
+        if trial[1].serves(length):
             enough = changes
             if trial[1].resident_requests(length) >= load:
                 break
@@ -83,27 +93,27 @@ def _needed(given: Scenario, deployment: Deployment, changes: Changes, length: i
     for field in list(changes)[:-1]:
         fewer = {name: value for name, value in changes.items() if name != field}
         trial = changed(given, deployment, fewer)
-        if trial and trial[1].holds(length) and trial[1].resident_requests(length) >= load:
+        if trial and trial[1].serves(length) and trial[1].resident_requests(length) >= load:
             changes = fewer
     return changes
 
 
-def _load(deployment: Deployment) -> int:
+def running_load(deployment: Deployment) -> int:
     """Requests that one attention rank would run at once."""
     scenario = deployment.scenario
-    return min(scenario.max_requests, ceil((scenario.concurrency or 1) / (deployment.replicas * scenario.dp)))
+    return min(scenario.max_requests, ceil((scenario.concurrency or 1) / deployment.ranks))
 
 
-def _power_of_two(at_least: int) -> int:
+def power_of_two(at_least: int) -> int:
     return 1 << max(0, at_least - 1).bit_length()
 
 
 def _steps(deployment: Deployment, length: int, load: int) -> Iterator[tuple[str, Any, bool]]:
     """Each step's field and value, and whether it leaves speed much as it was."""
     scenario, static = deployment.scenario, deployment.engine.name == "sglang"
-    context = _power_of_two(max(length + 1, SMALLEST_CONTEXT)) if length else scenario.max_context // 8
+    context = power_of_two(max(length + 1, SMALLEST_CONTEXT)) if length else scenario.max_context // 8
     # An open load has no known number of requests, so the limit falls slowly.
-    requests = _power_of_two(max(load, 32)) if scenario.concurrency else max(1, scenario.max_requests // 2)
+    requests = power_of_two(max(load, 32)) if scenario.concurrency else max(1, scenario.max_requests // 2)
     ladder: list[tuple[str, Any, bool]] = [
         ("mem_fraction", 0.88, True),
         *[("max_requests", requests, True)] * static,

@@ -8,12 +8,10 @@ from dsv41sim.cost.deployment import Deployment, resolve
 from dsv41sim.cost.layout import needs_marlin
 from dsv41sim.readers.config import load_model
 from dsv41sim.spec.flags import Settings, write_flags
-from dsv41sim.spec.scenario import Scenario
 
 # These decide whether a server starts, so they are printed even at their defaults.
 _LIMITS = ("mem_fraction", "max_context", "max_batched_tokens", "max_requests")
 _OPTIONS = (
-    "role",
     "kv_dtype",
     "index_dtype",
     "engram",
@@ -22,9 +20,7 @@ _OPTIONS = (
     "max_graph_tokens",
     "swa_prefix_tails",
     "prefill_wait_steps",
-    "draft_tokens",
     "verify",
-    "redundant_experts",
 )
 _PLACEHOLDERS = ("$NODE_RANK", "$HEAD_HOST", "$HEAD_ADDRESS")
 
@@ -52,9 +48,9 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
     fields = {name: getattr(scenario, name) for name in _LIMITS}
     if engine.mem_fraction == scenario.mem_fraction == 1 and not deployment.gpu.unified_memory:
         del fields["mem_fraction"]  # left unset, vLLM sizes the cache from what it measures
-    for name in _OPTIONS:
-        if getattr(scenario, name) != _default(scenario, name):
-            fields[name] = getattr(scenario, name)
+    usual = dict(resolve(scenario.model_copy(update=dict.fromkeys(_OPTIONS))).scenario)
+    usual |= {"role": "both", "draft_tokens": engine.draft_tokens, "redundant_experts": 0}
+    fields |= {name: value for name, value in scenario if value != usual[name]}
     if not model.engram_layer_ids:
         fields.pop("engram", None)
     if fields.get("max_graph_tokens") == 0:
@@ -82,13 +78,6 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
             "nodes": deployment.nodes if deployment.nodes > 1 else None,
         }
     )
-
-
-def _default(scenario: Scenario, name: str) -> Any:
-    unset = {name: None, "accept_length": None, "images": None}
-    if name in ("role", "draft_tokens", "redundant_experts"):  # other fields depend on these
-        return {"role": "both", "draft_tokens": 5 * (scenario.engine == "deepinfer")}.get(name, 0)
-    return getattr(resolve(scenario.model_copy(update=unset)).scenario, name)
 
 
 def _layout(deployment: Deployment) -> dict[str, Any]:
@@ -144,5 +133,5 @@ def _python_call(deployment: Deployment, environment: list[str], flags: Settings
     lines = [f"export {' '.join(environment)}"] * bool(environment)
     lines += [f"# Python: one process for each rank from 0 to {engines - 1}"]
     lines += ["from deepinfer.entrypoints.llm import LLM"]
-    lines += ["from deepinfer.config import EngineType"] * ("--engine-type" in flags)
+    lines += ["from deepinfer.engine.engine_type import EngineType"] * ("--engine-type" in flags)
     return "\n".join([*lines, f"llm = LLM({', '.join(keywords)}, engine_rank=rank)"])

@@ -4,6 +4,8 @@ import re
 from functools import cache, lru_cache
 from typing import Any, Literal
 
+from pydantic import Field
+
 from dsv41sim.errors import InputError, unknown
 from dsv41sim.files import DATA, read_yaml
 from dsv41sim.spec.flags import Flag
@@ -38,7 +40,7 @@ class CacheRecord(Record):
     generations: tuple[Generation, ...] = ()
     indexed: bool = False  # only in models with an indexer
     whole_attention: bool = False  # only where attention is not tensor-parallel, or in a split pool
-    needs: dict[str, Any] = {}  # settings that select this record
+    needs: dict[str, Any] = Field(default_factory=dict)  # settings that select this record
 
 
 class Engine(Record):
@@ -56,7 +58,7 @@ class Engine(Record):
     draft_tokens: int = 0
     prefill_wait_steps: int = 0
     tiers: tuple[Tier, ...]
-    graph_tokens: dict[Generation, int] = {}  # vLLM's largest graph, where it is not 512
+    graph_tokens: dict[Generation, int] = Field(default_factory=dict)  # vLLM's largest, if not 512
 
     kv_records: tuple[CacheRecord, ...]
     index_records: tuple[CacheRecord, ...]
@@ -64,7 +66,7 @@ class Engine(Record):
 
     load_buffers_gib: float  # logged as weights, but not in the checkpoint
     context_gib: float  # driver context and collectives, outside the allocator
-    expert_tile: dict[Generation, int] = {}  # a cut expert's width is padded to this, or to 128
+    expert_tile: dict[Generation, int] = Field(default_factory=dict)  # padding of widths, if not 128
     expands_dense: bool = False  # BF16 copies of FP8 weights on GPUs with slow MXFP8 kernels
     engram_over_dp: bool = False  # vLLM cuts tables on the GPU over a node's DP ranks too
     workspace_keys: int = 0  # index keys gathered per position of the longest context
@@ -73,7 +75,7 @@ class Engine(Record):
 
     program: str
     flags: tuple[Flag, ...]
-    short_flags: dict[str, str] = {}
+    short_flags: dict[str, str] = Field(default_factory=dict)
 
     @property
     def label(self) -> str:

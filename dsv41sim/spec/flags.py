@@ -7,6 +7,8 @@ A setting is named as it is typed: `--max-num-seqs`, a key inside a JSON argumen
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
+from pydantic import Field
+
 from dsv41sim.errors import InputError
 from dsv41sim.spec.record import Record
 
@@ -20,7 +22,7 @@ class Flag(Record):
     name: str
     aliases: tuple[str, ...] = ()
     values: dict[str | bool, Any] | None = None  # field value -> setting; None: the same value
-    needs: dict[str, Any] = {}  # settings that must go with it
+    needs: dict[str, Any] = Field(default_factory=dict)  # settings that must go with it
     unit: Literal["rank", "replica", "request"] = "rank"  # what the engine counts a limit over
     drafter: str | None = None  # printed only for this kind of drafter
     read_only: bool = False  # another release's spelling: understood, never printed

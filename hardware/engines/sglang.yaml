@@ -60,7 +60,8 @@ flags:
   - {field: max_batched_tokens, name: --chunked-prefill-size, unit: replica}
   - {field: max_requests, name: --max-running-requests, unit: replica}
   - {field: swa_prefix_tails, name: --swa-prefix-tails}
-  - {field: kv_dtype, name: --kv-cache-dtype, values: {fp8_e4m3: fp8_e4m3, bfloat16: bfloat16, bf16: bf16}}
+  - {field: kv_dtype, name: --kv-cache-dtype,
+     values: {auto: auto, fp8_e4m3: fp8_e4m3, bfloat16: bfloat16, bf16: bf16}}
   - {field: kv_dtype, name: SGLANG_DSV4_KV_LAYOUT, values: {v41: v41, v4: v4}}
   - {field: engram, name: SGLANG_ENABLE_DSV41_ENGRAM_HOST_TABLE, values: {host: 1, gpu: 0}, before: 1.0.0}
   - {field: engram, name: --engram-config.placement, values: {host: cpu, gpu: gpu}, since: 1.0.0}

@@ -1,0 +1,130 @@
+"""A start-up log set beside the prediction for the same server."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from dsv41sim.api.inputs import ScenarioLike, merged
+from dsv41sim.cost.deployment import DEFAULT_GPU, Deployment, resolve
+from dsv41sim.cost.memory import logged_tokens, memory, usable_bytes
+from dsv41sim.errors import InputError
+from dsv41sim.readers.log import GIB, StartupLog
+from dsv41sim.spec.engine import engine_versions
+from dsv41sim.spec.gpu import gpu_names
+from dsv41sim.spec.scenario import Scenario
+
+# A log rarely names these, so the values that explain it best are taken.
+_GUESSED = ("gpu", "engine_version", "engram")
+_COMMON_GPUS = (DEFAULT_GPU, "h200", "h100", "b300", "mi355x")
+COMMON_GPU_MARGIN = 0.01  # of memory: a rarer GPU must explain the log better by this much
+_LABELS = {
+    "free_before_load": "free before loading",
+    "weights_bytes": "weights",
+    "kv_bytes": "KV budget",
+    "window pool": "of which window pool",
+    "graphs": "graphs",
+    "host_bytes": "Engram in host RAM",
+    "logged_kv_tokens": "tokens",
+    "tokens_given_budget": "tokens, given the logged budget",
+}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    unit: str  # bytes or tokens
+    logged: int
+    predicted: int
+
+
+@dataclass(frozen=True)
+class Explained:
+    scenario: Scenario  # the log's server, with the user's changes laid over it
+    unexplained_bytes: float  # what the prediction of the KV budget must be lowered by to meet the log
+    comparisons: list[Comparison]
+    notes: list[str]
+
+
+def explain_log(log: StartupLog, scenario: ScenarioLike, fields: Mapping[str, Any]) -> Explained:
+    asked = merged(scenario, fields)
+    stated = {name: getattr(asked, name) for name in asked.model_fields_set & {"gpu", "engine_version"}}
+    if asked.model != Scenario().model:
+        stated["model"] = asked.model
+    logged = merged(asked, log.fields | stated)
+    guesses = _best_guesses(logged, log)
+    deployment = resolve(logged.model_copy(update=guesses))
+    predicted = _predicted(deployment, log)
+    figures = log.figures | {"tokens_given_budget": log.figures.get("logged_kv_tokens", 0)}
+    comparisons = [
+        Comparison(
+            label, "tokens" if "tokens" in key else "bytes", round(figures[key]), round(predicted[key])
+        )
+        for key, label in _LABELS.items()
+        if figures.get(key) and key in predicted
+    ]
+    notes = list(log.notes)
+    if guesses:
+        listed = ", ".join(f"{name} {value}" for name, value in guesses.items())
+        notes.append(f"The log does not say, so this takes what explains it best: {listed}.")
+    unexplained = predicted["kv_bytes"] - _budget(deployment, log) if "kv_bytes" in log.figures else 0
+    return Explained(
+        merged(logged.model_copy(update=guesses), asked.set_fields()), unexplained, comparisons, notes
+    )
+
+
+def _budget(deployment: Deployment, log: StartupLog) -> float:
+    """The logged KV budget. It is rounded to 0.01 GiB, and the token count says where in that it lies."""
+    rounded = log.figures["kv_bytes"]
+    if "logged_kv_tokens" not in log.figures:
+        return rounded
+    budgets = [rounded + GIB * step / 20_000 for step in sorted(range(-100, 101), key=abs)]
+    return min(
+        budgets, key=lambda size: abs(logged_tokens(deployment, size) - log.figures["logged_kv_tokens"])
+    )
+
+
+def _predicted(deployment: Deployment, log: StartupLog) -> dict[str, float]:
+    found = memory(deployment)
+    figures: dict[str, float] = {
+        "free_before_load": usable_bytes(deployment),
+        "weights_bytes": found.weights_bytes,
+        "kv_bytes": found.kv_bytes,
+        "window pool": found.breakdown.get("window pool", 0),
+        "graphs": found.breakdown.get("graphs", 0),
+        "host_bytes": found.host_bytes / deployment.replicas,
+        "logged_kv_tokens": found.logged_kv_tokens,
+    }
+    if "kv_bytes" in log.figures:
+        figures["tokens_given_budget"] = logged_tokens(deployment, log.figures["kv_bytes"])
+    return figures
+
+
+def _best_guesses(logged: Scenario, log: StartupLog) -> dict[str, str]:
+    choices = {
+        "gpu": (*_COMMON_GPUS, *(name for name in gpu_names() if name not in _COMMON_GPUS)),
+        "engine_version": engine_versions(str(logged.engine)),
+        # SGLang once took Engram's place from the environment, which it does not log.
+        "engram": ("gpu", "host") if logged.engine == "sglang" else (),
+    }
+    open_fields = [name for name in _GUESSED if getattr(logged, name) is None and choices[name]]
+    misfits = []
+    for values in product(*(choices[name] for name in open_fields)):
+        guesses = dict(zip(open_fields, values, strict=True))
+        try:
+            misfits.append((_misfit(resolve(logged.model_copy(update=guesses)), log), guesses))
+        except InputError:
+            continue
+    return min(misfits, key=lambda pair: pair[0], default=(0, {}))[1]
+
+
+def _misfit(deployment: Deployment, log: StartupLog) -> float:
+    """Errors in size as shares of the GPU's memory, plus the relative error of the token count."""
+    predicted, figures = _predicted(deployment, log), log.figures
+    sizes = [
+        key for key in ("free_before_load", "weights_bytes", "kv_bytes", "window pool") if key in figures
+    ]
+    error = sum(abs(predicted[key] - figures[key]) for key in sizes) / deployment.gpu.memory_bytes
+    if figures.get("logged_kv_tokens") and "tokens_given_budget" in predicted:
+        error += abs(predicted["tokens_given_budget"] / figures["logged_kv_tokens"] - 1)
+    return error + COMMON_GPU_MARGIN * (deployment.gpu.name not in _COMMON_GPUS)

@@ -1,0 +1,90 @@
+"""A deployment's memory in sentences."""
+
+from collections.abc import Iterator
+
+from dsv41sim.cost.defaults import request_tokens
+from dsv41sim.cost.deployment import Deployment
+from dsv41sim.cost.memory import Memory
+from dsv41sim.cost.sharding import GIB, engram_table_bytes
+from dsv41sim.ledger.caches import kv_bytes_per_position
+from dsv41sim.report.view import gib
+
+USUAL_LENGTHS = (8 * 1024, 128 * 1024, 1024 * 1024)
+
+
+def setup(deployment: Deployment) -> str:
+    gpus = f"{deployment.scenario.n_gpus} x {deployment.gpu.name}"
+    replicas = f"{deployment.replicas} replicas of " * (deployment.replicas > 1)
+    return f"{gpus}, {deployment.engine.label}, {replicas}{deployment.layout}"
+
+
+def resident_in_all(deployment: Deployment, found: Memory, tokens: int) -> int:
+    return deployment.ranks * found.resident_requests(tokens)
+
+
+def verdict(deployment: Deployment, found: Memory) -> Iterator[str]:
+    """The answer first, then what the cache and the host hold."""
+    yield f"{'Starts' if found.fits else 'Does not start'}: {deployment.model.name} on {setup(deployment)}."
+    if not found.fits:
+        yield found.reason
+    elif found.kv_tokens:
+        yield from _capacity(deployment, found)
+    if found.host_bytes:
+        table_bytes = engram_table_bytes(deployment.model)
+        copies = found.host_bytes // table_bytes
+        each = f", in {copies} copies of {gib(table_bytes)}" * (copies > 1)
+        yield f"Host RAM: {gib(found.host_bytes)} pinned for Engram{each}; loading needs more for a while."
+
+
+def _capacity(deployment: Deployment, found: Memory) -> Iterator[str]:
+    scenario, ranks = deployment.scenario, deployment.ranks
+    each = f" on each of {ranks} attention ranks" * (ranks > 1)
+    yield (
+        f"KV: {gib(found.kv_bytes)} per GPU holds {found.kv_tokens:,} tokens{each}; "
+        f"{deployment.engine.title} logs {found.logged_kv_tokens:,}."
+    )
+    yield (
+        f"A position takes {found.pool.bytes_per_position:,.0f} B here, and "
+        f"{kv_bytes_per_position(deployment.model):,.0f} B by design."
+    )
+    asked = [request_tokens(scenario)] if scenario.input_tokens else USUAL_LENGTHS
+    lengths = sorted({min(length, scenario.max_context) for length in asked})
+    counts = "; ".join(f"{resident_in_all(deployment, found, n):,} of {n:,}" for n in lengths)
+    running = ranks * scenario.max_requests
+    yield f"Resident requests: {counts} tokens. At most {running:,} run at once (max_requests)."
+    if scenario.concurrency and scenario.input_tokens:
+        share = ranks * found.kv_tokens // scenario.concurrency
+        yield f"{scenario.concurrency:,} sessions get {share:,} tokens of cache each."
+
+
+def warnings(deployment: Deployment, found: Memory) -> Iterator[str]:
+    """How a server that starts can still fail."""
+    scenario = deployment.scenario
+    if not found.kv_tokens:
+        return
+    if found.danger:
+        yield (
+            f"{found.danger.capitalize()} would kill the server, because prefill scratch lies outside "
+            "mem_fraction. Lower max_batched_tokens or mem_fraction."
+        )
+    if found.resident_requests(scenario.max_context) < 1:
+        yield f"The cache is shorter than max_context {scenario.max_context:,}; longer requests are rejected."
+    if scenario.concurrency and scenario.input_tokens:
+        resident = resident_in_all(deployment, found, request_tokens(scenario))
+        if resident < scenario.concurrency:
+            yield (
+                f"Only {resident:,} of {scenario.concurrency:,} sessions stay resident. Past this cliff, "
+                "prefix hits collapse and requests queue."
+            )
+
+
+def engram_notes(deployment: Deployment) -> Iterator[str]:
+    scenario, tables = deployment.scenario, len(deployment.model.engram_layer_ids)
+    size = engram_table_bytes(deployment.model)
+    if tables > 1 and scenario.role != "vision":
+        yield (
+            f"Engram is {tables} tables, {gib(size)} in all. A quoted {size / tables / GIB:.0f} GiB is one "
+            "table: logs give a line for each."
+        )
+    if tables and scenario.engram == "host" and scenario.engine == "vllm" and scenario.dp > 1:
+        yield f"Attention ranks on a node share one copy of Engram, which can need {gib(size)} of /dev/shm."
