@@ -1,0 +1,39 @@
+import json
+from typing import Annotated
+
+import typer
+
+import dsv41sim
+from dsv41sim.commands.options import Json, Overrides
+from dsv41sim.errors import unknown
+from dsv41sim.files import write_text
+
+FORMATS = {
+    "table": str,
+    "json": lambda result: json.dumps(result.to_dict(), indent=2),
+    "junit": lambda result: result.to_junit(),
+    "markdown": lambda result: result.to_markdown(),
+}
+
+
+def command(
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="A claims file; the built-in claims if unset")
+    ] = None,
+    overrides: Overrides = None,
+    every_row: Annotated[bool, typer.Option("--all", help="List the built-in claims that hold, too")] = False,
+    form: Annotated[str, typer.Option("--format", metavar="X", help=", ".join(FORMATS))] = "table",
+    output: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write that format here, and print the table")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Check published figures against the ledger."""
+    if form.lower() not in FORMATS:
+        raise unknown("format", form, FORMATS)
+    result = dsv41sim.check(file, overrides, every_row)
+    if output:
+        write_text(output, FORMATS[form.lower()](result) + "\n")
+    typer.echo(FORMATS["json" if as_json else "table" if output else form.lower()](result))
+    if not result.ok:
+        raise typer.Exit(1)

@@ -1,0 +1,99 @@
+"""What the names in an expression stand for: quantities and config keys of a model under test."""
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dsv41sim.errors import InputError, unknown
+from dsv41sim.evidence import quantities_model, quantities_serving  # noqa: F401 (they fill QUANTITIES)
+from dsv41sim.evidence.expression import Argument, call_arguments, evaluate
+from dsv41sim.evidence.quantity import PARAMETERS, QUANTITIES, Parts, Quantity
+from dsv41sim.evidence.units import COUNT, Amount
+from dsv41sim.readers.config import CONFIG_KEYS, load_model
+from dsv41sim.spec.model import Model
+
+
+@dataclass
+class Scope:
+    """`overrides` change the model under test. A model that an expression names stays as published."""
+
+    model: str
+    overrides: Mapping[str, Any]
+    folder: Path = Path()  # where a model given as a relative path is looked for
+    given: Mapping[str, Any] = field(default_factory=dict)  # arguments, where a call leaves them out
+
+    def __post_init__(self) -> None:
+        self.under_test = self.load(None, {})
+
+    def load(self, name: str | None, changes: Mapping[str, Any]) -> Model:
+        """The named model, or the one under test, with config keys changed."""
+        if name is None:
+            name, changes = self.model, {**self.overrides, **changes}
+        beside = self.folder / name[:200]
+        return load_model(beside if beside.exists() else name, changes)
+
+    def argument(self, name: str) -> Any:
+        return self.given.get(name, PARAMETERS[name].default)
+
+    def lookup(self, name: str, arguments: list[Argument], keywords: dict[str, Argument]) -> Amount:
+        if name in QUANTITIES:
+            quantity = QUANTITIES[name]
+            return Amount(sum(self.parts(quantity, arguments, keywords).values()), quantity.dimension)
+        if name in PARAMETERS and not arguments and not keywords:
+            return Amount(_require_number(name, self.argument(name)), PARAMETERS[name].dimension)
+        if name not in CONFIG_KEYS:
+            error = unknown("quantity", name, [*QUANTITIES, *CONFIG_KEYS])
+            raise InputError(f"{error} `dsv41sim explain` lists the quantities.")
+        model, _ = self._bind(name, (), arguments, keywords)
+        return Amount(_require_number(name, getattr(model, name)))
+
+    def terms(self, node: ast.expr) -> Parts:
+        """The parts of a lone quantity, or a longer expression as one part."""
+        match node:
+            case ast.Name(id=name) if name in QUANTITIES:
+                return self.parts(QUANTITIES[name], [], {})
+            case ast.Call(func=ast.Name(id=name)) if name in QUANTITIES:
+                return self.parts(QUANTITIES[name], *call_arguments(node, self.lookup))
+        return {"formula": evaluate(node, self.lookup).value}
+
+    def parts(self, quantity: Quantity, arguments: list[Argument], keywords: dict[str, Argument]) -> Parts:
+        model, values = self._bind(quantity.name, quantity.parameters, arguments, keywords)
+        found = quantity.function(model, **values)
+        return found if isinstance(found, Mapping) else {quantity.name: found}
+
+    def _bind(
+        self, name: str, parameters: tuple[str, ...], arguments: list[Argument], keywords: dict[str, Argument]
+    ) -> tuple[Model, dict[str, Any]]:
+        """A call's model and arguments. Any call may also name a `model` and change config keys."""
+        positional = dict(zip(parameters, arguments, strict=False))
+        if len(positional) < len(arguments) or positional.keys() & keywords.keys():
+            raise InputError(f"{name} takes ({', '.join(parameters)}), each at most once.")
+        passed = positional | keywords
+        values = {
+            key: PARAMETERS[key].accept(key, passed.pop(key)) if key in passed else self.argument(key)
+            for key in parameters
+        }
+        other = passed.pop("model", None)
+        if not isinstance(other, str | None):
+            raise InputError('model takes a name in quotes, such as model="deepseek-v4-flash".')
+        for key in passed.keys() - CONFIG_KEYS:
+            error = unknown(f"argument of {name}", key, [*parameters, "model", *CONFIG_KEYS])
+            raise InputError(f"{error} It takes {', '.join([*parameters, 'model'])} and config keys.")
+        changes = {key: _plain(key, value) for key, value in passed.items()}
+        return self.load(other, changes) if other or changes else self.under_test, values
+
+
+def _require_number(name: str, value: Any) -> Any:
+    if isinstance(value, bool | str | tuple | None):
+        raise InputError(f"{name} is not a single number, so it cannot stand in an expression.")
+    return value
+
+
+def _plain(key: str, value: Argument) -> Any:
+    if isinstance(value, list):
+        return [_plain(key, item) for item in value]
+    if isinstance(value, Amount) and value.dimension != COUNT:
+        raise InputError(f"Units do not match: {key} takes {COUNT}, not {value.dimension}.")
+    return value.value if isinstance(value, Amount) else value

@@ -1,0 +1,42 @@
+"""Checked claims for CI systems: JUnit XML and Markdown."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+from dsv41sim.evidence.verdict import Verdict
+from dsv41sim.report.view import Table
+
+_NOT_XML = re.compile("[^\t\n\x20-\x7e\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$@#!:]")
+
+
+def junit(verdicts: Sequence[Verdict], name: str) -> str:
+    """Known discrepancies and underivable figures are skipped tests, with their reasons."""
+    found = Counter(verdict.status for verdict in verdicts)
+    totals = {
+        "tests": len(verdicts),
+        "failures": found["fail"],
+        "skipped": found["known"] + found["underivable"],
+    }
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", {key: str(n) for key, n in totals.items()}, name=name)
+    for verdict in verdicts:
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=verdict.id)
+        if verdict.status != "pass":
+            tag = "failure" if verdict.status == "fail" else "skipped"
+            detail = ElementTree.SubElement(case, tag, message=verdict.outcome)
+            detail.text = "\n".join(filter(None, (verdict.says, verdict.expression, verdict.source)))
+    ElementTree.indent(root)
+    return _NOT_XML.sub("?", ElementTree.tostring(root, encoding="unicode", xml_declaration=True))
+
+
+def markdown(summary: str, table: Table) -> str:
+    lines = [table.columns, ["---"] * len(table.columns), *table.cells()]
+    rows = ("| " + " | ".join(_as_text(cell) for cell in line) + " |" for line in lines)
+    return "\n".join([_as_text(summary), "", *rows])
+
+
+def _as_text(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", _NOT_XML.sub("?", " ".join(text.split())))
