@@ -19,6 +19,7 @@ class Span:
     new: Number
     window_from: Number = 0
     prompt: bool = False
+    reopens: bool = False  # the group that was unfinished at `past` is lost, and is projected again
 
 
 Spans = Mapping[Stage, Span]
@@ -66,7 +67,7 @@ def prefill_spans(
     With `skip`, the decoder runs on the last `tail_rows` only (one window if unset). With
     `encoder_replay`, the cached prefix has lost its windows, so its last rows pass the encoder again.
     """
-    new = Span(cached, tokens - cached, prompt=True)
+    new = Span(cached, tokens - cached, prompt=True, reopens=encoder_replay)
     start = maximum(cached - model.sliding_window, 0) if encoder_replay else cached
     encoder = Span(start, tokens - start, start if encoder_replay else 0, prompt=True)
     decoder = encoder
@@ -93,7 +94,7 @@ def visible(op: Operator, positions: Number) -> Number:
 def units(op: Operator, span: Span) -> Number:
     """The units of work (see `operators.Per`) in one call."""
     if op.per == "row":
-        return span.new
+        return span.new + span.past % op.ratio if span.reopens and op.ratio > 1 else span.new
     start = span.past - span.window_from if op.per == "window" else span.past
     end = start + span.new
     if op.per == "entry":

@@ -103,7 +103,7 @@ def _products(model: Model, tensor: Tensor) -> Iterator[Operator]:
             calls,
             macs=tensor.used * tensor.params_each,
             per="entry" if per_entry else "row",
-            ratio=model.compress_ratios[tensor.layers[0]] if per_entry else 1,
+            ratio=model.compress_ratios[tensor.layers[0]] if per_entry or name == "compressor" else 1,
             weight_bytes=tensor.bytes_each,
             activation_bytes=0 if family == "mhc" else tensor.used * ACTIVATION_BYTES * sum(tensor.shape),
             split=tensor.split != "replicated",
@@ -172,7 +172,7 @@ def _streams(model: Model, layers: list[Layer]) -> Iterator[Operator]:
     updates = Counter(_stage(model, layer.index) for layer in layers for _ in ("attention", "moe"))
     mixes = updates + Counter[Stage](["head"] + ["draft"] * bool(model.drafter))
     if updates["decoder"]:  # the decoder's bank is made from its first layer's mixed input
-        mixes.update({"decoder": -1, "bank": 1})
+        mixes.update({"decoder": -1, "encoder": 1})
     for stage, calls in mixes.items():
         yield Operator("mhc mix", "mhc", stage, "fp32", calls, streams * d)
     for stage, calls in updates.items():
