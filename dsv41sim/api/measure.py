@@ -1,0 +1,104 @@
+"""`measure`: timings on this device, and how well the time model predicts them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from dsv41sim.api.result import Result
+from dsv41sim.api.validate import require_torch
+from dsv41sim.files import PathLike
+from dsv41sim.readers.config import load_model
+from dsv41sim.report.charts import Chart, Lines, Series
+from dsv41sim.report.view import Block, Table, percent
+
+Row = dict[str, Any]
+
+
+def _shape(row: Row) -> str:
+    return ", ".join(f"{name} {size}" for name, size in row["shape"].items())
+
+
+@dataclass(frozen=True)
+class MeasureResult(Result):
+    """The saved file's content; docs/validation.md describes the rows."""
+
+    path: str
+    device: str
+    versions: dict[str, str]
+    method: str
+    checks: list[Row]
+    comparisons: list[Row]
+    constants: dict[str, Row]
+    kernels: list[Row]
+    timings: list[Row]
+    failures: list[Row]
+
+    @property
+    def ok(self) -> bool:
+        """Every step ran and every kernel is right. A missed time target is a finding, not a failure."""
+        return not self.failures and all(check["ok"] for check in self.checks)
+
+    def records(self) -> Sequence[Any]:
+        return self.timings
+
+    def view(self) -> Sequence[Block]:
+        within, right = (sum(row["ok"] for row in rows) for rows in (self.comparisons, self.checks))
+        kernels = f"{right} of {len(self.checks)} kernels match their twins."
+        runs = [
+            [
+                row["name"],
+                row["predicted"],
+                row["observed"],
+                percent(row["predicted"] / row["observed"] - 1),
+                row["ok"],
+            ]
+            for row in self.comparisons
+        ]
+        bounds = [
+            [
+                row["name"],
+                _shape(row),
+                row["time_us"],
+                row["twin_us"] / row["time_us"],
+                percent(row["bound_us"] / row["time_us"]),
+            ]
+            for row in self.kernels
+        ]
+        tables = [
+            Table(["Step", "Error"], [[row["step"], row["error"]] for row in self.failures], "Failed"),
+            Table(["Kernel", "Error", "Matches its twin"], [list(row.values()) for row in self.checks]),
+            Table(["Tiny model, not fitted", "Predicted", "Measured", "Error", "On target"], runs),
+            Table(["Kernel", "Shape", "Time (us)", "Speed-up on twin", "Of bandwidth bound"], bounds),
+        ]
+        return [
+            f"{self.device}: {within} of {len(self.comparisons)} predictions are on target. "
+            f"{kernels if self.checks else 'No Triton kernel ran.'}\n"
+            f"Saved to {self.path}, with {len(self.timings)} operator timings at V4.1's widths.\n{self.method}",
+            *(table for table in tables if table.rows),
+        ]
+
+    def charts(self) -> Sequence[Chart]:
+        runs = [row for row in self.comparisons if row["name"].endswith("(ms)")]
+        measured, predicted = ([row[key] for row in runs] for key in ("observed", "predicted"))
+        series = [
+            Series("whole runs", measured, predicted, points=True),
+            Series("equal", sorted(measured), sorted(measured), guide=True),
+        ]
+        title = f"Tiny model on {self.device}"
+        return (
+            [Lines(title, "Measured (ms)", "Predicted (ms)", series, log_x=True, log_y=True)] if runs else []
+        )
+
+
+def measure(out: PathLike | None = None, device: str | None = None, quick: bool = False) -> MeasureResult:
+    """Time operators and the tiny model on `device` (cuda if there is one, else cpu).
+
+    Saves as it goes, to `out` or to measured-DEVICE.yaml. `quick` only tries each kind of step once.
+    """
+    require_torch("measure")
+    from dsv41sim.evidence.measure import Measurement, choose_device
+
+    device = choose_device(device)
+    path = str(out or f"measured-{device}.yaml")
+    document = Measurement(load_model(), device, quick).run(path) | {"path": path}
+    return MeasureResult(**{field.name: document[field.name] for field in fields(MeasureResult)})

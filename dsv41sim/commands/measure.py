@@ -1,0 +1,19 @@
+from typing import Annotated
+
+import typer
+
+import dsv41sim
+from dsv41sim.commands.options import Json, Plot, show
+
+
+def command(
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="measured-DEVICE.yaml if unset")] = None,
+    device: Annotated[str | None, typer.Option(help="cpu or cuda; cuda if there is one")] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Try each kind of step once; times are rough")
+    ] = False,
+    as_json: Json = False,
+    plot: Plot = None,
+) -> None:
+    """Time operators and the tiny model on this device."""
+    show(dsv41sim.measure(out, device, quick), as_json, plot)
