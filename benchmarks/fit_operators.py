@@ -12,11 +12,14 @@ from dsv41sim.report.view import Table, as_text, percent
 
 
 def table(title: str, errors: list[kernels.FamilyError]) -> Table:
-    columns = ["Family", "Generation", "Rows", "By implementation", "By family"]
-    rows = [
-        [e.family, e.generation, e.rows, percent(e.by_implementation), percent(e.by_family)] for e in errors
-    ]
-    return Table(columns, rows, title)
+    generations = sorted({name for error in errors for name in error.generations})
+    rows = []
+    for error in errors:
+        shares = [error.by_implementation, *map(error.generations.get, generations), error.by_family]
+        rows.append(
+            [error.family, error.rows, *("-" if share is None else percent(share) for share in shares)]
+        )
+    return Table(["Family", "Rows", "Error", *generations, "One fit a family"], rows, title)
 
 
 def main() -> None:
@@ -24,7 +27,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="the tables named in docs/operators.md")
     parser.add_argument("--write", action="store_true", help="replace hardware/operators.yaml")
     arguments = parser.parse_args()
-    timings = kernels.load_timings(arguments.folder)
+    timings = kernels.add_measured(kernels.load_timings(arguments.folder))
     constants = kernels.fit_constants(timings)
     if arguments.write:
         files.write_text(OPERATORS_FILE, kernels.as_yaml(constants))

@@ -116,8 +116,8 @@ class ExpertsResult(Result):
         }
         layout = "placed" if self.redundant_experts else "in order of id"
         blocks: list[Block] = [
-            f"The busiest of {self.ep} GPUs carries {self.imbalance_before:.2f}x the mean load with experts in "
-            f"order, and {self.imbalance:.3f}x once placed.\n"
+            f"The busiest of {self.ep} GPUs carries {self.imbalance_before:.2f}x the mean load with "
+            f"experts in order, and {self.imbalance:.3f}x once placed.\n"
             f"Routing {self.routing}: {self.experts} experts, {self.top_k} a token, "
             f"{self.redundant_experts} redundant copies, {self._placement.shape[2]} slots a GPU."
             + "\nOne expert outweighs a GPU's fair share: add redundant experts."
@@ -225,14 +225,10 @@ def _batches(routing: str, loads: Floats, top_k: int, ep: int, redundant: int) -
     spread = sample_load(routing, loads, top_k, ep, redundant)
     whole = sample_load(routing, loads, top_k, 1, 0)
     uniform = sample_load("uniform", np.ones_like(loads[:1]), top_k, 1, 0)
-    return [
-        BatchRow(
-            n,
-            *(float(load.distinct(n)) for load in (whole, uniform, spread)),
-            float(ep * spread.busiest_share(n)),
-        )
-        for n in BATCH_ROWS
-    ]
+    rows = np.array(BATCH_ROWS)
+    distinct = [load.distinct(rows) for load in (whole, uniform, spread)]
+    columns = [rows, *distinct, ep * spread.busiest_share(rows)]
+    return [BatchRow(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
 
 def _gpu_loads(loads: Floats, placement: Ints) -> list[float]:

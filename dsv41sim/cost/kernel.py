@@ -10,7 +10,7 @@ from dsv41sim.errors import unknown
 # 1 would add the memory and compute times and infinity would overlap them perfectly.
 OVERLAP_POWER = 1.5
 OPERATORS_FILE = files.DATA / "hardware/operators.yaml"
-# Generations without kernel timings borrow the constants of the nearest one that has them.
+# A generation borrows the constants that it has no timings for from the nearest one that does.
 NEAREST_GENERATION = {
     "ampere": "hopper",
     "blackwell-workstation": "hopper",
@@ -39,10 +39,10 @@ def kernel_us(kernel: Kernel, memory_us: Any, compute_us: Any) -> Any:
 def kernels(generation: str) -> dict[str, Kernel]:
     """Constants by operator family (`moe`), and by implementation of one (`moe/nvfp4`)."""
     fitted = _fitted()
-    name = generation if generation in fitted else NEAREST_GENERATION.get(generation)
-    if name not in fitted:
+    found = fitted.get(NEAREST_GENERATION.get(generation), {}) | fitted.get(generation, {})
+    if not found:
         raise unknown("GPU generation", generation, [*fitted, *NEAREST_GENERATION])
-    return {family: Kernel(*constants) for family, constants in fitted[name].items()}
+    return {family: Kernel(*constants) for family, constants in found.items()}
 
 
 @cache

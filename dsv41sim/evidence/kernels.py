@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import yaml
 
+from dsv41sim import files
 from dsv41sim.cost.kernel import Kernel, kernel_us
 from dsv41sim.errors import InputError
 from dsv41sim.evidence.kernels_work import CHECK_TABLES, TABLES
@@ -16,6 +17,7 @@ from dsv41sim.spec.gpu import load_gpu
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+MEASURED_FOLDER = files.DATA / "hardware/measured"
 FOLDS = 5
 # A constant that the timings say nothing about stays at this guess.
 GUESS = Kernel(5.0, 0.7, 0.7)
@@ -33,13 +35,13 @@ Constants = dict[str, dict[str, Kernel]]
 
 @dataclass(frozen=True)
 class FamilyError:
-    """Median absolute relative error, with a family's constants and with each implementation's."""
+    """Median absolute relative errors. The last two give each implementation its own constants."""
 
     family: str
-    generation: str
     rows: int
     by_family: float
     by_implementation: float
+    generations: dict[str, float]
 
 
 def load_timings(
@@ -60,6 +62,22 @@ def load_timings(
     if not parts:
         raise InputError(f"{folder} holds none of the kernel tables {', '.join(tables)}. Check the path.")
     return with_datasheet_times(pandas.concat(parts, ignore_index=True))
+
+
+def add_measured(timings: "DataFrame", folder: Path = MEASURED_FOLDER) -> "DataFrame":
+    """`timings` plus the GPU rows of the files that `measure` wrote, as the implementation `own`."""
+    import pandas
+
+    parts = [timings]
+    for path in sorted(folder.glob("*.yaml")):
+        document = files.read_yaml(path)
+        if document["device_type"] != "cpu" and document["timings"]:
+            rows = pandas.DataFrame(document["timings"]).replace({"precision": {"fp16": "bf16"}})
+            rows = rows.assign(
+                gpu=document["device"], variant="own", link="hbm", shape=rows["shape"].map(str)
+            )
+            parts.append(with_datasheet_times(rows))
+    return pandas.concat(parts, ignore_index=True)
 
 
 def with_datasheet_times(work: "DataFrame") -> "DataFrame":
@@ -100,7 +118,7 @@ def fit_constants(timings: "DataFrame") -> Constants:
         ceiling = fitted["gemm"].memory_efficiency if family == "indexer" and "gemm" in fitted else 1.0
         fitted[str(family)] = fit_kernel(rows, ceiling)
         if rows.variant.nunique() > 1:
-            for variant, part in rows.groupby("variant"):
+            for variant, part in rows[rows.variant != ""].groupby("variant"):
                 fitted[f"{family}/{variant}"] = fit_kernel(part, ceiling)
     return constants
 
@@ -137,12 +155,12 @@ def check_errors(folder: Path, constants: Constants) -> list[FamilyError]:
 
 
 def summarise(scored: "DataFrame") -> list[FamilyError]:
-    return [
-        FamilyError(
-            str(family), str(generation), len(rows), *rows[["by_family", "by_implementation"]].abs().median()
-        )
-        for (family, generation), rows in scored.groupby(["family", "generation"])
-    ]
+    errors = []
+    for family, rows in scored.groupby("family"):
+        pooled, own = rows.by_family.abs(), rows.by_implementation.abs()
+        generations = {str(name): part.median() for name, part in own.groupby(rows.generation)}
+        errors.append(FamilyError(str(family), len(rows), pooled.median(), own.median(), generations))
+    return errors
 
 
 def as_yaml(constants: Constants) -> str:

@@ -72,6 +72,9 @@ def tool_reports(text: str, origin: object) -> list[Report] | None:
 
 def number(value: Any, origin: object) -> float:
     text = str(value).strip()
+    if _GROUPED.fullmatch(text) and text.count(",") == 1 and "." not in text:
+        readings = f"{text.replace(',', '')} or {text.replace(',', '.')}"
+        raise InputError(f"{origin}: {text} could be {readings}. Write whichever is meant.")
     try:
         parsed = float(text.replace(",", "") if _GROUPED.fullmatch(text) else text)
     except ValueError:

@@ -48,6 +48,8 @@ def _table_runs(text: str, path: PathLike) -> list[Run]:
             raise InputError(f"{path} holds no benchmark result. {formats} {', '.join(METRICS)}.") from None
     runs, replays = [], 0
     for i, row in enumerate(table_rows(text, (*METRICS, *Scenario.model_fields, "id"), path), 1):
+        if next(iter(row.values())).lower() == "total":
+            continue
         label = row.get("id") or f"{Path(path).name}, row {i}"
         measured = {name: number(row[name], f"{label}, {name}") for name in METRICS if row.get(name)}
         for name in (name for name, value in measured.items() if not 0 < value < inf):
