@@ -7,6 +7,7 @@ the stack, and how old, each reused piece of a prompt was.
 
 from array import array
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -98,6 +99,16 @@ def measure_reuse(trace: Trace) -> Reuse:
         time_s=trace.arrival_s[requests],
         distinct_tokens=pushed - int(size.sum()),
     )
+
+
+def repeated_tokens(trace: Trace) -> int:
+    """Cacheable tokens beyond the first copy of each: a quick figure for an unlimited cache's hits."""
+    strand, tokens = (
+        np.fromiter(chain.from_iterable(chain.from_iterable(trace.paths)), np.int64).reshape(-1, 2).T
+    )
+    longest = np.zeros(strand.max(initial=0) + 1, np.int64)
+    np.maximum.at(longest, strand, tokens)
+    return int(tokens.sum() - longest.sum())
 
 
 def _earlier_weight_above(keys: Ints, weights: Ints) -> Ints:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from dsv41sim.spec.presets import load_preset
 from dsv41sim.spec.record import Count, Positive, Record
@@ -12,7 +12,11 @@ DEFAULT_WORKLOAD = "chat"
 
 
 class Workload(Record):
-    """Mean lengths of one request, and a load."""
+    """Mean lengths of one request, and a load.
+
+    With `growth_tokens`, `simulate` and `cache` generate conversations: prompts start at
+    `first_prompt_tokens` and grow for as many turns as make their mean `input_tokens`.
+    """
 
     name: str
     source: str = ""
@@ -23,6 +27,12 @@ class Workload(Record):
     arrivals: str | None = None
     concurrency: Positive | None = None
     request_rate: PositiveFloat | None = None
+
+    first_prompt_tokens: Positive | None = None
+    shared_tokens: Count = 0  # the start of it that all conversations share: system prompt and tools
+    growth_tokens: Positive | None = None  # per turn, the previous answer included
+    tool_s: float = Field(0, ge=0, le=1e6)  # from an answer to the next turn
+    spread: float = Field(0.8, ge=0, le=3)  # of the logarithm of each length
 
 
 def load_workload(name: str) -> Workload:

@@ -1,0 +1,229 @@
+"""`cache`: hit rate against capacity and lifetime, and what keeping prefixes takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+from dsv41sim.api.inputs import ScenarioLike, merged
+from dsv41sim.api.result import Result
+from dsv41sim.api.traffic import (
+    LENGTH_FIELDS,
+    Number,
+    TraceLike,
+    generated_traffic,
+    recorded_trace,
+    whole,
+    without,
+)
+from dsv41sim.errors import InputError
+from dsv41sim.report.charts import Chart, Lines, Series
+from dsv41sim.report.view import Block, Table, number, percent, usd
+from dsv41sim.simulation import sizing
+from dsv41sim.simulation.experiment import Experiment
+from dsv41sim.simulation.reuse import measure_reuse
+from dsv41sim.simulation.site import start_pool
+from dsv41sim.simulation.tiers import CacheTiers
+from dsv41sim.spec.scenario import Scenario
+
+DEFAULT_TARGET_SHARE = 0.95  # of an unlimited cache's hits
+DEFAULT_HOST_GB_PER_GPU = 100
+GENERATED_REQUESTS = 20_000  # long enough that the empty cache at the start matters little
+ROWS_SHOWN = 9
+
+
+@dataclass(frozen=True)
+class CacheResult(Result):
+    trace: str
+    scenario: Scenario
+    requests: int
+    duration_s: float
+    input_tokens: int
+    hit_tokens: int  # with an unlimited cache
+    hit_rate: float
+    bytes_per_token: float
+    curve: list[sizing.CapacityPoint]
+    lifetime_curve: list[sizing.LifetimePoint]
+    target: sizing.Target | None  # None where nothing is reused or the target is out of reach
+    target_hit_rate: float
+    recompute_usd_per_million: float | None
+    footprints: list[sizing.Footprint]
+    notes: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return self.target_hit_rate <= self.hit_rate
+
+    def records(self) -> Sequence[Any]:
+        return self.curve
+
+    def view(self) -> Sequence[Block]:
+        head = (
+            f"{self.trace}: {self.requests:,} requests over {_span(self.duration_s)}. An unlimited cache hits "
+            f"{percent(self.hit_rate)} of their {self.input_tokens:,} input tokens."
+        )
+        if not self.hit_tokens:
+            return [head, *self.notes]
+        by_size = [[p.capacity_tokens, p.capacity_bytes / 1e9, percent(p.hit_rate)] for p in _few(self.curve)]
+        by_age = [
+            [_span(p.lifetime_s), p.capacity_bytes / 1e9, percent(p.hit_rate)] for p in self.lifetime_curve
+        ]
+        scenario = self.scenario
+        storage = (
+            f"{self.bytes_per_token:,.0f} B a token: {scenario.model}, {scenario.engine}, {scenario.gpu}"
+        )
+        return [
+            head,
+            *self._target_view(),
+            Table(["Tokens", "GB", "Hit rate"], by_size, f"By capacity ({storage})"),
+            Table(["Lifetime", "Needs GB", "Hit rate"], by_age, "By lifetime since last use"),
+            self._footprint_view(),
+            "\n".join(self.notes),
+        ]
+
+    def _target_view(self) -> list[Block]:
+        target = self.target
+        if target is None:
+            return [
+                f"No cache reaches {percent(self.target_hit_rate)} on this traffic. Choose a lower target."
+            ]
+        rows = [
+            [
+                tier.tier,
+                tier.capacity_bytes / 1e9,
+                percent(tier.hit_rate),
+                tier.read_gb_s,
+                tier.peak_read_gb_s,
+                usd(tier.usd_per_hour),
+                tier.break_even_s and _span(tier.break_even_s),
+            ]
+            for tier in target.tiers
+        ]
+        columns = ["Tier", "GB", "Hits", "Read GB/s", "Busiest minute", "$/hour", "Worth keeping for"]
+        return [
+            f"A hit rate of {percent(self.target_hit_rate)} needs {target.capacity_tokens:,} tokens "
+            f"({number(target.capacity_bytes / 1e9)} GB), or a lifetime of {_span(target.lifetime_s)}. "
+            f"In GPU memory alone that is {target.gpus_alone:,} GPUs.",
+            Table(columns, rows, f"With {self.scenario.n_gpus} x {self.scenario.gpu}"),
+            f"Recomputing a prefix costs {usd(self.recompute_usd_per_million)} per million tokens. "
+            "Past the time in the last column, keeping it has cost more."
+            if self.recompute_usd_per_million
+            else "",
+        ]
+
+    def _footprint_view(self) -> Table:
+        base = self.footprints[-1]
+        rows = [
+            [
+                row.model,
+                row.global_bytes / 1e9,
+                f"1/{base.global_bytes / row.global_bytes:.2g}" if row is not base else "",
+                row.persistent_bytes / 1e9,
+                f"1/{base.persistent_bytes / row.persistent_bytes:.2g}" if row is not base else "",
+            ]
+            for row in self.footprints
+        ]
+        columns = ["Model", "Global KV GB", "Ratio", "With window snapshots GB", "Ratio"]
+        return Table(columns, rows, "Keeping every prefix, in each model's design formats")
+
+    def charts(self) -> Sequence[Chart]:
+        if not self.hit_tokens:
+            return ()
+        sizes, ages = self.curve, self.lifetime_curve
+        by_size = Series("LRU", [p.capacity_bytes / 1e9 for p in sizes], [100 * p.hit_rate for p in sizes])
+        by_age = Series("Lifetime", [p.lifetime_s for p in ages], [100 * p.hit_rate for p in ages])
+        return [
+            Lines("Hit rate against capacity", "GB", "% of input tokens", [by_size], log_x=True),
+            Lines(
+                "Hit rate against lifetime",
+                "Seconds since last use",
+                "% of input tokens",
+                [by_age],
+                log_x=True,
+            ),
+        ]
+
+
+def cache(
+    trace: TraceLike = None,
+    scenario: ScenarioLike = None,
+    *,
+    target_hit_rate: float | None = None,
+    host_cache_gb: float | None = None,
+    usd_per_host_gb_hour: float | None = None,
+    usd_per_store_gb_hour: float | None = None,
+    block_size: Number = None,
+    conversations: Number = None,
+    rate_scale: float | None = None,
+    requests: Number = None,
+    seed: int = 0,
+    **fields: Any,
+) -> CacheResult:
+    """Hit rate against capacity and lifetime for a trace, or for the scenario's generated traffic.
+
+    `target_hit_rate` is sized over the scenario's GPUs, `host_cache_gb` of DRAM per replica, and SSD.
+    """
+    if target_hit_rate is not None and not 0 < target_hit_rate <= 1:
+        raise InputError(
+            f"target_hit_rate is {target_hit_rate:g}. Use a share above 0 and up to 1, like 0.9."
+        )
+    given, seed = merged(scenario, fields), whole("seed", seed, 0) or 0
+    recorded = recorded_trace(trace, block_size, conversations, rate_scale, seed)
+    traffic = without(given, *LENGTH_FIELDS, "concurrency") if recorded else generated_traffic(given)
+    count = whole("requests", requests) or max(GENERATED_REQUESTS, 100 * min(traffic.concurrency or 0, 2000))
+    played = Experiment((), traffic, recorded, requests=count, seed=seed).trace
+    prices = {"usd_per_host_gb_hour": usd_per_host_gb_hour, "usd_per_store_gb_hour": usd_per_store_gb_hour}
+    options = {
+        name: value
+        for name, value in (prices | {"host_cache_gb": host_cache_gb}).items()
+        if value is not None
+    }
+    pool = start_pool(without(traffic, "role"), played, CacheTiers.parse(options))
+    host_gb = (
+        DEFAULT_HOST_GB_PER_GPU * pool.deployment.layout.gpus if host_cache_gb is None else host_cache_gb
+    )
+
+    reuse, total = measure_reuse(played), int(played.input_tokens.sum())
+    hit_rate = reuse.hit_tokens / max(total, 1)
+    target = target_hit_rate or DEFAULT_TARGET_SHARE * hit_rate
+    notes = list(pool.deployment.notes)
+    if not played.has_prefixes:
+        notes = [
+            "This traffic does not say which prompts share a prefix. Use a trace with block ids "
+            "(Mooncake, Weka, Bailian) or a multi-turn workload such as coding-agent."
+        ]
+    elif reuse.hit_tokens:
+        notes.append(
+            "This is one cache that every request reaches. `simulate` adds routing and running requests."
+        )
+    return CacheResult(
+        trace=played.name,
+        scenario=pool.deployment.scenario,
+        requests=len(played),
+        duration_s=played.duration_s,
+        input_tokens=total,
+        hit_tokens=reuse.hit_tokens,
+        hit_rate=hit_rate,
+        bytes_per_token=pool.bytes_per_token,
+        curve=sizing.capacity_curve(reuse, played, pool),
+        lifetime_curve=sizing.lifetime_curve(reuse, played, pool),
+        target=sizing.size_for(target, reuse, played, pool, host_gb) if 0 < target <= hit_rate else None,
+        target_hit_rate=target,
+        recompute_usd_per_million=sizing.recompute_usd_per_million(played, pool),
+        footprints=sizing.footprints(reuse, played, pool.deployment.model),
+        notes=notes,
+    )
+
+
+def _few(curve: list[sizing.CapacityPoint]) -> list[sizing.CapacityPoint]:
+    """The points where the curve does its rising."""
+    first = sum(point.hit_rate < 0.02 * curve[-1].hit_rate for point in curve)
+    rising = curve[max(0, first - 1) :]
+    return rising[:: -ceil(len(rising) / ROWS_SHOWN)][::-1]
+
+
+def _span(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds:.3g} s"

@@ -1,0 +1,154 @@
+"""`simulate`: what real traffic would see on a deployment."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from os import PathLike as OsPath
+from typing import Any
+
+from dsv41sim.api.inputs import ScenarioLike, merged
+from dsv41sim.api.simulation_result import Simulation, summarise
+from dsv41sim.api.traffic import (
+    LENGTH_FIELDS,
+    LOAD_FIELDS,
+    Number,
+    TraceLike,
+    generated_traffic,
+    recorded_trace,
+    whole,
+    without,
+)
+from dsv41sim.errors import InputError
+from dsv41sim.files import PathLike
+from dsv41sim.readers.trace import Trace
+from dsv41sim.simulation.blueprint import Blueprint, load_blueprint
+from dsv41sim.simulation.experiment import Experiment
+from dsv41sim.simulation.sweep import Limits, LoadPoint, most_load, sweep_load, workers
+from dsv41sim.simulation.tiers import CacheTiers
+from dsv41sim.spec.scenario import Scenario
+
+LONG_RUN_REQUESTS = 50_000
+
+
+def simulate(
+    trace: TraceLike = None,
+    scenario: ScenarioLike = None,
+    *,
+    deployment: PathLike | None = None,
+    option: int = 1,
+    pools: Sequence[ScenarioLike] = (),
+    router: str | None = None,
+    max_ttft_ms: float | None = None,
+    max_tpot_ms: float | None = None,
+    min_share: float = Limits.min_share,
+    sweep: bool = False,
+    executor: Executor | None = None,
+    scheduler: str | None = None,
+    block_size: Number = None,
+    conversations: Number = None,
+    rate_scale: float | None = None,
+    requests: Number = None,
+    seed: int = 0,
+    **fields: Any,
+) -> Simulation:
+    """Replay a trace, or traffic generated from the scenario, through a deployment.
+
+    The deployment is the scenario, a list of `pools` (scenarios with roles), or `deployment`: a
+    preset, a file, or a saved plan with its `option`. `fields` are scenario fields, which apply to
+    every pool, and those of `CacheTiers`. A trace plays at its own times unless `concurrency` or
+    `request_rate` is among them.
+
+    `sweep` finds the most load at which `min_share` of requests meet the limits, on `executor`, on
+    the Dask cluster at `scheduler`, or on local processes; the result is the replay at that load.
+    """
+    limits, seed = Limits(max_ttft_ms, max_tpot_ms, min_share), whole("seed", seed, 0) or 0
+    if sweep and not (max_ttft_ms or max_tpot_ms):
+        raise InputError("A sweep needs a limit to search against. Set max_ttft_ms, max_tpot_ms or both.")
+    if (scheduler or executor) and not sweep:
+        raise InputError("Only a sweep runs on other workers. Add --sweep, or leave out the scheduler.")
+    if trace is not None and requests is not None:
+        raise InputError(
+            "requests sizes generated traffic. To make a trace smaller or larger, set conversations."
+        )
+    if rate_scale is not None and any(fields.get(name) for name in LOAD_FIELDS):
+        raise InputError("rate_scale and concurrency or request_rate both set the load. Give one of them.")
+    blueprint = _blueprint(scenario, deployment, option, pools)
+    recorded = recorded_trace(trace, block_size, conversations, rate_scale, seed)
+    experiment, notes = _experiment(blueprint, recorded, router, whole("requests", requests), seed, fields)
+
+    site, points = experiment.site(), list[LoadPoint]()
+    if sweep:
+        with workers(executor, scheduler) as pool, _progress("Sweeping", None, True) as advance:
+            points = sweep_load(experiment, limits, pool, advance)
+        experiment = experiment.at((most_load(points) or points[0]).load)
+        site = experiment.site()
+    count = len(experiment.trace)
+    with _progress("Replaying", count, count >= LONG_RUN_REQUESTS) as advance:
+        return summarise(experiment, site, experiment.run(site, advance), limits, points, notes)
+
+
+def _blueprint(
+    scenario: ScenarioLike, deployment: PathLike | None, option: int, pools: Sequence[ScenarioLike]
+) -> Blueprint:
+    if deployment is not None and (pools or scenario is not None):
+        raise InputError(
+            "A deployment has its own pools. Leave out the scenario and pools, or the deployment."
+        )
+    if pools:  # the scenario gives what the pools leave unset
+        base = merged(scenario, {})
+        return Blueprint(
+            pools=tuple(merged(base, merged(pool, {}).set_fields()) for pool in pools), traffic=base
+        )
+    if deployment is not None:
+        return load_blueprint(deployment, option)
+    if isinstance(scenario, str | OsPath) and "." in str(scenario):
+        return load_blueprint(scenario, option)
+    return Blueprint(pools=(merged(scenario, {}),))
+
+
+def _experiment(
+    blueprint: Blueprint,
+    recorded: Trace | None,
+    router: str | None,
+    requests: int | None,
+    seed: int,
+    fields: Mapping[str, Any],
+) -> tuple[Experiment, list[str]]:
+    """The blueprint with the user's fields laid over it, and notes on what was set aside."""
+    tier_fields = {name: fields[name] for name in CacheTiers.model_fields if fields.get(name) is not None}
+    fields = {name: value for name, value in fields.items() if name not in CacheTiers.model_fields}
+    tiers = CacheTiers.parse(blueprint.tiers.model_dump() | tier_fields)
+    routing = Blueprint.parse({"router": (router or blueprint.router).lower().replace("-", "_")}).router
+    if not blueprint.pools:
+        raise InputError("The deployment has no pools. Add at least one.")
+    stated = merged(blueprint.traffic or blueprint.pools[0], fields)
+    if recorded is None:
+        traffic, notes = generated_traffic(stated), []
+    else:
+        given = merged(None, fields)
+        traffic = Scenario(
+            arrivals=given.arrivals, concurrency=given.concurrency, request_rate=given.request_rate
+        )
+        unused = [
+            name for name in (*LENGTH_FIELDS, *LOAD_FIELDS) if getattr(stated, name) != getattr(traffic, name)
+        ]
+        notes = [f"The trace is played in place of the scenario's {', '.join(unused)}."] if unused else []
+        if traffic.arrivals and not (traffic.concurrency or traffic.request_rate):
+            raise InputError("A trace has its own arrivals. To change them, set concurrency or request_rate.")
+    pools = tuple(without(merged(pool, fields), *LENGTH_FIELDS, *LOAD_FIELDS) for pool in blueprint.pools)
+    return Experiment(pools, traffic, recorded, tiers, routing, requests, seed), notes
+
+
+@contextmanager
+def _progress(label: str, total: int | None, long: bool) -> Iterator[Callable[[int], None] | None]:
+    """A bar on standard error, where that is a terminal. It is redrawn by the caller's own calls."""
+    if not (long and sys.stderr.isatty()):
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda done: bar.update(task, completed=done, refresh=True)

@@ -1,0 +1,269 @@
+"""What `simulate` returns."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dsv41sim.api.result import Result
+from dsv41sim.files import PathLike, write_text
+from dsv41sim.readers.trace import Floats
+from dsv41sim.report.charts import Chart, Lines, Series
+from dsv41sim.report.view import Block, Table, number, percent, usd
+from dsv41sim.simulation.experiment import Experiment
+from dsv41sim.simulation.outcome import Outcome, Percentiles
+from dsv41sim.simulation.reuse import repeated_tokens
+from dsv41sim.simulation.site import Site
+from dsv41sim.simulation.sweep import Limits, LoadPoint, most_load
+from dsv41sim.simulation.tiers import CacheTiers
+from dsv41sim.spec.scenario import Scenario
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+CLIFF_SHARE = 0.8  # of an unlimited cache's hits; below it the lost hits are worth a note
+
+
+@dataclass(frozen=True)
+class Simulation(Result):
+    """Token counts and rates cover completed requests, from the first arrival to the last answer."""
+
+    trace: str
+    pools: list[Scenario]
+    tiers: CacheTiers
+    router: str
+    concurrency: int | None  # clients, in a closed loop
+    request_rate: float | None  # offered, otherwise
+    requests: int
+    completed: int
+    rejected: int
+    rejections: dict[str, int]
+    duration_s: float
+    input_tokens: int
+    output_tokens: int
+    input_tok_s: float
+    output_tok_s: float
+    ttft_ms: Percentiles
+    tpot_ms: Percentiles
+    queue_ms: Percentiles
+    latency_ms: Percentiles
+    limits: Limits
+    within_limits: float  # the share of all requests
+    hit_rate: float
+    hit_tokens: dict[str, int]  # by tier
+    replayed_tokens: int  # computed again to rebuild lost windows
+    preemptions: int
+    peak_memory_share: float  # of the fullest rank's KV pool, held by running requests
+    busy_share: list[float]  # of the time that each pool's replicas were stepping; vision pools left out
+    usd_per_hour: float | None
+    usd: float | None
+    usd_per_million_output: float | None
+    timeline: dict[str, Floats]
+    max_load: float | None  # a sweep's answer, in clients or requests per second
+    sweep: list[LoadPoint]
+    notes: list[str]
+    _outcome: Outcome
+
+    @property
+    def limited(self) -> bool:
+        return bool(self.limits.max_ttft_ms or self.limits.max_tpot_ms)
+
+    @property
+    def ok(self) -> bool:
+        return self.within_limits >= self.limits.min_share if self.limited else self.completed > 0
+
+    def to_frame(self) -> "DataFrame":
+        """One row per request."""
+        import pandas
+
+        return pandas.DataFrame(self._outcome.table())
+
+    def save_requests(self, path: PathLike) -> None:
+        """The table of `to_frame`, as CSV."""
+        write_text(path, self.to_frame().round(4).to_csv(index=False))
+
+    def view(self) -> Sequence[Block]:
+        load = (
+            f"{self.concurrency:,} clients" if self.concurrency else f"{number(self.request_rate)} requests/s"
+        )
+        servers = " + ".join(
+            f"{pool.n_gpus} x {pool.gpu} ({pool.engine}, tp {pool.tp}, dp {pool.dp}, ep {pool.ep}"
+            + (")" if pool.role == "both" else f", {pool.role})")
+            for pool in self.pools
+        )
+        head = [
+            f"{self.trace}, {load}, on {servers}.",
+            f"{self.completed:,} of {self.requests:,} requests completed in {number(self.duration_s)} s."
+            + (f" {percent(self.within_limits)} met the limits." if self.limited else ""),
+            *(f"{count:,} rejected: {reason}." for reason, count in self.rejections.items()),
+        ]
+        spans = {
+            "TTFT": self.ttft_ms,
+            "TPOT": self.tpot_ms,
+            "Wait": self.queue_ms,
+            "Whole request": self.latency_ms,
+        }
+        tiers = ", ".join(
+            f"{tier} {percent(tokens / self.input_tokens)}"
+            for tier, tokens in self.hit_tokens.items()
+            if tokens
+        )
+        facts = [
+            [
+                "Throughput",
+                f"{number(self.output_tok_s)} output and {number(self.input_tok_s)} input tokens/s",
+            ],
+            ["Cache hits", percent(self.hit_rate) + (f" ({tiers})" if tiers else "")],
+            [
+                "KV pool",
+                f"{percent(self.peak_memory_share)} in use at most, {self.preemptions:,} preemptions",
+            ],
+            ["Busy", ", ".join(map(percent, self.busy_share)) + " of the time"],
+            [
+                "Cost",
+                f"{usd(self.usd_per_hour)} an hour, {usd(self.usd_per_million_output)} per million output tokens",
+            ],
+        ]
+        return [
+            *self._sweep_view(),
+            "\n".join(head),
+            Table(
+                ["ms", "Mean", "p50", "p90", "p99"], [[name, *astuple(span)] for name, span in spans.items()]
+            ),
+            "\n".join(f"{name:<12}{fact}" for name, fact in facts),
+            "\n".join(self.notes),
+        ]
+
+    def _sweep_view(self) -> list[Block]:
+        if not self.sweep:
+            return []
+        unit, goal = self._load_unit(), f"{percent(self.limits.min_share)} of requests within the limits"
+        if self.max_load is None:
+            answer = f"No load keeps {goal}, down to {number(self.sweep[0].load)} {unit}."
+        else:
+            bound = "at least" if self.max_load == self.sweep[-1].load else "up to"
+            answer = f"Carries {bound} {number(self.max_load)} {unit} with {goal}."
+        rows = [
+            [
+                p.load,
+                percent(p.within_limits),
+                percent(p.hit_rate),
+                p.ttft_ms.p90,
+                p.tpot_ms.p90,
+                p.output_tok_s,
+            ]
+            for p in self.sweep
+        ]
+        return [
+            answer,
+            Table([unit.capitalize(), "Within", "Hits", "TTFT p90", "TPOT p90", "Output tok/s"], rows),
+        ]
+
+    def _load_unit(self) -> str:
+        return "clients" if self.concurrency else "requests/s"
+
+    def charts(self) -> Sequence[Chart]:
+        line = self.timeline
+        counts = [Series(name.capitalize(), line["time_s"], line[name]) for name in ("running", "waiting")]
+        shares = [
+            Series("KV pool in use, fullest rank", line["time_s"], 100 * line["memory_share"]),
+            Series("Cache hits", line["time_s"], 100 * line["hit_rate"]),
+        ]
+        charts = [
+            Lines("Requests in the system", "Seconds", "Requests", counts),
+            Lines("Memory and cache hits", "Seconds", "%", shares),
+        ]
+        if self.sweep:
+            loads = [point.load for point in self.sweep]
+            by_load = [
+                Series("Within limits", loads, [100 * point.within_limits for point in self.sweep]),
+                Series("Cache hits", loads, [100 * point.hit_rate for point in self.sweep]),
+            ]
+            charts.insert(0, Lines("Against load", self._load_unit().capitalize(), "%", by_load, log_x=True))
+        return charts
+
+
+def summarise(
+    experiment: Experiment,
+    site: Site,
+    outcome: Outcome,
+    limits: Limits,
+    sweep: list[LoadPoint],
+    notes: list[str],
+) -> Simulation:
+    trace, duration_s, completed = outcome.trace, outcome.duration_s, int(outcome.served.sum())
+    spent = site.usd_per_hour and site.usd_per_hour * duration_s / 3600
+    best = most_load(sweep)
+    return Simulation(
+        trace=trace.name,
+        pools=[pool.deployment.scenario for pool in site.pools],
+        tiers=site.tiers,
+        router=site.router,
+        concurrency=int(experiment.load) if experiment.is_closed else None,
+        request_rate=None if experiment.is_closed else experiment.load,
+        requests=len(trace),
+        completed=completed,
+        rejected=len(trace) - completed,
+        rejections=outcome.rejections(),
+        duration_s=duration_s,
+        input_tokens=outcome.input_tokens,
+        output_tokens=outcome.output_tokens,
+        input_tok_s=outcome.input_tokens / duration_s,
+        output_tok_s=outcome.output_tokens / duration_s,
+        ttft_ms=Percentiles.of(outcome.ttft_ms),
+        tpot_ms=Percentiles.of(outcome.tpot_ms),
+        queue_ms=Percentiles.of(outcome.queue_ms),
+        latency_ms=Percentiles.of(outcome.latency_ms),
+        limits=limits,
+        within_limits=outcome.share_within(limits.max_ttft_ms, limits.max_tpot_ms),
+        hit_rate=outcome.hit_rate,
+        hit_tokens=outcome.hit_tokens_by_tier(),
+        replayed_tokens=int(outcome.columns["replayed_tokens"].sum()),
+        preemptions=int(outcome.columns["preemptions"].sum()),
+        peak_memory_share=outcome.peak_memory_share,
+        busy_share=[busy_s / duration_s for busy_s in outcome.busy_s],
+        usd_per_hour=site.usd_per_hour,
+        usd=spent,
+        usd_per_million_output=spent / outcome.output_tokens * 1e6
+        if spent and outcome.output_tokens
+        else None,
+        timeline=outcome.timeline(),
+        max_load=best.load if best else None,
+        sweep=sweep,
+        notes=list(dict.fromkeys([*_findings(site, outcome), *notes, *_assumptions(site, outcome)])),
+        _outcome=outcome,
+    )
+
+
+def _findings(site: Site, outcome: Outcome) -> list[str]:
+    """Say so where hits have collapsed, or the queue never settled."""
+    trace, found = outcome.trace, []
+    possible = min(1.0, repeated_tokens(trace) / max(outcome.input_tokens, 1))
+    if outcome.served.all() and outcome.hit_rate < CLIFF_SHARE * possible:
+        ranks = site.front.replicas * site.front.dp
+        scattered = ranks > 1 and site.router != "prefix_aware" and not site.tiers.store_gb
+        fix = "Route by prefix (--router prefix_aware), or add" if scattered else "Add"
+        found.append(
+            f"An unlimited cache would hit about {percent(possible)}; the GPU pools hold "
+            f"{site.front.memory.kv_tokens * ranks:,} tokens. {fix} --host-cache-gb, --store-gb or GPUs."
+        )
+    waits = outcome.queue_ms[outcome.served]
+    if len(waits) >= 100 and trace.duration_s:
+        early, late = (float(np.median(part)) for part in np.array_split(waits, 4)[::3])
+        if late > 10_000 and late > 3 * early:
+            found.append("The queue kept growing: this load is more than the deployment carries.")
+    return found
+
+
+def _assumptions(site: Site, outcome: Outcome) -> list[str]:
+    notes = [note for pool in site.pools for note in pool.deployment.notes]
+    if (
+        site.front.deployment.engine.name == "deepinfer"
+        and site.tiers.gpu_cache
+        and outcome.hit_tokens_by_tier()["gpu"]
+    ):
+        notes.append(
+            "DeepInfer ships no prefix cache; one in GPU memory is assumed (--no-gpu-cache drops it)."
+        )
+    return notes

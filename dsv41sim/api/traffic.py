@@ -1,0 +1,66 @@
+"""From what users pass to the traffic that `cache` and `simulate` play."""
+
+from typing import Any
+
+from dsv41sim.errors import InputError
+from dsv41sim.files import PathLike
+from dsv41sim.readers.trace import Trace
+from dsv41sim.readers.trace_files import read_trace
+from dsv41sim.simulation.traffic import faster, with_conversations
+from dsv41sim.spec.record import parse_count
+from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.workload import DEFAULT_WORKLOAD, load_workload, with_workload
+
+TraceLike = Trace | PathLike | None
+Number = int | str | None
+
+REPLAY_WORKLOAD = "coding-agent"
+LENGTH_FIELDS = ("workload", "input_tokens", "cached_tokens", "output_tokens", "images", "lengths")
+LOAD_FIELDS = ("arrivals", "concurrency", "request_rate")
+
+
+def whole(name: str, value: Number, least: int = 1) -> int | None:
+    """A count as users write it."""
+    try:
+        count = None if value is None else parse_count(value)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    if count is not None and count < least:
+        raise InputError(f"{name} is {count}. Use at least {least}.")
+    return count
+
+
+def recorded_trace(
+    trace: TraceLike, block_size: Number, conversations: Number, rate_scale: float | None, seed: int
+) -> Trace | None:
+    """The trace, read and scaled."""
+    if trace is None:
+        if conversations is not None or rate_scale is not None:
+            raise InputError(
+                "conversations and rate_scale scale a trace. For generated traffic, set concurrency or request_rate."
+            )
+        return None
+    if not isinstance(trace, Trace):
+        trace = read_trace(trace, whole("block_size", block_size))
+    if count := whole("conversations", conversations):
+        trace = with_conversations(trace, count, seed)
+    return trace if rate_scale is None else faster(trace, rate_scale)
+
+
+def generated_traffic(scenario: Scenario) -> Scenario:
+    """The scenario with its lengths and load filled in. With none stated, they are a coding agent's."""
+    if not any(getattr(scenario, name) for name in LENGTH_FIELDS):
+        scenario = scenario.model_copy(update={"workload": REPLAY_WORKLOAD})
+    scenario, default = with_workload(scenario), load_workload(DEFAULT_WORKLOAD)
+    if scenario.arrivals == "poisson" and not scenario.request_rate:
+        raise InputError("Poisson arrivals need a rate. Set request_rate.")
+    if scenario.arrivals in ("closed", "burst") and scenario.request_rate and not scenario.concurrency:
+        raise InputError(f"arrivals {scenario.arrivals} needs a number of clients. Set concurrency.")
+    filled: dict[str, Any] = {"input_tokens": default.input_tokens, "output_tokens": default.output_tokens}
+    if not scenario.request_rate:
+        filled["concurrency"] = default.concurrency
+    return Scenario.parse(filled | scenario.set_fields())
+
+
+def without(scenario: Scenario, *names: str) -> Scenario:
+    return scenario.model_copy(update=dict.fromkeys(names))

@@ -1,0 +1,66 @@
+from typing import Annotated, Any
+
+import typer
+
+import dsv41sim
+from dsv41sim.commands.cache import BlockSize, Conversations, RateScale, Requests, Seed, TraceFile, amount
+from dsv41sim.commands.options import Json, Plot, show, with_scenario
+
+
+@with_scenario
+def command(
+    trace: TraceFile = None,
+    deployment: Annotated[
+        str | None, typer.Option(metavar="NAME", help="deepseek, a file of pools and tiers, or a saved plan")
+    ] = None,
+    option: Annotated[int, typer.Option(metavar="N", help="Which option of a saved plan")] = 1,
+    pools: Annotated[
+        list[str] | None, typer.Option("--pool", metavar="FILE", help="A scenario with a role; repeatable")
+    ] = None,
+    router: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="prefix_aware (the default), least_loaded or round_robin"),
+    ] = None,
+    max_ttft_ms: Annotated[float | None, amount("Limit on a request's time to first token")] = None,
+    max_tpot_ms: Annotated[float | None, amount("Limit on a request's time per output token")] = None,
+    min_share: Annotated[float, amount("Share of requests that must meet the limits")] = 0.9,
+    sweep: Annotated[bool, typer.Option("--sweep", help="Find the most load that meets the limits")] = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Sweep on this Dask cluster")
+    ] = None,
+    gpu_cache: Annotated[bool | None, typer.Option(help="Keep finished prompts in the GPU's pool")] = None,
+    gpu_cache_lifetime_s: Annotated[float | None, amount("How long an unused prefix stays there")] = None,
+    host_cache_gb: Annotated[float | None, amount("Host DRAM for prefixes, per replica")] = None,
+    host_cache_gb_s: Annotated[float | None, amount("Its bandwidth; the GPUs' host links if unset")] = None,
+    host_cache_lifetime_s: Annotated[float | None, amount("How long an unused prefix stays there")] = None,
+    store_gb: Annotated[float | None, amount("SSD store for prefixes, shared by all replicas")] = None,
+    store_gb_s: Annotated[
+        float | None, amount("Its bandwidth in all; the GPUs' network links if unset")
+    ] = None,
+    store_lifetime_s: Annotated[float | None, amount("How long an unused prefix stays there")] = None,
+    usd_per_store_gb_hour: Annotated[float | None, amount("Its price; 0.0001 if unset")] = None,
+    window_cache_gb: Annotated[float | None, amount("DRAM for stored prefixes' windows, per replica")] = None,
+    window_lifetime_s: Annotated[float | None, amount("How long an unused window stays there")] = None,
+    block_size: BlockSize = None,
+    conversations: Conversations = None,
+    rate_scale: RateScale = None,
+    requests: Requests = None,
+    seed: Seed = 0,
+    per_request: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Save one CSV row per request")
+    ] = None,
+    as_json: Json = False,
+    plot: Plot = None,
+    **fields: Any,
+) -> None:
+    """Replay a trace, or generated traffic, through a deployment.
+
+    A trace plays at its own times; with --concurrency, that many clients play its conversations.
+    """
+    options = dict(locals())  # every option but those below is a keyword of the same name
+    for name in ("per_request", "as_json", "plot", "fields"):
+        del options[name]
+    result = dsv41sim.simulate(**options | {"pools": pools or ()}, **fields)
+    if per_request:
+        result.save_requests(per_request)
+    show(result, as_json, plot)

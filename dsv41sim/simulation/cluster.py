@@ -1,0 +1,221 @@
+"""The event loop: requests arrive, pass through the pools, and leave a record."""
+
+from array import array
+from collections.abc import Callable
+from heapq import heappop, heappush, heapreplace
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from dsv41sim.readers.trace import Ints, Trace
+from dsv41sim.simulation.outcome import RECORD_FIELDS, Outcome
+from dsv41sim.simulation.rank import Rank, Request
+from dsv41sim.simulation.replica import Replica
+from dsv41sim.simulation.routing import RouterName, make_router
+from dsv41sim.simulation.site import Pool, Site
+from dsv41sim.simulation.tiers import Tier
+
+PROGRESS_EVERY = 4096  # requests
+DELIVERY = -1  # sorts before replicas, so a step sees all that arrives as it starts
+
+
+def replay(
+    trace: Trace,
+    site: Site,
+    *,
+    concurrency: int | None = None,
+    seed: int = 0,
+    progress: Callable[[int], None] | None = None,
+    leaps: bool = True,
+) -> Outcome:
+    """Play a trace at its own times or, with `concurrency`, through that many clients.
+
+    Each client plays one conversation after another, and waits for each answer.
+    """
+    return _Cluster(trace, site, concurrency, seed, progress, leaps).run()
+
+
+class _Servers:
+    """The running replicas of one pool, behind their router."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        router: RouterName,
+        tiers: Callable[[], list[Tier]],
+        done: Callable[[Request, float], None],
+        first_number: int,
+        leaps: bool,
+    ) -> None:
+        self.replicas: list[Replica] = []
+        for number in range(pool.replicas):
+            shared = tiers()
+            ranks = [Rank(number * pool.dp + i, pool.rules, shared) for i in range(pool.dp)]
+            self.replicas.append(Replica(ranks, pool.rules, pool.times, done, leaps))
+        # Replica by replica, then rank by rank: taking turns spreads work over servers first.
+        self.places = [
+            (first_number + number, replica, replica.ranks[i])
+            for i in range(pool.dp)
+            for number, replica in enumerate(self.replicas)
+        ]
+        self.route = make_router(router, [rank for _, _, rank in self.places])
+
+
+class _Cluster:
+    def __init__(
+        self,
+        trace: Trace,
+        site: Site,
+        concurrency: int | None,
+        seed: int,
+        progress: Callable[[int], None] | None,
+        leaps: bool,
+    ) -> None:
+        self.trace, self.site, self.progress = trace, site, progress
+        store = site.store()
+        self.front = _Servers(
+            site.front,
+            site.router,
+            lambda: site.host() + store,
+            self._hand_over if site.decode else self._complete,
+            0,
+            leaps,
+        )
+        self.back = site.decode and _Servers(
+            site.decode, "least_loaded", list, self._complete, site.front.replicas, leaps
+        )
+        self.replicas = self.front.replicas + (self.back.replicas if self.back else [])
+        self.events: list[tuple[Any, ...]] = []
+        self.records = array("d")
+        self.link_free_s = [0.0] * len(self.front.places)
+        self.tokeniser_free_s = [0.0] * len(self.front.places)
+        self.vision_free_s = [0.0] * site.vision_workers
+
+        self.refusals = site.refusals(trace)
+        outputs = np.maximum(trace.output_tokens, 1)  # an empty answer still ends with a token
+        steps = (site.decode or site.front).decode_steps(outputs, np.random.default_rng(seed))
+        self.inputs, self.outputs = trace.input_tokens.tolist(), outputs.tolist()
+        self.steps, self.known_hits = steps.tolist(), trace.cached_tokens.tolist()
+        self.tokenise_s, self.host_s = (times.tolist() for times in site.front.host_s(trace))
+        self.vision_s = (trace.images * (site.image_s if trace.images.any() else 0.0)).tolist()
+        self.refused = (self.refusals != "").tolist()
+
+        self.chained = concurrency is not None
+        firsts, following = _turns(trace)
+        opens = np.zeros(len(trace), bool)
+        opens[firsts] = trace.session[firsts] >= 0
+        self.opens, self.following = opens.tolist(), following.tolist()
+        self.pause_s = trace.pause_s.tolist()
+        starters, start_s = np.arange(len(trace)), trace.arrival_s
+        self.unplayed = iter(firsts[concurrency or len(firsts) :].tolist())
+        if concurrency:
+            starters = firsts[:concurrency]
+            start_s = trace.pause_s[starters]
+        order = np.argsort(start_s, kind="stable")
+        self.starts = zip(start_s[order].tolist(), starters[order].tolist(), strict=True)
+
+    def run(self) -> Outcome:
+        events, replicas, arrive = self.events, self.replicas, self._arrive
+        for start_s, index in (*self.starts, (inf, -1)):
+            while events and events[0][0] < start_s:
+                event = heappop(events)
+                if event[1] == DELIVERY:
+                    event[3](event[4], event[0])
+                    continue
+                replica = replicas[event[1]]
+                if replica.end_s == event[0]:  # else the run was cut short since
+                    replica.advance()
+                    if replica.end_s < inf:
+                        heappush(events, (replica.end_s, event[1]))
+            if index >= 0:
+                arrive(index, start_s)
+        table = np.frombuffer(self.records).reshape(-1, len(RECORD_FIELDS))
+        pools = [self.front.replicas] + ([self.back.replicas] if self.back else [])
+        return Outcome.collect(self.trace, table, self.refusals, pools)
+
+    def _arrive(self, index: int, now_s: float) -> None:
+        request = Request(
+            index,
+            now_s,
+            self.inputs[index],
+            self.outputs[index],
+            self.steps[index],
+            self.trace.paths[index],
+            self.known_hits[index],
+            self.vision_s[index],
+        )
+        if self.refused[index]:
+            self._complete(request, now_s)
+            return
+        free_s = self.tokeniser_free_s[0]
+        ready_s = (now_s if now_s > free_s else free_s) + self.tokenise_s[index]
+        heapreplace(self.tokeniser_free_s, ready_s)
+        ready_s += self.host_s[index]
+        if request.vision_s and self.vision_free_s:
+            ready_s = max(ready_s, heappop(self.vision_free_s)) + request.vision_s
+            heappush(self.vision_free_s, ready_s)
+            request.vision_s = 0.0
+        if self.back:
+            request.steps = 0
+        heappush(self.events, (ready_s, DELIVERY, index, self._deliver, request))
+
+    def _deliver(self, request: Request, now_s: float) -> None:
+        servers = self.back if self.back and request.received else self.front
+        place = servers.route(request, self.opens[request.index])
+        number, replica, rank = servers.places[place]
+        rank.load += 1
+        if not request.received:
+            request.rank = rank.number
+        if replica.submit(rank, request, now_s):
+            heappush(self.events, (replica.end_s, number))
+
+    def _hand_over(self, request: Request, now_s: float) -> None:
+        """Send a prompt's KV to the decode pool, over its prefill rank's link."""
+        request.steps = self.steps[request.index]
+        if not request.steps:
+            self._complete(request, now_s)
+            return
+        sent_s = max(now_s, self.link_free_s[request.rank]) + self.site.transfer_s(request.prompt)
+        self.link_free_s[request.rank] = request.first_token_s = sent_s
+        request.received, request.path = True, ()
+        heappush(self.events, (sent_s, DELIVERY, request.index, self._deliver, request))
+
+    def _complete(self, request: Request, now_s: float) -> None:
+        index = request.index
+        self.records.extend(
+            (
+                index,
+                request.arrival_s,
+                request.admitted_s,
+                request.first_token_s,
+                now_s,
+                request.rank,
+                request.hit,
+                request.gpu_hit,
+                request.hit_tier,
+                request.replayed,
+                request.preemptions,
+                request.memory_share,
+                request.prompt + request.output,
+            )
+        )
+        if self.chained:
+            follower = self.following[index]
+            if follower < 0:
+                follower = next(self.unplayed, -1)
+            if follower >= 0:
+                sent_s = now_s + self.pause_s[follower]
+                heappush(self.events, (sent_s, DELIVERY, follower, self._arrive, follower))
+        if self.progress and not len(self.records) % (PROGRESS_EVERY * len(RECORD_FIELDS)):
+            self.progress(len(self.records) // len(RECORD_FIELDS))
+
+
+def _turns(trace: Trace) -> tuple[Ints, Ints]:
+    """The first request of each conversation, and for each request the next turn or -1."""
+    conversation = trace.conversations()
+    order = np.argsort(conversation, kind="stable")
+    continues = np.diff(conversation[order]) == 0
+    following = np.full(len(trace), -1)
+    following[order[:-1][continues]] = order[1:][continues]
+    return order[np.concatenate([[True], ~continues])], following

@@ -1,0 +1,69 @@
+"""A replay described in full: small enough to send to a worker, and the same wherever it runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+from dsv41sim.readers.trace import Trace
+from dsv41sim.simulation.cluster import replay
+from dsv41sim.simulation.outcome import Outcome
+from dsv41sim.simulation.routing import RouterName
+from dsv41sim.simulation.site import Site, build_site
+from dsv41sim.simulation.tiers import CacheTiers
+from dsv41sim.simulation.traffic import conversation_traffic, faster, uniform_traffic, with_conversations
+from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.workload import load_workload
+
+
+@dataclass(frozen=True)
+class Experiment:
+    pools: tuple[Scenario, ...]
+    traffic: Scenario  # its load applies to a recorded trace too; its lengths only to generated traffic
+    recorded: Trace | None = None
+    tiers: CacheTiers = field(default_factory=CacheTiers)
+    router: RouterName = "prefix_aware"
+    requests: int | None = None  # to generate
+    seed: int = 0
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the load is a number of clients, and not a rate."""
+        return bool(self.traffic.concurrency) and self.traffic.arrivals != "poisson"
+
+    @property
+    def load(self) -> float:
+        """Clients, or requests per second."""
+        if self.is_closed:
+            return self.traffic.concurrency or 1
+        return self.traffic.request_rate or mean_rate(self.trace)
+
+    def at(self, load: float) -> Self:
+        change = {"concurrency": int(load)} if self.is_closed else {"request_rate": load}
+        return replace(self, traffic=self.traffic.model_copy(update=change))
+
+    @cached_property
+    def trace(self) -> Trace:
+        traffic, trace = self.traffic, self.recorded
+        if trace is None:
+            workload = load_workload(traffic.workload) if traffic.workload else None
+            if workload and workload.growth_tokens and traffic.arrivals != "burst":
+                return conversation_traffic(traffic, workload, self.requests, self.seed)
+            return uniform_traffic(traffic, self.requests, self.seed)
+        if self.is_closed and self.load > trace.conversations().max() + 1:
+            return with_conversations(trace, int(self.load), self.seed)
+        if traffic.request_rate and not self.is_closed:
+            return faster(trace, traffic.request_rate / mean_rate(trace))
+        return trace
+
+    def site(self) -> Site:
+        return build_site(self.pools, self.trace, self.tiers, self.router)
+
+    def run(self, site: Site | None = None, progress: Callable[[int], None] | None = None) -> Outcome:
+        clients = int(self.load) if self.is_closed else None
+        return replay(self.trace, site or self.site(), concurrency=clients, seed=self.seed, progress=progress)
+
+
+def mean_rate(trace: Trace) -> float:
+    """Requests per second; a trace with no length is taken to last a second."""
+    return len(trace) / (trace.duration_s or 1.0)

@@ -1,0 +1,171 @@
+"""What happened to each request of a replay, and the figures that sum it up."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsv41sim.readers.trace import Floats, Trace
+from dsv41sim.simulation.replica import Replica
+from dsv41sim.simulation.tiers import TIER_NAMES
+
+RECORD_FIELDS = (
+    "request",
+    "arrival_s",
+    "admitted_s",
+    "first_token_s",
+    "finish_s",
+    "rank",
+    "hit_tokens",
+    "gpu_hit_tokens",
+    "hit_tier",
+    "replayed_tokens",
+    "preemptions",
+    "memory_share",
+    "final_tokens",  # its prompt and all that it generated
+)
+TIMELINE_POINTS = 60
+
+
+@dataclass(frozen=True)
+class Percentiles:
+    mean: float
+    p50: float
+    p90: float
+    p99: float
+
+    @classmethod
+    def of(cls, values: Floats) -> Self:
+        """NaN marks a request without the figure, and is the answer where none has it."""
+        known = values[~np.isnan(values)]
+        if not len(known):
+            return cls(np.nan, np.nan, np.nan, np.nan)
+        return cls(float(known.mean()), *np.percentile(known, [50, 90, 99]).tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Columns in the trace's order. A rejected request has NaN for its latencies."""
+
+    trace: Trace
+    columns: dict[str, Floats]
+    refusals: NDArray[np.object_]  # why each request was rejected, or ""
+    prefilled_tokens: int  # computed, replays and work done again included
+    peak_memory_share: float  # of the fullest rank's pool, held by running requests
+    busy_s: list[float]  # per pool, the mean over its replicas
+
+    @classmethod
+    def collect(
+        cls, trace: Trace, records: Floats, refusals: NDArray[np.object_], pools: list[list[Replica]]
+    ) -> Self:
+        ranks = [rank for pool in pools for replica in pool for rank in replica.ranks]
+        if not np.array_equal(np.sort(records[:, 0]), np.arange(len(trace))):
+            raise RuntimeError(f"the replay ended {len(records)} of {len(trace)} requests")
+        return cls(
+            trace,
+            dict(zip(RECORD_FIELDS, records[np.argsort(records[:, 0])].T, strict=True)),
+            refusals,
+            sum(rank.prefilled_tokens for rank in ranks),
+            max(rank.peak_tokens / rank.rules.kv_tokens for rank in ranks),
+            [sum(replica.busy_s for replica in pool) / len(pool) for pool in pools],
+        )
+
+    @property
+    def served(self) -> NDArray[np.bool_]:
+        return self.columns["admitted_s"] >= 0
+
+    @property
+    def duration_s(self) -> float:
+        return max(float(self.columns["finish_s"].max() - self.columns["arrival_s"].min()), 1e-9)
+
+    @property
+    def ttft_ms(self) -> Floats:
+        return self._span_ms("arrival_s", "first_token_s")
+
+    @property
+    def queue_ms(self) -> Floats:
+        return self._span_ms("arrival_s", "admitted_s")
+
+    @property
+    def latency_ms(self) -> Floats:
+        return self._span_ms("arrival_s", "finish_s")
+
+    @property
+    def tpot_ms(self) -> Floats:
+        """Time per token after the first; NaN for answers of one token or none."""
+        later_tokens = np.where(self.trace.output_tokens > 1, self.trace.output_tokens - 1, np.nan)
+        return self._span_ms("first_token_s", "finish_s") / later_tokens
+
+    @property
+    def input_tokens(self) -> int:
+        return int(self.trace.input_tokens[self.served].sum())
+
+    @property
+    def output_tokens(self) -> int:
+        return int(self.trace.output_tokens[self.served].sum())
+
+    @property
+    def hit_rate(self) -> float:
+        return float(self.columns["hit_tokens"].sum()) / max(self.input_tokens, 1)
+
+    def hit_tokens_by_tier(self) -> dict[str, int]:
+        """What the GPU lacked is credited to the tier with the longest match."""
+        on_gpu, source = self.columns["gpu_hit_tokens"], self.columns["hit_tier"].astype(int)
+        totals = np.bincount(source, self.columns["hit_tokens"] - on_gpu, len(TIER_NAMES))
+        totals[0] = on_gpu.sum()
+        return dict(zip(TIER_NAMES, totals.astype(int).tolist(), strict=True))
+
+    def rejections(self) -> dict[str, int]:
+        return dict(Counter(self.refusals[~self.served].tolist()))
+
+    def share_within(self, max_ttft_ms: float | None, max_tpot_ms: float | None) -> float:
+        """The share of all requests that were served within both limits."""
+        late = (self.ttft_ms > (max_ttft_ms or np.inf)) | (self.tpot_ms > (max_tpot_ms or np.inf))
+        return float((self.served & ~late).mean())
+
+    def timeline(self) -> dict[str, Floats]:
+        """Equal slices of the replay: counts at each one's end, and what was admitted during it."""
+        column = {name: values[self.served] for name, values in self.columns.items()}
+        start_s = self.columns["arrival_s"].min()
+        ends_s = np.linspace(start_s, start_s + self.duration_s, TIMELINE_POINTS + 1)[1:]
+
+        def passed(name: str) -> Any:
+            return np.searchsorted(np.sort(column[name]), ends_s, side="right")
+
+        slices = np.searchsorted(ends_s[:-1], column["admitted_s"])
+        memory = np.full(TIMELINE_POINTS, np.nan)
+        np.fmax.at(memory, slices, column["memory_share"])
+        inputs = np.bincount(slices, self.trace.input_tokens[self.served], TIMELINE_POINTS)
+        return {
+            "time_s": ends_s,
+            "waiting": passed("arrival_s") - passed("admitted_s"),
+            "running": passed("admitted_s") - passed("finish_s"),
+            "memory_share": memory,
+            "hit_rate": np.bincount(slices, column["hit_tokens"], TIMELINE_POINTS)
+            / np.where(inputs, inputs, np.nan),
+        }
+
+    def table(self) -> dict[str, Any]:
+        """One row per request, as columns."""
+        counts = ("rank", "hit_tokens", "replayed_tokens", "preemptions")
+        return {
+            "request": np.arange(len(self.trace)),
+            "session": self.trace.session,
+            "arrival_s": self.columns["arrival_s"],
+            "input_tokens": self.trace.input_tokens,
+            "output_tokens": self.trace.output_tokens,
+            "queue_ms": self.queue_ms,
+            "ttft_ms": self.ttft_ms,
+            "tpot_ms": self.tpot_ms,
+            "latency_ms": self.latency_ms,
+            **{name: self.columns[name].astype(int) for name in counts},
+            "hit_tier": np.where(
+                self.columns["hit_tokens"], np.array(TIER_NAMES)[self.columns["hit_tier"].astype(int)], ""
+            ),
+            "rejected": self.refusals,
+        }
+
+    def _span_ms(self, start: str, end: str) -> Floats:
+        return np.where(self.served, (self.columns[end] - self.columns[start]) * 1e3, np.nan)

@@ -1,0 +1,201 @@
+"""One attention rank: its queue, its running requests and its share of KV memory."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from heapq import heapify, heappop, heappush
+from math import inf
+
+from dsv41sim.readers.trace_prefixes import Path
+from dsv41sim.simulation.prefix_cache import PrefixCache
+from dsv41sim.simulation.tiers import Tier
+
+SLACK_TOKENS = 1e-6  # running sums of fractional tokens round
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What an engine's scheduler may do on one rank."""
+
+    kv_tokens: float
+    max_requests: int
+    max_batched_tokens: int
+    request_tokens: float = 0  # pool room that a running request takes besides its positions
+    snapshot_tokens: int = 0  # pool room that a cached prompt's window takes
+    rows_per_decode: int = 1  # drafts verified, plus one
+    mixes: bool = True  # prefill chunks and decodes share a step; else prefill goes first
+    prefill_wait_steps: int = 1  # prefill starts only on every so many steps
+    keeps_prefixes: bool = True
+    prefix_lifetime_s: float = inf
+    windows: float = inf  # cached prompts whose sliding windows are kept too
+    windows_per_request: float = 0  # of those, what a running request takes
+    replay_tokens: int | None = None  # rebuild a lost window; None if the hit is lost with it
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """A request on its way. Times are seconds on the replay's clock."""
+
+    index: int
+    arrival_s: float
+    prompt: int  # tokens in KV before decoding (re)starts
+    output: int  # tokens still to come, the one that prefill gives included
+    steps: int  # decode steps still to come
+    path: Path
+    known_hit: int
+    vision_s: float = 0.0  # to encode its images, while that is still to do
+    ready_s: float = 0.0  # reached its rank's queue
+    admitted_s: float = -1.0
+    first_token_s: float = -1.0
+    rank: int = -1
+    hit: int = 0
+    hit_tier: int = 0  # 0 is the GPU
+    gpu_hit: int = 0
+    replayed: int = 0
+    preemptions: int = 0
+    memory_share: float = 0.0  # of its rank's pool in use once it was admitted
+    received: bool = False  # its KV and first token came from a prefill pool
+    todo: int = 0  # prompt tokens still to compute
+    held: Path = ()  # pinned in the rank's cache
+    private: float = 0.0  # pool room outside the cache
+    rate: float = 0.0  # tokens per decode step
+    start_step: int = 0
+
+
+class Rank:
+    """Admits requests in order while they fit, and preempts the newest when they outgrow the pool.
+
+    Every decoding request gains its own constant `rate` of tokens a step, so sums over them are
+    a base plus `rate * step`, and no step has to visit them.
+    """
+
+    def __init__(self, number: int, rules: Rules, tiers: list[Tier]) -> None:
+        self.number = number
+        self.rules = rules
+        self.tiers = tiers
+        self.cache = PrefixCache(rules.prefix_lifetime_s, rules.windows)
+        self.waiting: deque[Request] = deque()
+        self.prefilling: deque[Request] = deque()
+        self.decoding: list[tuple[int, int, Request]] = []  # heap by last step
+        self.load = 0  # requests routed here and not yet finished
+        self.running = 0
+        self.blocked = False  # the head of the queue does not fit until something leaves
+        self.rate = 0.0
+        self.context_base = 0.0
+        self.private_base = 0.0
+        self.peak_tokens = 0.0
+        self.prefilled_tokens = 0
+
+    def free_tokens(self, step: int) -> float:
+        """Pool room that no running request needs. Cached prefixes give way."""
+        used = self.cache.pinned_tokens + self.private_base + self.rate * step
+        return self.rules.kv_tokens - used + SLACK_TOKENS
+
+    def admit(self, now_s: float, step: int) -> tuple[Request, float] | None:
+        """Start the head of the queue if its whole prompt fits. Also gives when its KV is here."""
+        rules, cache, request = self.rules, self.cache, self.waiting[0]
+        path = held = request.path
+        hit = with_window = pinned = shared = 0
+        private = self.private_base + self.rate * step
+        if path and rules.keeps_prefixes:
+            cache.trim(rules.kv_tokens - private, now_s)
+            if rules.windows_per_request:
+                cache.windows = rules.windows - self.running * rules.windows_per_request
+            hit, with_window, pinned = cache.match(path, now_s)
+            if rules.snapshot_tokens:
+                held = (*path, (~request.index, rules.snapshot_tokens))
+            for _, tokens in held:
+                shared += tokens
+        else:
+            held = ()
+        own = request.prompt + rules.request_tokens - shared
+        if own < 0:
+            own = 0
+        used = cache.pinned_tokens + private + shared - pinned + own
+        next_step = self.rate + rules.rows_per_decode
+        if self.running and (self.running >= rules.max_requests or used + next_step > rules.kv_tokens):
+            self.blocked = True
+            return None
+
+        self.waiting.popleft()
+        self.running += 1
+        self.private_base += own
+        request.private, request.held = own, held
+        if held:
+            cache.pin(held)
+        if request.received:
+            request.received, request.todo = False, 0
+            return request, now_s
+        if rules.replay_tokens is None:
+            hit = with_window
+        if request.known_hit > hit:
+            hit = request.known_hit
+            with_window = hit if rules.windows else 0
+        gpu_hit, source, loaded_s = hit, 0, now_s
+        for tier in self.tiers:
+            found, found_window = tier.match(path, now_s)
+            with_window = max(with_window, found_window)
+            if found > hit:
+                loaded_s = max(loaded_s, tier.load(found - hit, now_s))
+                hit, source = found, tier.number
+        replayed = min(hit, rules.replay_tokens or 0) if with_window < hit else 0
+        if hit > request.prompt:
+            hit, gpu_hit = request.prompt, min(gpu_hit, request.prompt)
+        request.todo = request.prompt - hit + replayed or 1  # the last token gives the logits
+        if request.admitted_s < 0:
+            request.admitted_s, request.memory_share = now_s, used / rules.kv_tokens
+            request.hit, request.gpu_hit, request.hit_tier = hit, gpu_hit, source
+            request.replayed = replayed
+        return request, loaded_s
+
+    def start_decoding(self, request: Request, step: int) -> None:
+        request.rate = rate = (request.output - 1) / request.steps
+        request.start_step = step
+        self.rate += rate
+        self.context_base += request.prompt - rate * step
+        self.private_base -= rate * step
+        heappush(self.decoding, (step + request.steps, request.index, request))
+
+    def finish(self, step: int, now_s: float, done: Callable[[Request, float], None]) -> None:
+        """Let go of the requests whose last decode step this was."""
+        decoding = self.decoding
+        while decoding and decoding[0][0] <= step:
+            request = heappop(decoding)[2]
+            self.release(request, step, now_s)
+            self.load -= 1
+            done(request, now_s)
+
+    def preempt(self, step: int, now_s: float) -> None:
+        """Send the newest decoding request back to the queue; it will compute its KV again."""
+        entry = max(self.decoding, key=lambda entry: (entry[2].start_step, entry[1]))
+        self.decoding.remove(entry)
+        heapify(self.decoding)
+        request = entry[2]
+        steps_done, rate = step - request.start_step, request.rate
+        self.release(request, step, now_s)
+        produced = 1 + int(rate * steps_done)
+        request.prompt += produced
+        request.output -= produced
+        request.steps = min(request.steps - steps_done, request.output - 1)
+        request.preemptions += 1
+        self.waiting.appendleft(request)
+        self.blocked = True
+
+    def release(self, request: Request, step: int, now_s: float) -> None:
+        """Free a request's memory. Its prompt stays cached until the room is needed."""
+        cache, rate = self.cache, request.rate
+        private = self.private_base + self.rate * step
+        if cache.pinned_tokens + private > self.peak_tokens:
+            self.peak_tokens = cache.pinned_tokens + private
+        if request.held:
+            cache.trim(self.rules.kv_tokens - private, now_s)  # what decoding has pushed out
+            cache.release(request.held, now_s)
+        self.running -= 1
+        self.blocked = False
+        self.private_base += rate * request.start_step - request.private
+        if rate:
+            self.rate -= rate
+            self.context_base -= request.prompt - rate * request.start_step
+            request.rate = 0.0
+        if not self.running:  # start afresh, so that rounding never adds up
+            self.rate = self.context_base = self.private_base = 0.0

@@ -1,0 +1,157 @@
+"""Seeded synthetic traffic, and recorded traffic made larger or smaller."""
+
+from dataclasses import replace
+from math import ceil
+
+import numpy as np
+
+from dsv41sim.errors import InputError
+from dsv41sim.readers.trace import NO_SESSION, Floats, Trace, build_trace
+from dsv41sim.readers.trace_prefixes import Path
+from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.workload import Workload
+
+MAX_REQUESTS = 5 * 10**6
+# Spaces the turns of generated conversations where no replay supplies the real answer times.
+NOMINAL_TOKEN_S = 0.01
+SHARED_STRAND = 0
+VARIATION = 0.25  # of a mean length, either way
+
+
+def uniform_traffic(scenario: Scenario, requests: int | None, seed: int) -> Trace:
+    """Requests of like lengths, as a serving benchmark sends them. The stated cached tokens always hit."""
+    clients = scenario.concurrency or 1
+    if scenario.arrivals == "burst":
+        count = clients
+    else:
+        count = requests or (
+            4000 if scenario.request_rate else min(max(10 * clients, 200), max(clients, 10**5))
+        )
+    _check_size(count)
+    rng, arrival_s = np.random.default_rng(seed), np.zeros(count)
+    varied = scenario.lengths == "varied" or (scenario.lengths is None and scenario.workload is not None)
+    input_scale, output_scale = 1 + varied * rng.uniform(-VARIATION, VARIATION, (2, count))
+    if scenario.request_rate and scenario.arrivals not in ("closed", "burst"):
+        arrival_s = rng.exponential(1 / scenario.request_rate, count).cumsum()
+    return build_trace(
+        "generated traffic",
+        arrival_s,
+        np.rint(input_scale * (scenario.input_tokens or 1)),
+        np.rint(output_scale * (scenario.output_tokens or 1)),
+        cached_tokens=np.rint(input_scale * (scenario.cached_tokens or 0)),
+        images=scenario.images or 0,
+    )
+
+
+def conversation_traffic(
+    scenario: Scenario, workload: Workload, requests: int | None, seed: int, turns_each: int = 40
+) -> Trace:
+    """Clients that each hold one growing conversation after another, with the scenario's mean
+    lengths. Each is met part-way through a conversation, whose earlier turns count as cached.
+    """
+    rng = np.random.default_rng(seed)
+    mean_input = scenario.input_tokens or workload.input_tokens
+    mean_output = scenario.output_tokens or workload.output_tokens
+    first = min(workload.first_prompt_tokens or mean_input, mean_input)
+    shared, growth = min(workload.shared_tokens, first - 1), workload.growth_tokens or 1
+    cycle_s = workload.tool_s + mean_output * NOMINAL_TOKEN_S
+    clients = scenario.concurrency or max(1, round((scenario.request_rate or 0) * cycle_s))
+    count = requests or min(max(turns_each * clients, 2000), max(2 * clients, 200_000))
+    _check_size(count)
+    clients = min(clients, count)
+    # Conversations last from 0.5 to 1.5 times the mean; the long ones weigh 13/12 in mean input.
+    mean_turns = (1 + 2 * (mean_input - first) / growth) * 12 / 13
+
+    def around(mean: float, size: int) -> Floats:
+        return mean * rng.lognormal(-(workload.spread**2) / 2, workload.spread, size)
+
+    columns: list[tuple[Floats, ...]] = []
+    per_client = ceil(count / clients)
+    for phase in rng.permutation(clients) / clients:  # evenly spread over a conversation's life
+        clock_s, left, warm = rng.uniform(0, cycle_s), per_client, True
+        while left:
+            # A client is the likelier to be met in a conversation the longer that lasts.
+            share = np.sqrt(rng.uniform(0.25, 2.25)) if warm else rng.uniform(0.5, 1.5)
+            turns = max(1, round(mean_turns * share))
+            skipped = int(phase * turns) if warm else 0
+            size = min(turns - skipped, left)
+            added = np.ceil(around(growth, size))
+            before = shared + np.ceil(around(first - shared, 1)) + (skipped - 1) * growth
+            prompts = before + added.cumsum() + (0 if skipped else growth - added[0])
+            outputs = np.ceil(around(mean_output, size))
+            pause_s = rng.exponential(workload.tool_s, size)
+            pause_s[0] = clock_s if warm else pause_s[0]
+            answer_s = outputs * NOMINAL_TOKEN_S
+            answered_s = (0 if warm else clock_s) + (pause_s + answer_s).cumsum()
+            cached = np.zeros(size)
+            cached[0] = before[0] if skipped else shared * warm
+            session = np.full(size, len(columns) + 1.0)
+            columns.append((answered_s - answer_s, prompts, outputs, cached, session, pause_s))
+            clock_s, left, warm = answered_s[-1], left - size, False
+
+    table = np.concatenate([np.stack(column) for column in columns], axis=1)
+    arrival_s, prompts, outputs, cached, session, pause_s = table[:, np.argsort(table[0])[:count]]
+    if scenario.request_rate and not scenario.concurrency:
+        arrival_s = arrival_s * clients / cycle_s / scenario.request_rate
+    opening: Path = ((SHARED_STRAND, shared),) if shared else ()
+    spans = zip(session.astype(int).tolist(), (prompts - shared).astype(int).tolist(), strict=True)
+    return build_trace(
+        f"generated {workload.name} traffic",
+        arrival_s,
+        prompts,
+        outputs,
+        cached_tokens=cached,
+        images=scenario.images or 0,
+        session=session,
+        pause_s=pause_s,
+        paths=[(*opening, span) for span in spans],
+    )
+
+
+def faster(trace: Trace, rate_scale: float) -> Trace:
+    """The same requests at `rate_scale` times the rate."""
+    if not 1e-9 <= rate_scale <= 1e9:
+        raise InputError(f"rate_scale is {rate_scale:g}. Use a positive factor, such as 2 or 0.5.")
+    return replace(trace, arrival_s=trace.arrival_s / rate_scale)
+
+
+def with_conversations(trace: Trace, count: int, seed: int) -> Trace:
+    """A random `count` of the trace's conversations, over the same time.
+
+    More than the trace has are made of copies, which share no prefix with one another and are
+    rotated in time so that they do not arrive together.
+    """
+    rng = np.random.default_rng(seed)
+    conversation = trace.conversations()
+    start_s = trace.arrival_s[np.unique(conversation, return_index=True)[1]]
+    have = len(start_s)
+    _check_size(len(trace) * count // have)
+    strands = 1 + max((strand for path in trace.paths for strand, _ in path), default=0)
+    copies = ceil(count / have)
+    in_last = rng.permutation(have) < count - (copies - 1) * have
+    rows = np.concatenate([np.tile(np.arange(len(trace)), copies - 1), np.flatnonzero(in_last[conversation])])
+    copy = np.arange(len(rows)) // len(trace)
+    period_s = start_s[-1] * (1 + 1 / have) or 1e-9
+    turned_s = np.concatenate([[0], rng.uniform(0, period_s, copies - 1)])[copy]
+    old_start_s = start_s[conversation[rows]]
+    return build_trace(
+        trace.name,
+        trace.arrival_s[rows] - old_start_s + (old_start_s + turned_s) % period_s,
+        trace.input_tokens[rows],
+        trace.output_tokens[rows],
+        cached_tokens=trace.cached_tokens[rows],
+        images=trace.images[rows],
+        session=np.where(trace.session[rows] == NO_SESSION, NO_SESSION, conversation[rows] + copy * have),
+        pause_s=trace.pause_s[rows],
+        paths=[
+            tuple((strand + number * strands, tokens) for strand, tokens in trace.paths[row])
+            for row, number in zip(rows.tolist(), copy.tolist(), strict=True)
+        ],
+    )
+
+
+def _check_size(requests: int) -> None:
+    if requests > MAX_REQUESTS:
+        raise InputError(
+            f"That makes {requests:,} requests, over the limit of {MAX_REQUESTS:,}. Ask for fewer."
+        )
