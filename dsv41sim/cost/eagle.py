@@ -9,7 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from dsv41sim.cost.kernel import kernel_us, kernels
-from dsv41sim.cost.verification import Round, StepCurve
+from dsv41sim.cost.placement import Floats
+from dsv41sim.cost.speculation import tokens_per_step
+from dsv41sim.cost.verification import Round
 from dsv41sim.spec.gpu import Gpu
 
 MAX_DEPTH = 12
@@ -23,6 +25,7 @@ LOADS = (1, 512)
 # One BF16 layer: 0.435B parameters at a width of 5,120, in four products.
 LAYER_WEIGHTS_PER_WIDTH_SQUARED = 0.435e9 / 5120**2
 LAYER_PRODUCTS = 4
+SMALL_KERNELS = 4  # two norms, the rotation and the activation, each only a launch
 WINDOW = 4096
 ENTRY_BYTES = 1024  # assumed: one 512-wide BF16 entry a position, shared by the heads
 SHORT_LIST_RANK = 128
@@ -42,6 +45,7 @@ def draft_pass_ms(gpu: Gpu, hidden: int, vocab: int, tp: int, requests: float, s
 
     time_us = LAYER_PRODUCTS * product_us(LAYER_WEIGHTS_PER_WIDTH_SQUARED * hidden**2 / LAYER_PRODUCTS)
     time_us += call_us("attention", requests * WINDOW * ENTRY_BYTES, 4 * requests * WINDOW * hidden / tp)
+    time_us += SMALL_KERNELS * call_us("gemm", 0, 0)
     if tp > 1:
         sent_bytes = 2 * requests * hidden * 2 * (tp - 1) / tp
         time_us += 2 * kernel_us(fitted["allreduce"], sent_bytes / gpu.link_bytes_s(tp) * 1e6, 0)
@@ -54,14 +58,16 @@ def draft_pass_ms(gpu: Gpu, hidden: int, vocab: int, tp: int, requests: float, s
     return time_us / 1e3
 
 
-def eagle_round(rates: Sequence[float], step_ms: StepCurve, draft_ms: float, requests: float) -> Round:
-    """Draft one token deeper while its expected gain pays both for drafting and for checking it.
+def rounds_by_depth(rates: Sequence[float], verify_ms: Floats, draft_ms: float) -> list[Round]:
+    """A round at each depth from 0. `verify_ms` is the target's time for 1, 2, 3 ... rows a request."""
+    return [
+        Round(depth, tokens_per_step(rates[:depth]), float(verify_ms[depth] + depth * draft_ms))
+        for depth in range(len(rates) + 1)
+    ]
 
-    `step_ms` is the target alone.
-    """
-    verify_ms = step_ms(np.arange(1.0, len(rates) + 2))
-    survival = np.cumprod(rates)
+
+def rule_depth(rates: Sequence[float], verify_ms: Floats, draft_ms: float, requests: float) -> int:
+    """Draft one token deeper while its expected gain pays both for drafting and for checking it."""
     threshold = THRESHOLD * np.interp(np.log(requests), np.log(LOADS), LOAD_RATIOS)
     price_ms = np.maximum(draft_ms * (1 + DEPTH_LOSS * np.arange(len(rates))), np.diff(verify_ms))
-    depth = int(np.cumprod(survival >= threshold * price_ms / verify_ms[0]).sum())
-    return Round(depth, 1 + float(survival[:depth].sum()), float(verify_ms[depth] + depth * draft_ms))
+    return int(np.cumprod(np.cumprod(rates) >= threshold * price_ms / verify_ms[0]).sum())
