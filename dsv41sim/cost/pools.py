@@ -6,7 +6,7 @@ from math import ceil, lcm
 from typing import TYPE_CHECKING, NamedTuple
 
 from dsv41sim.cost.layout import stages
-from dsv41sim.ledger import caches
+from dsv41sim.ledger import caches, counts
 from dsv41sim.ledger.numeric import Number, ceil_div, maximum
 from dsv41sim.ledger.schedule import drafter_schedule
 from dsv41sim.spec.model import Model
@@ -172,7 +172,7 @@ def _deepinfer(deployment: "Deployment", stage: Stage) -> Pool:
     """Blocks for the banks, and a fixed state for each request that is budgeted twice."""
     scenario, page = deployment.scenario, deployment.kv_record.page_tokens
     rows = 1 + scenario.draft_tokens
-    ring_bytes = (deployment.model.sliding_window + rows) * stage.window_entry_bytes
+    ring_bytes = counts.ring_slots(deployment.model, scenario.draft_tokens) * stage.window_entry_bytes
     state_bytes = (stage.layers + stage.draft_layers) * ring_bytes + stage.pending_bytes * (rows + 1) / 2
     slots = int(DEEPINFER_STATE_SLOTS * scenario.max_requests) + 1
     return Pool(

@@ -6,6 +6,7 @@ from math import ceil, gcd
 from typing import TYPE_CHECKING, NamedTuple
 
 from dsv41sim.cost.layout import EXPERT_TILE, Layout, node_gpus, stages
+from dsv41sim.ledger.counts import expert_slots
 from dsv41sim.ledger.tensor import Tensor
 from dsv41sim.ledger.weights import engram_lookups, tensors
 from dsv41sim.spec.model import Model
@@ -135,7 +136,7 @@ def _place(model: Model, stage: dict[Kind, int], cuts: Cuts) -> dict[str, float]
 
 
 def _expert_share(experts: int, redundant: int, cuts: Cuts) -> float:
-    return ceil((experts + redundant) / cuts.layout.ep) / experts / cuts.layout.expert_cuts
+    return expert_slots(experts, redundant, cuts.layout.ep) / experts / cuts.layout.expert_cuts
 
 
 def _padding(model: Model, cuts: Cuts) -> float:

@@ -7,7 +7,7 @@ from dsv41sim.errors import InputError
 from dsv41sim.evidence.quantities_model import summed
 from dsv41sim.evidence.quantity import Parts, quantity
 from dsv41sim.ledger import agents, caches, counts, training
-from dsv41sim.ledger.numeric import Number, ceil_div
+from dsv41sim.ledger.numeric import Number
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.prices import api_prices
 
@@ -28,7 +28,7 @@ def ring_bytes(model: Model, half: str, draft_tokens: Number) -> Number:
 @quantity("slots")
 def expert_slots(model: Model, ep: Number, redundant_experts: Number) -> Number:
     """Routed experts of a layer on one GPU."""
-    return ceil_div(model.n_routed_experts + redundant_experts, ep)
+    return counts.expert_slots(model.n_routed_experts, redundant_experts, ep)
 
 
 @quantity("tokens", symbolic=False)

@@ -1,7 +1,7 @@
 """Counts that the report argues with: rows replayed, entries stored, keys scored."""
 
 from dsv41sim.ledger import caches, flops
-from dsv41sim.ledger.numeric import Number
+from dsv41sim.ledger.numeric import Number, ceil_div
 from dsv41sim.ledger.operators import operators
 from dsv41sim.ledger.schedule import Layer, decoder_start, schedule
 from dsv41sim.spec.model import Model
@@ -49,3 +49,8 @@ def layer_rows(model: Model, spans: flops.Spans) -> Number:
 def ring_slots(model: Model, draft_tokens: Number) -> Number:
     """A ring holds a window, and a step's rows, any of which may be taken back."""
     return model.sliding_window + draft_tokens + 1
+
+
+def expert_slots(experts: Number, redundant: Number, ep: Number) -> Number:
+    """A layer's routed experts, and their spare copies, on the fullest of `ep` ranks."""
+    return ceil_div(experts + redundant, ep)
