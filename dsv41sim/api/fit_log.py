@@ -51,7 +51,7 @@ def explain_log(log: StartupLog, scenario: ScenarioLike, fields: Mapping[str, An
     stated = {name: getattr(asked, name) for name in asked.model_fields_set & {"gpu", "engine_version"}}
     if asked.model != Scenario().model:
         stated["model"] = asked.model
-    logged = merged(asked, log.fields | stated)
+    logged = merged(None if log.has_arguments else asked, log.fields | stated)
     guesses = _best_guesses(logged, log)
     deployment = resolve(logged.model_copy(update=guesses))
     predicted = _predicted(deployment, log)

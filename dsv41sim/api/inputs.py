@@ -1,11 +1,9 @@
 """From what users pass to one scenario."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
 from dsv41sim.files import PathLike
-from dsv41sim.readers.command import parse_command
 from dsv41sim.spec.record import plain_key
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import with_workload
@@ -38,6 +36,10 @@ def merged(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario:
 def _launched(command: str | None) -> dict[str, Any]:
     if command is None:
         return {}
+    import logging
+
+    from dsv41sim.readers.command import parse_command
+
     reading = parse_command(command)
     for note in reading.notes:
         logging.getLogger("dsv41sim").warning("Note: %s", note)

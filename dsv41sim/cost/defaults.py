@@ -20,7 +20,7 @@ def default_drafts(model: Model) -> int:
 
 
 def features(given: Scenario, model: Model, engine: Engine, layout: Layout) -> dict[str, Any]:
-    """What is loaded and switched on."""
+    """What is loaded and switched on. A setting for a part that is absent is dropped."""
     drafts = given.draft_tokens
     if drafts is None:
         drafts = engine.draft_tokens if model.drafter else 0
@@ -38,11 +38,11 @@ def features(given: Scenario, model: Model, engine: Engine, layout: Layout) -> d
         raise InputError(f"Images need the vision tower. {way_out}, or use images 0.")
     return {
         "role": given.role or "both",
-        "engram": given.engram or engine.engram,
+        "engram": (given.engram if model.engram_layer_ids else None) or engine.engram,
         "vision": vision,
         "bounded_replay": model.architecture == "v4.1" and _bounded_replay(given, engine, layout),
         "draft_tokens": drafts,
-        "verify": given.verify or "fixed",
+        "verify": (given.verify if drafts else None) or "fixed",
         "routing": given.routing or "real",
         "redundant_experts": given.redundant_experts or 0,
         "prefill_wait_steps": _or(given.prefill_wait_steps, engine.prefill_wait_steps),
@@ -91,13 +91,20 @@ def limits(
             )
         largest = engine.graph_tokens.get(gpu.generation, 512) if engine.name == "vllm" else rows * requests
         graph_tokens = min(largest, 2 * rows * requests, chunk)
-    keeps_tails = engine.name == "sglang" and model.architecture == "v4.1" and chosen["role"] != "decode"
+    graph_tokens = _or(given.max_graph_tokens, graph_tokens)
+    tails = 0
+    if engine.name == "sglang":
+        graph_tokens = rows * ceil(graph_tokens / rows)  # it captures whole requests
+        if model.architecture == "v4.1":
+            tails = _or(
+                given.swa_prefix_tails, SGLANG_TAILS_PER_REQUEST * requests * (chosen["role"] != "decode")
+            )
     found = {
         "max_context": _max_context(given, model),
         "max_batched_tokens": chunk,
         "max_requests": requests,
-        "max_graph_tokens": _or(given.max_graph_tokens, graph_tokens),
-        "swa_prefix_tails": _or(given.swa_prefix_tails, keeps_tails * SGLANG_TAILS_PER_REQUEST * requests),
+        "max_graph_tokens": graph_tokens,
+        "swa_prefix_tails": tails,
     }
     fraction = (
         given.mem_fraction or engine.mem_fraction or _static_fraction(model, gpu, layout, chosen | found)

@@ -37,6 +37,7 @@ class Deployment:
     engine: Engine
     layout: Layout
     kv_record: CacheRecord
+    index_record: CacheRecord
     formats: CacheFormats
     notes: tuple[str, ...] = ()
 
@@ -62,8 +63,7 @@ class Deployment:
     @property
     def needs_patch(self) -> bool:
         """True where only a community port or patch runs this, and not the released engine."""
-        on_disk = self.scenario.engram == "disk" and bool(self.model.engram_layer_ids)
-        return on_disk or self.gpu.generation in self.engine.patched_generations
+        return self.scenario.engram == "disk" or self.gpu.generation in self.engine.patched_generations
 
     def noting(self, *notes: str) -> "Deployment":
         return replace(self, notes=(*self.notes, *notes))
@@ -138,7 +138,7 @@ def _deploy(given: Scenario, model: Model, gpu: Gpu, engine: Engine, layout: Lay
         model.index_format or index.format,
         model.window_format or kv.window or kv.format,
     )
-    deployment = Deployment(given.model_copy(update=fields), model, gpu, engine, layout, kv, formats)
+    deployment = Deployment(given.model_copy(update=fields), model, gpu, engine, layout, kv, index, formats)
     notes = tuple(_notes(given, deployment))
     return deployment.noting(*notes) if notes else deployment
 
@@ -149,7 +149,7 @@ def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
         yield f"The memory rules are those of {engine.label}, the nearest release to {given.engine_version}."
     if gpu.generation in engine.patched_generations:
         yield f"{engine.label} does not run on {gpu.name} as released; this assumes a community port."
-    if scenario.engram == "disk" and deployment.model.engram_layer_ids:
+    if scenario.engram == "disk":
         yield f"{engine.label} cannot keep Engram on disk as released; this assumes a community patch."
     if layout.cp > (given.cp or 1):
         yield f"dp 1 with ep {layout.ep} is taken as {layout.cp} attention ranks that share each prompt (cp)."

@@ -36,7 +36,7 @@ _COSTS = {
     "vision": "no images",
     "draft_tokens": "slower decode",
     "max_graph_tokens": "much slower decode",
-    "n_gpus": "more GPUs per replica",
+    "n_gpus": "another layout",
 }
 
 
@@ -77,11 +77,12 @@ def remedies(
     if serves:
         return singles
     tuning = [remedy for remedy in singles if remedy.changes.keys().isdisjoint(_FEATURES)]
+    larger = [] if tuning else _other_layout(given, length)
     if not tuning and len(changes := repairs(given, deployment, found, LIMITS)) > 1:
         trial = changed(given, deployment, changes, unexplained_bytes)
         tuning += [Remedy(changes, *trial)] if trial and trial[1].serves(length) else []
     losses = [remedy for remedy in singles if remedy not in tuning]
-    return tuning + losses + ([] if tuning else _other_layout(given, deployment, length))
+    return tuning + losses + larger
 
 
 def _gains(after: Memory, before: Memory) -> bool:
@@ -120,7 +121,7 @@ def _knobs(deployment: Deployment, length: int, serves: bool) -> Iterator[tuple[
     yield "draft_tokens", [0] * bool(scenario.draft_tokens)
 
 
-def _other_layout(given: Scenario, deployment: Deployment, length: int) -> list[Remedy]:
+def _other_layout(given: Scenario, length: int) -> list[Remedy]:
     """The smallest replica that does start."""
     unset = dict.fromkeys(("tp", "dp", "ep", "cp", "n_gpus"))
     try:

@@ -48,7 +48,7 @@ class Memory:
         return prompt_tokens > (inf if longest is None else longest)
 
     def holds(self, tokens: int) -> bool:
-        """Whether the server starts and has cache for one request of this length. A vision pool needs none."""
+        """Whether the server starts with cache for one request of this length; a vision pool needs none."""
         return self.fits and (self.kv_bytes == 0 or self.resident_requests(tokens) >= 1)
 
     def serves(self, tokens: int) -> bool:

@@ -27,6 +27,8 @@ UNBOUNDED_LOGIT_BYTES = 6  # FP32 scores and a BF16 copy
 def scratch(deployment: "Deployment") -> dict[str, float]:
     """Bytes by part that every started server holds, on each GPU."""
     layout = deployment.layout
+    if deployment.scenario.role == "vision":
+        return {"activations": _activation_bytes(deployment)}
     parts = {
         "activations": _activation_bytes(deployment),
         "indexer scratch": _indexer_bytes(deployment),

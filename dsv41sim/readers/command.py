@@ -23,7 +23,7 @@ _HARMLESS = re.compile(
 _ENGINE_VARIABLE = re.compile(
     r"(VLLM|SGLANG|DEEPINFER)_(?!.*(LOG|TIMEOUT|API_KEY|HOST_IP|PORT$|_DIR|CACHE_ROOT))"
 )
-_REMARK = re.compile(r"# needs a checkpoint or patch that gives ([\w= ]+)")
+REMARK = "# no flag sets this, so use a checkpoint or patch that does:"
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,7 @@ def read_command(text: str) -> dict[str, Any]:
 
 def parse_command(text: str) -> Reading:
     reading = interpret(split_launch_line(text))
-    remark = _REMARK.search(text)  # as `launch_command` writes it
-    remarked = dict(re.findall(r"(\w+)=(\w+)", remark[1])) if remark else {}
+    remarked = dict(re.findall(r"\b(\w{1,30})=(\w+)", text.partition(REMARK)[2].partition("\n")[0]))
     return Reading(reading.fields | remarked, reading.notes)
 
 

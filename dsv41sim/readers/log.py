@@ -29,6 +29,7 @@ class StartupLog:
     fields: dict[str, Any]  # of the scenario
     figures: dict[str, float]  # those that the log has, in bytes or tokens
     notes: list[str]
+    has_arguments: bool  # then a field that it does not set was at its default
 
 
 def read_log(path: PathLike) -> StartupLog:
@@ -49,7 +50,8 @@ def read_log(path: PathLike) -> StartupLog:
         notes.append("The log has no line of arguments; give the server's with --command.")
     failures = [line for line in after.splitlines() if any(word in line for word in _FAILURES)]
     notes += [f"The log reports: {line.strip()[:240]}" for line in failures[:1]]
-    return StartupLog(fields, _vllm_figures(after) if engine == "vllm" else _sglang_figures(after), notes)
+    figures = _vllm_figures(after) if engine == "vllm" else _sglang_figures(after)
+    return StartupLog(fields, figures, notes, has_arguments=bool(mark))
 
 
 def _settings(after_mark: str) -> Settings:

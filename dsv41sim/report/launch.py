@@ -6,6 +6,7 @@ from typing import Any
 
 from dsv41sim.cost.deployment import Deployment, resolve
 from dsv41sim.cost.layout import needs_marlin
+from dsv41sim.readers.command import REMARK
 from dsv41sim.readers.config import load_model
 from dsv41sim.spec.flags import Settings, write_flags
 
@@ -29,8 +30,7 @@ def launch_command(deployment: Deployment) -> str:
     """A quoted shell line for vLLM or SGLang; environment variables and the call for DeepInfer."""
     fields = _fields(deployment)
     settings = write_flags(deployment.engine.flags, fields)
-    if "kv_dtype" in fields:
-        settings |= deployment.kv_record.needs
+    settings |= deployment.kv_record.needs | deployment.index_record.needs
     environment = [f"{name}={_word(value)}" for name, value in settings.items() if not name.startswith("-")]
     flags = {name: value for name, value in settings.items() if name.startswith("-")}
     if deployment.engine.name == "deepinfer":
@@ -38,8 +38,8 @@ def launch_command(deployment: Deployment) -> str:
     else:
         model = [_word(flags.pop("--model"))] if "--model" in flags else []
         text = " ".join([*environment, deployment.engine.program, *model, *_arguments(flags)])
-    unprinted = _unprinted(deployment, settings)
-    return f"{text}  # needs a checkpoint or patch that gives {' '.join(unprinted)}" if unprinted else text
+    unprinted = _unprinted(deployment, fields)
+    return f"{text}  {REMARK} {' '.join(unprinted)}" if unprinted else text
 
 
 def _fields(deployment: Deployment) -> dict[str, Any]:
@@ -51,33 +51,23 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
     usual = dict(resolve(scenario.model_copy(update=dict.fromkeys(_OPTIONS))).scenario)
     usual |= {"role": "both", "draft_tokens": engine.draft_tokens, "redundant_experts": 0}
     fields |= {name: value for name, value in scenario if value != usual[name]}
-    if not model.engram_layer_ids:
-        fields.pop("engram", None)
     if fields.get("max_graph_tokens") == 0:
         fields |= {"max_graph_tokens": None, "graphs": False}
-    if fields.get("prefill_wait_steps") == 0:
-        fields["prefill_wait_steps"] = 1  # DeepInfer's least
+    if engine.name == "deepinfer" and scenario.prefill_wait_steps == 0:
+        fields["prefill_wait_steps"] = 1  # its least, which also admits a prompt at every step
     if scenario.draft_tokens:
         fields |= {"drafter": model.drafter, "verified_tokens": scenario.draft_tokens + 1}
-    else:
-        fields.pop("verify", None)
     if needs_marlin(model, deployment.gpu, engine, deployment.layout):
         fields["expert_kernel"] = "marlin"
     stock = load_model(scenario.model)
-    if (stock.expert_dtype, model.expert_dtype) == ("mxfp4", "fp8"):
-        fields["expert_dtype"] = "fp8"
-    return (
-        fields
-        | _layout(deployment)
-        | {
-            "model": stock.aliases[0] if stock.aliases else scenario.model.removesuffix("/config.json"),
-            "overrides": {
-                key: value for key, value in model if value != getattr(stock, key) and key != "expert_dtype"
-            }
-            or None,
-            "nodes": deployment.nodes if deployment.nodes > 1 else None,
-        }
-    )
+    changes = {key: value for key, value in model if value != getattr(stock, key)}
+    fields |= {
+        "model": stock.aliases[0] if stock.aliases else scenario.model.removesuffix("/config.json"),
+        "expert_dtype": changes.pop("expert_dtype", None),
+        "overrides": changes or None,
+        "nodes": deployment.nodes if deployment.nodes > 1 else None,
+    }
+    return fields | _layout(deployment)
 
 
 def _layout(deployment: Deployment) -> dict[str, Any]:
@@ -92,19 +82,13 @@ def _layout(deployment: Deployment) -> dict[str, Any]:
     return {"tp": tp} | fields
 
 
-def _unprinted(deployment: Deployment, settings: Settings) -> list[str]:
-    """Fields that no flag can set."""
-    scenario, found = deployment.scenario, []
-    converted = any(
-        flag.field == "expert_dtype" and flag.name in settings for flag in deployment.engine.flags
-    )
-    if scenario.expert_dtype != load_model(scenario.model).expert_dtype and not converted:
-        found.append(f"expert_dtype={scenario.expert_dtype}")
-    if scenario.engram == "disk" and deployment.model.engram_layer_ids:
-        found.append("engram=disk")
-    if deployment.engine.name == "deepinfer" and deployment.model.vision_num_hidden_layers > 0:
-        found += ["vision=false"] * (not scenario.vision) + ["role=vision"] * (scenario.role == "vision")
-    return found
+def _unprinted(deployment: Deployment, fields: dict[str, Any]) -> list[str]:
+    """Values that no flag sets: they need another checkpoint, or a patch."""
+    return [
+        name if name == "overrides" else f"{name}={str(fields[name]).lower()}"
+        for name in (*_OPTIONS, "role", "expert_dtype", "overrides")
+        if fields.get(name) is not None and not write_flags(deployment.engine.flags, {name: fields[name]})
+    ]
 
 
 def _word(value: Any) -> str:
@@ -131,7 +115,7 @@ def _python_call(deployment: Deployment, environment: list[str], flags: Settings
     ]
     engines = deployment.layout.dp // deployment.layout.cp
     lines = [f"export {' '.join(environment)}"] * bool(environment)
-    lines += [f"# Python: one process for each rank from 0 to {engines - 1}"]
+    lines += [f"# Python, in one process for each rank in range({engines})"]
     lines += ["from deepinfer.entrypoints.llm import LLM"]
     lines += ["from deepinfer.engine.engine_type import EngineType"] * ("--engine-type" in flags)
     return "\n".join([*lines, f"llm = LLM({', '.join(keywords)}, engine_rank=rank)"])

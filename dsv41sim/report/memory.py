@@ -9,6 +9,7 @@ from dsv41sim.cost.sharding import GIB, engram_table_bytes
 from dsv41sim.ledger.caches import kv_bytes_per_position
 from dsv41sim.report.view import gib
 
+SAFE_HEADROOM = 2  # times what the sessions need at their mean length
 USUAL_LENGTHS = (8 * 1024, 128 * 1024, 1024 * 1024)
 
 
@@ -53,8 +54,9 @@ def _capacity(deployment: Deployment, found: Memory) -> Iterator[str]:
     running = ranks * scenario.max_requests
     yield f"Resident requests: {counts} tokens. At most {running:,} run at once (max_requests)."
     if scenario.concurrency and scenario.input_tokens:
-        share = ranks * found.kv_tokens // scenario.concurrency
-        yield f"{scenario.concurrency:,} sessions get {share:,} tokens of cache each."
+        share, logged = (ranks * n // scenario.concurrency for n in (found.kv_tokens, found.logged_kv_tokens))
+        by_log = f" ({logged:,} by the logged figure)" * (logged != share)
+        yield f"{scenario.concurrency:,} sessions get {share:,} tokens of cache each{by_log}."
 
 
 def warnings(deployment: Deployment, found: Memory) -> Iterator[str]:
@@ -75,6 +77,11 @@ def warnings(deployment: Deployment, found: Memory) -> Iterator[str]:
             yield (
                 f"Only {resident:,} of {scenario.concurrency:,} sessions stay resident. Past this cliff, "
                 "prefix hits collapse and requests queue."
+            )
+        elif resident < SAFE_HEADROOM * scenario.concurrency:
+            yield (
+                f"The cache has only {resident / scenario.concurrency - 1:.0%} to spare. Sessions grow and "
+                "vary in length, and prefix hits fall off a cliff once they overflow it."
             )
 
 

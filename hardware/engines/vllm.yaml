@@ -17,7 +17,9 @@ graph_tokens: {blackwell: 8192}
 index_records:
   - {names: [mxfp4, fp8], generations: [ampere], format: mxfp4}
   - {names: [fp8], format: fp8_block}
-  - {names: [mxfp4], architectures: [v4.1, v4], generations: [blackwell, cdna4], format: mxfp4}
+  - {names: [mxfp4], architectures: [v4.1, v4], generations: [blackwell], format: mxfp4}
+  - {names: [mxfp4], architectures: [v4.1, v4], generations: [cdna4], format: mxfp4,
+     needs: {VLLM_ROCM_USE_AITER: 1}}
 kv_records:
   - &nvfp4 {names: [nvfp4_ds_mla, fp8], architectures: [v4.1], generations: [blackwell],
      format: nvfp4, window: mxfp8, page_tokens: 128, stride_bytes: 256}
