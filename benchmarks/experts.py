@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from dsv41sim.cost.experts import expert_load
+from dsv41sim.cost.experts import expert_load, sample_load
 from dsv41sim.cost.placement import imbalance, place
 from dsv41sim.cost.routing import drifted, popularity
 from dsv41sim.report.view import Table, as_text
@@ -40,7 +40,7 @@ def main() -> None:
                     f"{even.mean():.4f}",
                     f"{even.max():.4f}",
                     cpu_ms(partial(place, loads, gpus, redundant)),
-                    cpu_ms(partial(expert_load.__wrapped__, "real", 384, 6, gpus, redundant), 50),
+                    cpu_ms(partial(sample_load, "real", popularity("real", 384), 6, gpus, redundant), 50),
                     1e3 * cpu_ms(partial(load.distinct, 100.0, 6), 10_000),
                 ]
             )

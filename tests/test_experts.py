@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 
 import numpy as np
 import pytest
@@ -125,6 +126,15 @@ def test_later_counts_score_the_placement(counts_file, tmp_path):
     assert dsv41sim.experts(counts_file, 4, 4, later=later).imbalance_unseen > 1.3
     same = dsv41sim.experts(counts_file, 4, 4, later=counts_file)
     assert same.imbalance_unseen == same.imbalance
+
+
+def test_an_edited_counts_file_is_read_again(tmp_path):
+    path, shares = tmp_path / "counts.json", []
+    for second, counts in enumerate(([1, 1], [3, 1])):
+        path.write_text(json.dumps(counts))
+        os.utime(path, (second, second))
+        shares.append(expert_load(str(path), 2, 1, 2, 0).busiest_share(1e9))
+    assert shares == pytest.approx([0.5, 0.75], abs=0.001)
 
 
 def test_counts_as_a_spreadsheet_saves_them(tmp_path):

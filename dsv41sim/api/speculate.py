@@ -37,13 +37,13 @@ class SpeculateResult(Result):
     scenario: Scenario
     rates: list[float]  # each draft's chance, given that those before it were accepted
     accept_lengths: list[float]  # tokens per step at 0, 1, 2 ... drafts
-    best_draft_tokens: int | None  # at the scenario's concurrency, or at one request a rank
-    speedup: float | None
-    break_even_concurrency: int | None  # from here up no draft length pays; None if one does throughout
-    full_draft_break_even_concurrency: int | None  # the same for the longest draft
-    loads: list[LoadRow]
-    reason: str  # why the deployment does not start; empty if it does
     notes: list[str]
+    reason: str = ""  # why the deployment does not start
+    best_draft_tokens: int | None = None  # at the scenario's concurrency, or at one request a rank
+    speedup: float | None = None
+    break_even_concurrency: int | None = None  # from here up no draft length pays; None if one always does
+    full_draft_break_even_concurrency: int | None = None  # the same for the longest draft
+    loads: Sequence[LoadRow] = ()
     _asked: LoadRow | None = None
 
     @property
@@ -143,10 +143,9 @@ def speculate(
     chances = position_rates(given.draft_tokens or 0, given.accept_length, _base_rates(acceptance, rates))
     deployment, memory = runnable(given)
     lengths = [tokens_per_step(chances[:drafts]) for drafts in range(len(chances) + 1)]
-    known = deployment.scenario, list(chances), lengths
     notes = list(deployment.notes)
     if not memory.fits:
-        return SpeculateResult(*known, None, None, None, None, [], memory.reason, notes)
+        return SpeculateResult(deployment.scenario, list(chances), lengths, notes, memory.reason)
     if deployment.model.drafter != "dspark" and not (acceptance or rates or given.accept_length):
         notes.append("Acceptance is that of V4.1's drafter. Give accept_length for this model's own.")
     if 0 < deployment.model.dspark_block_size < len(chances):
@@ -164,8 +163,18 @@ def speculate(
     shown = sorted({*(2**power for power in range(int(most).bit_length())), asked, int(most)})
     rows = {count: study.row(count, ranks, tpot_ms[:, count - 1]) for count in shown}
     break_evens = [break_even(tpot_ms[0], times, ranks) for times in (tpot_ms[1:].min(axis=0), tpot_ms[-1])]
-    answer = rows[asked].best_draft_tokens, rows[asked].speedup, break_evens[0], break_evens[1]
-    return SpeculateResult(*known, *answer, list(rows.values()), "", notes, rows[asked])
+    return SpeculateResult(
+        scenario=deployment.scenario,
+        rates=list(chances),
+        accept_lengths=lengths,
+        best_draft_tokens=rows[asked].best_draft_tokens,
+        speedup=rows[asked].speedup,
+        break_even_concurrency=break_evens[0],
+        full_draft_break_even_concurrency=break_evens[1],
+        loads=list(rows.values()),
+        notes=notes,
+        _asked=rows[asked],
+    )
 
 
 def _with_drafter(given: Scenario) -> Scenario:

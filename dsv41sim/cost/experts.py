@@ -4,6 +4,7 @@ Both are expectations of a maximum over ranks, which has no closed form. They ar
 a fixed seed, into tables that the step time interpolates.
 """
 
+import os
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -43,9 +44,15 @@ class ExpertLoad:
         return np.interp(rows, ROWS, self.pairs_table) / (rows * self.top_k)
 
 
-@lru_cache(maxsize=256)
 def expert_load(routing: str, experts: int, top_k: int, ep: int, redundant: int) -> ExpertLoad:
-    """The load of `experts` experts plus `redundant` copies on `ep` ranks."""
+    """The load of `experts` experts plus `redundant` copies on `ep` ranks. Cached until a file changes."""
+    path = os.path.expanduser(routing)
+    changed = 0 if is_law(routing) or not os.path.exists(path) else os.stat(path).st_mtime_ns
+    return _cached_load(routing, experts, top_k, ep, redundant, changed)
+
+
+@lru_cache(maxsize=256)
+def _cached_load(routing: str, experts: int, top_k: int, ep: int, redundant: int, changed: int) -> ExpertLoad:
     return sample_load(routing, popularity(routing, experts), top_k, ep, redundant)
 
 

@@ -165,7 +165,7 @@ def mhc(t: "DataFrame") -> "DataFrame":
 def collectives(t: "DataFrame") -> "DataFrame":
     sent = t.bytes * (t.gpus - 1) / t.gpus * np.where(t.op == "all_reduce", 2, 1)
     family = np.where(t.impl == "nccl", "nccl", "allreduce")
-    variant = np.where(t.impl == "nccl", t.gpus.astype(str) + "-gpus", t.impl)
+    variant: Any = np.where(t.impl == "nccl", t.gpus.astype(str) + "-gpus", t.impl)
     return _work(t, family, ["bytes"], sent, link="scale_up", variant=variant)
 
 
