@@ -165,7 +165,7 @@ def mhc(t: "DataFrame") -> "DataFrame":
 def collectives(t: "DataFrame") -> "DataFrame":
     sent = t.bytes * (t.gpus - 1) / t.gpus * np.where(t.op == "all_reduce", 2, 1)
     family = np.where(t.impl == "nccl", "nccl", "allreduce")
-    variant: Any = np.where(t.impl == "nccl", t.gpus.astype(str) + "-gpus", t.impl)
+    variant = np.where(t.impl == "nccl", t.gpus.astype(str) + "-gpus", t.impl)
     return _work(t, family, ["bytes"], sent, link="scale_up", variant=variant)
 
 
@@ -186,7 +186,7 @@ def deepep(t: "DataFrame") -> "DataFrame":
     copies = np.where(t["mode"] == "normal", _other_targets(targets, t.topk), t.topk * (1 - 1 / targets))
     value_bytes = np.where(t.op == "dispatch_us", 1 + 4 / 128, 2)
     link = np.where(t.nodes > 1, "scale_out", "scale_up")
-    variant = "deepep-" + t["mode"].str.replace("_", "-") + np.where(t.nodes > 1, "-rdma", "")
+    variant: Any = "deepep-" + t["mode"].str.replace("_", "-") + np.where(t.nodes > 1, "-rdma", "")
     return _exchange(t, copies, value_bytes, link=link, variant=variant)
 
 
