@@ -121,6 +121,9 @@ def test_commands_are_never_run_and_names_stay_text(tmp_path):
     ("text", "message"),
     [
         ("ls -l", "no engine"),
+        ("", "no engine"),
+        ("vllm serve m --max-model-len", "no value"),
+        ("sglang serve --attn-dp-size 0 --max-running-requests 4", "from 1 up"),
         ("vllm serve 'm", "no closing quotation"),
         ("vllm serve m -tp four", "--tensor-parallel-size needs a whole number"),
         ("vllm serve m --engram-config {cpu_offload:true}", "not valid JSON"),

@@ -156,7 +156,7 @@ def fit(
     notes: list[str] = []
     comparisons: list[Comparison] = []
     unexplained = 0.0
-    if command := fields.pop("command", None):
+    if (command := fields.pop("command", None)) is not None:
         reading = parse_command(command)
         scenario, notes = merged(scenario, reading.fields), list(reading.notes)
     if log is not None:

@@ -38,7 +38,7 @@ def read_command(text: str) -> dict[str, Any]:
 
 
 def parse_command(text: str) -> Reading:
-    reading = interpret(split_launch_line(text))
+    reading = interpret(split_launch_line(str(text)))
     remarked = dict(re.findall(r"\b(\w{1,30})=(\w+)", text.partition(REMARK)[2].partition("\n")[0]))
     return Reading(reading.fields | remarked, reading.notes)
 
@@ -53,6 +53,8 @@ def interpret(line: LaunchLine) -> Reading:
     if line.version:
         fields["engine_version"] = line.version
     replicas = _sglang_replicas(settings) if engine.name == "sglang" else 1
+    if settings.get("--speculative-algorithm") == "NEXTN":  # SGLang's older name
+        settings["--speculative-algorithm"] = "EAGLE"
     overrides = _take_overrides(engine, settings)
     flashinfer = "FLASHINFER" in str(settings.get("--attention-config.backend")).upper()
     drafts = any(name.startswith("--speculative-config") for name in line.flags) and engine.name == "vllm"
@@ -171,14 +173,9 @@ def _name_model(fields: dict[str, Any]) -> list[str]:
 
 def _layout(engine: Engine, fields: dict[str, Any], replicas: int) -> None:
     """From the engine's own terms to the scenario's; `report.launch` does the reverse."""
-    names = {flag.field: flag.name for flag in engine.flags}
     switch = {"vllm": "ep", "sglang": "cp"}.get(engine.name)
     switched = bool(fields.pop(switch or "", False))
-    tp, pp, dp, ep, cp = (
-        whole_number(names.get(name, name), fields.get(name, 1)) for name in ("tp", "pp", "dp", "ep", "cp")
-    )
-    if min(tp, pp, dp, ep, cp, replicas) < 1:
-        raise InputError("The command has a parallel size below 1. Give whole numbers from 1 up.")
+    tp, pp, dp, ep, cp = (fields.get(name, 1) for name in ("tp", "pp", "dp", "ep", "cp"))
     if engine.name == "sglang":
         if tp % dp:
             raise InputError(
@@ -200,7 +197,7 @@ def _drafts(fields: dict[str, Any], configured: bool) -> None:
         fields.pop("draft_tokens", None)
     elif (drafter or configured) and "draft_tokens" not in fields:
         model = load_model(fields["model"] if fields.get("model") in model_names() else DEFAULT_MODEL)
-        stated = verified and whole_number("--speculative-num-draft-tokens", verified) - 1
+        stated = verified and verified - 1
         fields["draft_tokens"] = stated or model.dspark_block_size or MTP_DRAFTS
     if drafter == "mtp" and fields.get("model") == DEFAULT_MODEL:
         raise InputError("The engines refuse MTP and EAGLE for DeepSeek-V4.1. Use the method dspark.")

@@ -13,6 +13,7 @@ from dsv41sim.errors import InputError
 from dsv41sim.spec.record import Record
 
 Settings = dict[str, Any]
+_SIZES = ("tp", "pp", "dp", "ep", "cp", "draft_tokens", "verified_tokens")  # others are computed from these
 
 
 class Flag(Record):
@@ -61,9 +62,13 @@ def read_flags(flags: Iterable[Flag], settings: Settings, fields: dict[str, Any]
                 continue
             if matches:
                 fields[flag.field] = matches[0]
+        elif flag.field in _SIZES:
+            fields[flag.field] = whole_number(flag.name, value, least=int(flag.field != "draft_tokens"))
+        elif value is True and flag.field != "bounded_replay":
+            raise InputError(f"{flag.name} is followed by no value. Give it one, or leave it out.")
         elif flag.unit == "rank":
             fields[flag.field] = value
-        elif (count := whole_number(flag.name, value)) <= 0:
+        elif (count := whole_number(flag.name, value, least=-1)) <= 0:
             notes.append(f"{flag.name} {count} is not modelled; the default is used.")
         elif flag.unit == "replica":
             fields[flag.field] = max(1, count // fields.get("dp", 1))
@@ -75,11 +80,11 @@ def read_flags(flags: Iterable[Flag], settings: Settings, fields: dict[str, Any]
     return notes
 
 
-def whole_number(name: str, value: Any) -> int:
+def whole_number(name: str, value: Any, least: int = 1) -> int:
     """`value` as an integer, or an InputError that names the setting."""
-    if isinstance(value, bool) or not isinstance(value, int):
-        given = "nothing" if value is True else repr(value)
-        raise InputError(f"{name} needs a whole number, but is followed by {given}.")
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        given = "nothing" if value is True else repr(value)[:40]
+        raise InputError(f"{name} needs a whole number from {max(least, 0)} up, but is followed by {given}.")
     return value
 
 
