@@ -24,10 +24,15 @@ MODEL = small(load_model(), index_topk=16)
 
 def test_a_quick_run_saves_what_it_shows(tmp_path, monkeypatch):
     monkeypatch.setattr("dsv41sim.api.measure.load_model", lambda: MODEL)
+    run = measure_runs.Run
+    plan = measure_runs.Experiment(
+        MODEL, [run(1, 40, 2, 1)] * 2 + [run(1, 40, 9, 9)], [run(2, 0, 20, 8, True)] * 8, {}
+    )
+    monkeypatch.setattr(measure, "experiment", lambda *_: plan)
     result = dsv41sim.measure(tmp_path / "cpu.yaml", "cpu", quick=True)
     saved = files.read_yaml(tmp_path / "cpu.yaml")
     assert result.ok and saved["complete"] and saved["format"] == 1
-    assert saved["timings"] == result.timings and len(result.comparisons) == 2
+    assert saved["timings"] == result.timings and len(result.comparisons) == 1
     assert {row["family"] for row in result.timings} == {"gemm", "moe", "attention", "indexer", "topk", "mhc"}
     assert list(result.timings[0]) == ["family", "name", "shape", "bytes", "flops", "precision", "time_us"]
     assert "No Triton kernel ran" in str(result) and result.charts()

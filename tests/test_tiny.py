@@ -159,8 +159,8 @@ def test_studies_show_the_mechanisms():
     assert short["bank_error"] == 0 and short["logit_error"] > 0.1 and exact["logit_error"] < 1e-12
     short, whole = studies.encoder_replay_error(MODEL, [20], [0, 20], tokens=32, prompts=2)
     assert short["bank_error"] > 0.1 and whole["bank_error"] == 0
-    few, more, every = studies.candidate_recall(MODEL, [2, 8, 16], tokens=64, queries=16)
-    assert few["recall"] < more["recall"] < every["recall"] == every["chance"] == 1
+    few, every, few_alike, _ = studies.candidate_recall(MODEL, [4, 16], [0, 0.9], tokens=64, queries=16)
+    assert few["recall"] + 0.2 < few_alike["recall"] < every["recall"] == every["chance"] == 1
 
 
 def test_what_cannot_be_built_is_refused_by_name():

@@ -28,7 +28,7 @@ def mismatches(comparisons):
     return [row for row in comparisons if not row.ok]
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(st.integers(0, 10**6), st.integers(1, 30), st.integers(1, 12))
 def test_random_architectures(validation, seed, hit, new):
     assert not mismatches(

@@ -73,7 +73,8 @@ class MeasureResult(Result):
         return [
             f"{self.device}: {within} of {len(self.comparisons)} predictions are on target. "
             f"{kernels if self.checks else 'No Triton kernel ran.'}\n"
-            f"Saved to {self.path}, with {len(self.timings)} operator timings at V4.1's widths.\n{self.method}",
+            f"Saved to {self.path}, with {len(self.timings)} operator timings at V4.1's widths.\n"
+            f"{self.method}",
             *(table for table in tables if table.rows),
         ]
 
@@ -100,5 +101,5 @@ def measure(out: PathLike | None = None, device: str | None = None, quick: bool 
 
     device = choose_device(device)
     path = str(out or f"measured-{device}.yaml")
-    document = Measurement(load_model(), device, quick).run(path) | {"path": path}
+    document: Row = Measurement(load_model(), device, quick).run(path) | {"path": path}
     return MeasureResult(**{field.name: document[field.name] for field in fields(MeasureResult)})

@@ -54,7 +54,7 @@ class ValidateResult(Result):
             _table(lines, ""),
             ""
             if self._details
-            else "Parts are compared one by one and summed here. --details lists them, and the random shapes.",
+            else "Parts are compared singly and summed here. --details lists them and the random shapes.",
         ]
 
 

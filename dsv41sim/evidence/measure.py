@@ -10,6 +10,8 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
+from rich.console import Console
+from rich.progress import track
 
 from dsv41sim import files
 from dsv41sim.errors import InputError
@@ -65,8 +67,18 @@ class Measurement:
         files.write_yaml(path, self.document)  # a bad path fails now, not after the work
         threads, deadline = torch.get_num_threads(), time.monotonic() + DEADLINE_S
         torch.set_num_threads(1)
+        stderr = Console(stderr=True)
         try:
-            for name, step in self._steps():
+            # No refresh thread: its work would count as CPU time.
+            shown = track(
+                self._steps(),
+                "Measuring",
+                auto_refresh=False,
+                console=stderr,
+                transient=True,
+                disable=not stderr.is_terminal,
+            )
+            for name, step in shown:
                 self._attempt(name, step, deadline)
                 files.write_yaml(path, self.document)
         finally:
@@ -115,7 +127,7 @@ class Measurement:
     def _time_runs(self) -> None:
         plan = experiment(self.model, self.device == "cuda")
         if self.quick:
-            plan = replace(plan, fitted=plan.fitted[::3], predicted=plan.predicted[6:8], speedups={})
+            plan = replace(plan, fitted=plan.fitted[::2], predicted=plan.predicted[6:8], speedups={})
         kernels, comparisons = fit_and_predict(
             plan, self.device, self.operands.dtype, self.backend, self.repeats
         )

@@ -106,8 +106,9 @@ def _compare_caches(label: str, model: Model, state: State) -> list[Comparison]:
     name = f"{label} / cache at {length} / bytes"
     found = _compare_all(name, predicted, observed)
     if all(length % bank.ratio == 0 for bank in banks):
-        per_position = caches.kv_bytes_per_position(model)
-        found.append(compare(f"{name} per position", per_position, observed["banks"] / length))
+        # A ratio of 3 gives thirds, whose last bit depends on the order of the sum.
+        per_position = (caches.kv_bytes_per_position(model), observed["banks"] / length)
+        found.append(compare(f"{name} per position", *(round(size, 6) for size in per_position)))
     return found
 
 
@@ -183,6 +184,12 @@ def compare_runs(label: str, model: Model, length: int, hit: int) -> Iterator[Co
         prefill(network, state, prompt, replay=window)
     spans = flops.prefill_spans(model, length, hit, encoder_replay=True)
     yield from _compare_work(f"{label} / prefill {length}, {hit} cached", model, spans, calls)
+
+    cached.length = hit  # a hit that still has its windows; what they hold changes no count
+    with recording(count_flops=True) as calls:
+        prefill(network, cached, prompt)
+    spans = flops.prefill_spans(model, length, hit, skip=False)
+    yield from _compare_work(f"{label} / prefill {length}, {hit} kept, no skip", model, spans, calls)
 
 
 def compare_speculation(label: str, model: Model, length: int) -> list[Comparison]:

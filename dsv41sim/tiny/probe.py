@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,6 +44,18 @@ def operator(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     return mark
 
 
+class _FlopCounter(TorchDispatchMode):
+    """Torch's own FLOP formulas, without the bookkeeping by module that slows FlopCounterMode."""
+
+    flops = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if formula := flop_registry.get(func.overloadpacket):
+            self.flops += formula(*args, **(kwargs or {}), out_val=result)
+        return result
+
+
 @contextmanager
 def recording(count_flops: bool = False) -> Iterator[list[Call]]:
     """Every operator that runs inside, with its matmul FLOPs as torch counts them if asked.
@@ -50,12 +63,12 @@ def recording(count_flops: bool = False) -> Iterator[list[Call]]:
     FLOPs outside any operator are listed last, under "other".
     """
     calls: list[Call] = []
-    counter = FlopCounterMode(display=False)
+    counter = _FlopCounter()
 
     def record(name: str, run: "partial[Any]") -> Any:
-        before = counter.get_total_flops()
+        before = counter.flops
         result = run()
-        calls.append(Call(name, run, result, counter.get_total_flops() - before))
+        calls.append(Call(name, run, result, counter.flops - before))
         return result
 
     token = _recorder.set(record)
@@ -64,5 +77,5 @@ def recording(count_flops: bool = False) -> Iterator[list[Call]]:
             yield calls
     finally:
         _recorder.reset(token)
-    if stray := counter.get_total_flops() - sum(call.flops for call in calls):
+    if stray := counter.flops - sum(call.flops for call in calls):
         calls.append(Call("other", partial(int), None, stray))

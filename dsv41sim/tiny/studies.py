@@ -15,7 +15,7 @@ from dsv41sim.errors import InputError
 from dsv41sim.spec.model import Model
 from dsv41sim.tiny.formats import MAIN, WINDOW, unpack
 from dsv41sim.tiny.generate import prefill, random_prompt
-from dsv41sim.tiny.indexer import candidate_pool
+from dsv41sim.tiny.indexer import best, candidate_pool
 from dsv41sim.tiny.network import Network
 from dsv41sim.tiny.probe import recording
 from dsv41sim.tiny.shapes import resized
@@ -85,28 +85,45 @@ def encoder_replay_error(
     return rows
 
 
+def _standardised(scores: Tensor) -> Tensor:
+    """Each row's visible scores with a root mean square of 1 about a mean of 0; the rest are NaN."""
+    scores = scores.masked_fill(scores.isneginf(), torch.nan)
+    scores = scores - scores.nanmean(-1, keepdim=True)
+    return scores / scores.square().nanmean(-1, keepdim=True).sqrt()
+
+
 def candidate_recall(
-    model: Model, pools: Iterable[int], tokens: int = 256, queries: int = 64, seed: int = 0
+    model: Model,
+    pools: Iterable[int],
+    likenesses: Iterable[float] = (0.0, 0.5, 0.9),
+    tokens: int = 256,
+    queries: int = 64,
+    seed: int = 0,
 ) -> list[Row]:
     """The share of a Reindex layer's unrestricted selection that lies in a pool of so many blocks.
 
-    `chance` is the pool's share of the visible entries, which is what a random pool would recall.
+    Random indexers are unrelated, so their recall is `chance`: the pool's share of the visible
+    entries. Training makes them alike. `likeness` stands in for that: it blends the source layer's
+    scores into each Reindex layer's, until the two have that correlation.
     """
     source, size = model.candidate_source, model.candidate_block_size
     reindexing = sum(source is not None and layer > source for layer in model.index_source_layer_ids)
     if not reindexing:
         raise InputError("Candidate recall needs a candidate source with a Reindex layer above it.")
-    network = Network(resized(model, candidate_topk_blocks=tokens), seed, torch.float64)
+    network = Network(resized(model, candidate_source_layer_id=None), seed, torch.float64)
     with recording() as calls:
         prefill(network, network.new_state(tokens), random_prompt(network, tokens, seed=seed))
-    scores, visible = next(call.repeat.args[1:] for call in calls if call.name == "candidates")
-    scores, visible = scores[:, -queries:], visible[-queries:]
-    selections = [call.result[:, -queries:] for call in calls if call.name == "top-k"]
-    wanted = torch.cat(selections[-reindexing:], -1)
+    scans = [call.result for call in calls if call.name == "index scan"][-1 - reindexing :]
+    scores, visible = torch.cat([scan[0][:, -queries:] for scan in scans]), scans[0][1][-queries:]
+    offered, own = _standardised(scores).split([1, reindexing])
     rows = []
-    for blocks in pools:
-        pool = candidate_pool(scores, visible, blocks, size)
-        found = (wanted[..., None] == pool[:, :, None]).any(-1)[wanted >= 0]
+    for likeness, blocks in product(likenesses, pools):
+        blend = likeness * offered + (1 - likeness**2) ** 0.5 * own
+        wanted = best(blend.masked_fill(blend.isnan(), -torch.inf), model.index_topk)
+        pool = candidate_pool(scores[:1], visible, blocks, size)
+        recall = (wanted[..., None] == pool[:, :, None]).any(-1)[wanted >= 0].double().mean()
         chance = ((pool >= 0).sum(-1) / visible).mean()
-        rows.append({"blocks": blocks, "recall": float(found.double().mean()), "chance": float(chance)})
+        rows.append(
+            {"likeness": likeness, "blocks": blocks, "recall": float(recall), "chance": float(chance)}
+        )
     return rows

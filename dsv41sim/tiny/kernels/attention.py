@@ -1,5 +1,8 @@
 """Sparse attention straight from the packed window and bank: no decoded entry reaches memory."""
 
+# Triton gives annotations a meaning of its own, so kernels have only tl.constexpr.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import torch
 import triton
 import triton.language as tl

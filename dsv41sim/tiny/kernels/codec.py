@@ -1,5 +1,8 @@
 """FP4 packing, and the decoding that the attention and indexer kernels inline."""
 
+# Triton gives annotations a meaning of its own, so kernels have only tl.constexpr.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import torch
 import triton
 import triton.language as tl
@@ -45,10 +48,7 @@ def load_entries(
     present = index[:, None] >= 0
     codes = tl.load(first + tl.arange(0, CODES)[None, :], present, 0).to(tl.int32)
     scales = tl.load(first + CODES + tl.arange(0, BLOCKS)[None, :], present, 0).to(tl.int32)
-    if BITS == 4:
-        values = tl.interleave(e2m1_value(codes), e2m1_value(codes >> 4))
-    else:
-        values = e4m3_value(codes)
+    values = tl.interleave(e2m1_value(codes), e2m1_value(codes >> 4)) if BITS == 4 else e4m3_value(codes)
     blocks = tl.reshape(values, (COUNT, BLOCKS, BLOCK))
     return tl.reshape(blocks * scale_value(scales, POWER_OF_TWO)[:, :, None], (COUNT, WIDTH))
 

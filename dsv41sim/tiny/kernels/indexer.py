@@ -1,5 +1,8 @@
 """Index scores from packed keys, over a whole bank or over gathered candidates."""
 
+# Triton gives annotations a meaning of its own, so kernels have only tl.constexpr.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import torch
 import triton
 import triton.language as tl

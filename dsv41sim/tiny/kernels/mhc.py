@@ -4,6 +4,9 @@ The first kernel splits the width among programs, so that a few decode rows stil
 The second adds up their partial sums, runs Sinkhorn, and normalises the sublayer's input.
 """
 
+# Triton gives annotations a meaning of its own, so kernels have only tl.constexpr.
+# mypy: allow-untyped-defs, allow-incomplete-defs, disable-error-code="assignment"
+
 import torch
 import triton
 import triton.language as tl
@@ -13,7 +16,7 @@ from dsv41sim.tiny.constants import HC_EPS, NORM_EPS
 from dsv41sim.tiny.twins import Mixer, Residual
 
 ROWS_PER_PROGRAM = 32
-CHANNELS_PER_TILE = 64
+CHANNELS_PER_TILE = 32  # wider tiles spill registers on sm_90
 MOST_SPLITS = 16
 
 
@@ -152,7 +155,6 @@ def mhc_step(residual: Residual, mixer: Mixer) -> tuple[Tensor, Residual]:
         TILE=CHANNELS_PER_TILE,
         SUMS=sums,
         PENDING=pending,
-        num_warps=8,
         num_stages=2,
     )
     next_mix, update = torch.empty_like(mix), mix.new_empty((batch, length, n + 1, n))
