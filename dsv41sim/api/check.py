@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import dsv41sim
 from dsv41sim.api.inputs import merged
 from dsv41sim.api.result import Result
 from dsv41sim.errors import InputError
@@ -15,6 +17,14 @@ from dsv41sim.evidence.verdict import Verdict, judge
 from dsv41sim.files import PathLike
 from dsv41sim.report import verdicts
 from dsv41sim.report.view import Block, Table
+
+
+def _run(command: str, **fields: Any) -> Result:
+    return getattr(dsv41sim, command)(**fields)
+
+
+# The commands whose figures a claim may state. Each loads only if a claim uses it.
+_COMMANDS = {name: partial(_run, name) for name in ("fit", "estimate", "session", "training")}
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,10 @@ def check(file: PathLike | None = None, overrides: Any = None, every_row: bool =
     found = []
     for path in sorted(BUILT_IN.glob("*.yaml")) if file is None else [Path(file).expanduser()]:
         claims = read_claims(path)
-        scopes = {name: Scope(name, changes, path.parent) for name in {claim.model for claim in claims}}
+        scopes = {
+            name: Scope(name, changes, path.parent, commands=_COMMANDS)
+            for name in {claim.model for claim in claims}
+        }
         for claim in claims:
             try:
                 found.append(judge(claim, scopes[claim.model]))

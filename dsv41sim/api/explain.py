@@ -189,10 +189,6 @@ def _explanation(
     total = sympy.Add(*parts.values())
     free = [scope.find(total, name) for name in [*names, *filter(None, [solve])]]
     reduced = scope.with_values(total, free) if free else total
-    crossing = {
-        name: formula.first_crossing(scope.with_values(total, [name]), scope.symbols[name])
-        for name in (free[-1:] if solve else ())
-    }
     symbols = scope.symbols_in(total)
     return Explanation(
         quantity=text,
@@ -205,7 +201,7 @@ def _explanation(
         letters={name: symbol.name for name, symbol in symbols.items()},
         substituted=str(reduced) if free else "",
         leaves_out="; ".join(dict.fromkeys(each.leaves_out for each in used if each.leaves_out)),
-        crossing=crossing,
+        crossing={free[-1]: scope.crossing(total, free[-1])} if solve else {},
         _expression=reduced,
         _symbols=symbols,
     )

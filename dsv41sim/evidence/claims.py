@@ -2,14 +2,14 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike, parse_yaml, read_text
-from dsv41sim.spec.record import Record, stored_fields
+from dsv41sim.spec.record import Record, plain_key, stored_fields
 from dsv41sim.spec.scenario import DEFAULT_MODEL
 
 FORMAT_VERSION = 1
@@ -24,7 +24,7 @@ class Claim(Record):
     stated: str  # the figure as printed, with its unit
     unit: str = ""  # the unit, where `stated` is a bare number
     source: str = Field(min_length=1)
-    kind: Literal["reported", "derived", "illustrative"]
+    kind: Annotated[Literal["reported", "derived", "illustrative"], BeforeValidator(plain_key)]
     expression: str = ""
     tolerance: str = ""  # `3%` of the figure, or an amount such as `1 GB`; half its last digit if unset
     known: str = ""  # why the figure is known not to hold

@@ -16,7 +16,7 @@ from dsv41sim.ledger.numeric import ceil_div, maximum, minimum
 
 MAX_CHARACTERS = 1000
 MAX_DEPTH = 32
-MAX_EXPONENT = 1000
+MAX_EXPONENT = 100
 MAX_MAGNITUDE = 1e60
 
 Argument = Amount | str | bool | list[Amount]

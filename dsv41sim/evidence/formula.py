@@ -115,6 +115,15 @@ class SymbolicScope(Scope):
         """The formula with every symbol but the `free` ones replaced by its value."""
         return formula.xreplace({self.symbols[k]: exact(v) for k, v in self.values.items() if k not in free})
 
+    def crossing(self, formula: Expr, name: str) -> int | None:
+        symbol = self.symbols[name]
+        if not symbol.is_integer:
+            raise InputError(
+                f"Only whole numbers are solved for, and {name} is not one. Use SymPy on `.smooth`."
+            )
+        limit = PARAMETERS[name].high if name in PARAMETERS else MAX_COUNT
+        return first_crossing(self.with_values(formula, [name]), symbol, limit)
+
     def find(self, formula: Expr, name: str) -> str:
         """The key of a symbol in the formula, from that key or its letter."""
         if name in SCHEDULE_KEYS:
@@ -130,7 +139,7 @@ def exact(value: Any) -> Expr:
     """A ledger value as a SymPy expression, with fractions in place of floats."""
     expression = sympy.sympify(value, strict=True)  # strict: numbers and expressions, never text
     floats = expression.atoms(sympy.Float)
-    return expression.xreplace({each: sympy.Rational(repr(float(each))) for each in floats})
+    return expression.xreplace({each: sympy.nsimplify(each, rational=True) for each in floats})
 
 
 def smooth(formula: Expr) -> Expr:
@@ -140,7 +149,7 @@ def smooth(formula: Expr) -> Expr:
     )
 
 
-def first_crossing(formula: Expr, symbol: Expr) -> int | None:
+def first_crossing(formula: Expr, symbol: Expr, limit: float) -> int | None:
     """The whole value at which a formula in one symbol first leaves the sign that it has at 1.
 
     Values are tried by doubling and then by bisection, so a narrow excursion may be missed.
@@ -152,7 +161,7 @@ def first_crossing(formula: Expr, symbol: Expr) -> int | None:
     start, low, high = sign(1), 1, 2
     while sign(high) == start:
         low, high = high, 2 * high
-        if high > MAX_COUNT:
+        if high > limit:
             return None
     while high - low > 1:
         middle = (low + high) // 2

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 
 from dsv41sim.errors import InputError
-from dsv41sim.evidence.quantity import Parts, quantity
+from dsv41sim.evidence.quantity import Absent, Parts, quantity
 from dsv41sim.ledger import caches, counts, flops, vision, weights
 from dsv41sim.ledger.formats import FORMATS
 from dsv41sim.ledger.numeric import Number, ceil_div, exact_div
@@ -126,7 +126,7 @@ def main_scale_bytes(model: Model) -> Number:
     """The scales in one main bank entry."""
     name = caches.design_formats(model).main
     if name not in FORMATS:
-        raise InputError(f"A {name} entry mixes formats, so it has no one scale size. Use main_entry_bytes.")
+        raise Absent(f"A {name} entry mixes formats, so it has no one scale size. Use main_entry_bytes.")
     return FORMATS[name].scales_bytes((model.head_dim,))
 
 
@@ -263,12 +263,14 @@ def prefill_layer_rows(model: Model, context: Number, skip: bool) -> Number:
 @quantity("rows")
 def exact_replay_rows(model: Model, half: str) -> Number:
     """Rows that rebuild lost windows exactly."""
+    if not model.sliding_window:
+        raise Absent(f"{model.name} has no windows. Choose a model that has them.")
     return counts.exact_replay_rows(model, half)
 
 
 def _side(model: Model, pixels: Number) -> Number:
     if not model.vision_num_hidden_layers:
-        raise InputError(f"{model.name} has no vision tower. Choose a model that has one.")
+        raise Absent(f"{model.name} has no vision tower. Choose a model that has one.")
     return ceil_div(pixels, model.vision_patch_size)
 
 

@@ -89,6 +89,8 @@ def api_cost(
     model: Model, context: Number, cached_tokens: Number, output_tokens: Number, band: str
 ) -> Number:
     """One request at DeepSeek's API prices."""
+    if isinstance(context - cached_tokens, int) and cached_tokens > context:
+        raise InputError(f"cached_tokens is above context, which includes them. Use at most {context}.")
     return getattr(api_prices(), band).usd(context, cached_tokens, output_tokens)
 
 

@@ -17,6 +17,10 @@ Parts = Mapping[str, Number]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class Absent(InputError):
+    """The model under test has no such figure. A claim that states one fails; its file is not at fault."""
+
+
 @dataclass(frozen=True)
 class Parameter:
     """An argument, which means the same in every quantity. Its default has its type."""
@@ -77,7 +81,7 @@ PARAMETERS = {
     "mode": Parameter("What a layer's attention does", "all", choices=_MODES),
     "half": Parameter("A half of the backbone", "both", choices=HALVES),
     "optimizer": Parameter("A parameter family", "all", choices=("all", *BUFFERS)),
-    "rows": Parameter("Rows in one step", 1, low=1),
+    "rows": Parameter("Rows in one step", 1, low=1, high=2**15),
     "ep": Parameter("GPUs that the experts are dealt over", 8, low=1),
     "redundant_experts": Parameter("Extra expert copies per layer", 0),
     "pixels": Parameter("Pixels along a side of a square image, after resizing", 1302, low=1),

@@ -43,7 +43,7 @@ MULTIPLIERS = DECIMAL | BINARY | WORDS
 
 _NOUNS = (
     "token position param parameter weight layer bank row element step expert image patch key "
-    "block slot channel container head tensor request GPU rank sequence entry entries patches x \N{MULTIPLICATION SIGN}"
+    "block slot channel container head tensor request GPU rank sequence entry entries patches x"
 )
 _SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "minute": 60, "h": 3600, "hour": 3600}
 _SINGULAR = {
@@ -61,6 +61,7 @@ UNITS = {
     **{f"{prefix}B": Amount(size, BYTES) for prefix, size in {"": 1, **DECIMAL, **BINARY}.items()},
     **{name: Amount(size, SECONDS) for name, size in _SECONDS.items()},
     "tok": Amount(1),
+    "\N{MULTIPLICATION SIGN}": Amount(1),
     "%": Amount(0.01),
     "USD": Amount(1, DOLLARS),
 }

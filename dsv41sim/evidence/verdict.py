@@ -4,11 +4,12 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from dsv41sim.errors import InputError
 from dsv41sim.evidence.claims import Claim
 from dsv41sim.evidence.expression import Argument, evaluate, parse
+from dsv41sim.evidence.quantity import Absent
 from dsv41sim.evidence.scope import Scope
 from dsv41sim.evidence.units import COUNT, Amount, Figure, parse_figure, parse_unit
 
@@ -48,13 +49,13 @@ class Verdict:
 
 
 def judge(claim: Claim, scope: Scope) -> Verdict:
-    about = (claim.kind, claim.says, claim.source, claim.expression)
     if claim.underivable:
-        figure = parse_figure(claim.figure)
-        figures = (figure.number, None, figure.unit, None, None)
-        return Verdict(claim.id, "underivable", *figures, claim.underivable, *about, (claim.figure, "-"))
+        return _uncomputed(claim, "underivable", claim.underivable)
     tree = parse(claim.expression)
-    amount = evaluate(tree, scope.lookup)
+    try:
+        amount = evaluate(tree, scope.lookup)
+    except Absent as error:
+        return _uncomputed(claim, "fail", str(error))
     figure = _with_tolerance(parse_figure(claim.figure, amount.dimension), claim.tolerance)
     computed = float(amount.value / figure.scale.value)
     status: Status
@@ -67,8 +68,28 @@ def judge(claim: Claim, scope: Scope) -> Verdict:
     else:
         causes = (cause for cause, value in _slips(tree, scope, figure, computed) if figure.admits(value))
         status, note = "fail", next((f"Likely cause: {cause}." for cause in causes), "")
-    figures_found = (figure.number, computed, figure.unit, figure.low, figure.high)
-    return Verdict(claim.id, status, *figures_found, note, *about, (claim.figure, figure.like(computed)))
+    return replace(
+        _uncomputed(claim, status, note),
+        computed=computed,
+        low=figure.low,
+        high=figure.high,
+        _printed=(claim.figure, figure.like(computed)),
+    )
+
+
+def _uncomputed(claim: Claim, status: Status, note: str) -> Verdict:
+    figure = parse_figure(claim.figure)
+    about = claim.model_dump(include={"id", "kind", "says", "source", "expression"})
+    unknown: dict[str, Any] = dict.fromkeys(("computed", "low", "high"))
+    return Verdict(
+        status=status,
+        stated=figure.number,
+        unit=figure.unit,
+        note=note,
+        _printed=(claim.figure, "-"),
+        **about,
+        **unknown,
+    )
 
 
 def _with_tolerance(figure: Figure, tolerance: str) -> Figure:

@@ -9,7 +9,7 @@ from dsv41sim.evidence.verdict import Verdict
 from dsv41sim.report.view import Table
 
 _NOT_XML = re.compile("[^\t\n\x20-\x7e\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
-_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$@#!:]")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$@#!]")
 
 
 def junit(verdicts: Sequence[Verdict], name: str) -> str:

@@ -163,6 +163,13 @@ claims:
   expression: decode_flops_weighted(context=128Ki) / decode_flops_weighted(context=128Ki, model="deepseek-v4-flash")
   kind: derived
   source: plot
+- id: flops-crossing
+  says: The two curves cross near 100K tokens
+  stated: 1x
+  expression: decode_flops_weighted(context=100k) / decode_flops_weighted(context=100k, model="deepseek-v4-flash")
+  tolerance: 3%
+  kind: derived
+  source: plot
 - id: prefill-halved
   says: Prefill FLOPs against running every layer
   stated: 1/2

@@ -258,6 +258,18 @@ claims:
   underivable: It needs DeepSeek's routing counts. `experts` does this for yours.
   kind: reported
   source: deepinfer
+- id: eplb-probe
+  says: That imbalance on the article's synthetic loads, before placement
+  stated: 3.58x
+  underivable: It depends on a random order of experts, which the article does not give.
+  kind: derived
+  source: deepinfer
+- id: smallest-deployment
+  says: GPUs in DeepSeek's smallest efficient deployment, half of them for prefill
+  stated: 128 GPUs
+  underivable: It follows from DeepSeek's own traffic. `plan` does this for yours.
+  kind: reported
+  source: deepinfer
 - id: flashmla-gap
   says: How much slower the public kernels are, end to end
   stated: <= 5%

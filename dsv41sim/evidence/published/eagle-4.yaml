@@ -52,6 +52,18 @@ claims:
   expression: 5.21 / speculative_speedup(step=1.25 ms, accept_length=1, plain_step=1 ms)
   kind: derived
   source: eagle
+- id: eagle-faster-baseline
+  says: TokenSpeed's plain decoding against the paper's 240.5 tokens/s
+  stated: 15%
+  expression: 985 / 3.56 / 240.5 - 1
+  kind: derived
+  source: eagle
+- id: eagle-layer-params
+  says: The drafter's one layer
+  stated: 0.435B
+  underivable: It is a sum over that checkpoint's tensors, whose shapes the article does not list.
+  kind: reported
+  source: eagle
 - id: eagle-agentic
   says: The speed-up on an agent replay, for one greedy user
   stated: 5.21x

@@ -1,0 +1,75 @@
+import json
+
+import pytest
+import sympy
+
+import dsv41sim
+from dsv41sim import InputError
+from dsv41sim.evidence.quantity import QUANTITIES
+from dsv41sim.ledger import flops
+from dsv41sim.readers.config import load_model
+
+NAMES = [each.name for each in dsv41sim.explain().quantities]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_formula_gives_its_number(name):
+    result = dsv41sim.explain(name, context=5001)
+    values = {result.symbols[key]: sympy.nsimplify(value) for key, value in result.values.items()}
+    assert float(result.expression.xreplace(values)) == pytest.approx(result.value, rel=1e-12)
+    assert sum(term.value for term in result.terms) == pytest.approx(result.value, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    "model", ["deepseek-v4.1-flash", "deepseek-v4-flash", "deepseek-v3.2", "deepseek-v1"]
+)
+def test_figures_are_those_of_the_model_command(model):
+    described = dsv41sim.model(model, context=4001).to_dict()
+    shared = described.keys() & QUANTITIES.keys() - {"image_flops"}
+    assert len(shared) >= 8
+    for name in shared:
+        terms = dsv41sim.explain(name, model, context=4001).terms
+        assert sum(term.value for term in terms) == pytest.approx(described[name], rel=1e-12), name
+
+
+def test_a_free_symbol_can_be_differentiated_and_taken_to_a_limit():
+    width = dsv41sim.explain("kv_bytes_per_position", symbolic="head_dim")
+    assert width.expression.subs(width.symbols["head_dim"], 256) == 530
+    assert width.smooth.diff(width.symbols["head_dim"]) == sympy.Rational(45, 32)
+    state = dsv41sim.explain("bank_bytes / context", symbolic=["context"])
+    assert sympy.limit(state.smooth, state.symbols["context"], sympy.oo) == 890
+
+
+def test_solving_finds_where_v41_first_needs_fewer_flops():
+    gap = 'decode_flops_weighted - decode_flops_weighted(model="deepseek-v4-flash")'
+    result = dsv41sim.explain(gap, solve="context")
+    found, context = result.crossing["context"], result.symbols["context"]
+    new, old = load_model(), load_model("deepseek-v4-flash")
+    fewer = [flops.decode_flops(new, n, True) < flops.decode_flops(old, n, True) for n in (found - 1, found)]
+    assert fewer == [False, True]
+    assert float(sympy.nsolve(result.smooth, context, 10**5)) == pytest.approx(found, rel=0.01)
+
+
+def test_the_command(cli):
+    assert "kv_bytes_per_position" in cli("explain").stdout
+    text = cli("explain", "kv_bytes_per_position", "--set", "head_dim=256").stdout
+    assert "530 B per position" in text
+    assert "Leaves out" in text
+    assert json.loads(cli("explain", "bank_bytes", "--context", "1M", "--json").stdout)["value"] == 890e6
+    assert r"\left\lceil{\frac{e}{16}}" in cli("explain", "main_entry_bytes", "--latex").stdout
+    assert "= 0 parameters" in cli("explain", "moe_params", "--model", "deepseek-v1").stdout
+    assert r"$$\begin{aligned}" in dsv41sim.explain("banks")._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"symbolic": "num_hidden_layers"}, "layer schedule"),
+        ({"symbolic": "contxt"}, "Did you mean 'context'"),
+        ({"context": "lots"}, "Write a number"),
+        ({"contxt": 4}, "Unknown argument"),
+    ],
+)
+def test_refusals(arguments, message):
+    with pytest.raises(InputError, match=message):
+        dsv41sim.explain("bank_bytes", **arguments)
