@@ -99,6 +99,7 @@ def test_tables_as_people_save_them(read, text):
         ("time,input,output\n1,2,3\n\n2,many,3\n", "line 4: input_tokens"),
         ("time,input,output\n1,2,-3\n", "line 2: output_tokens"),
         ("time;input;output\n1;2.000;3\n", "line 2: input_tokens"),
+        ("time,input,output\n1,2,000,3\n", "line 2: the row has more"),
         ("time,input,output\n1,2\n", "line 2: the row has too few"),
         ("time,input,output\n01/02/2024 10:00,2,3\n", "line 2: a time"),
         ("time,input,output\nnan,2,3\n", "line 2: a time"),

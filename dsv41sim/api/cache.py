@@ -59,8 +59,8 @@ class CacheResult(Result):
 
     def view(self) -> Sequence[Block]:
         head = (
-            f"{self.trace}: {self.requests:,} requests over {_span(self.duration_s)}. An unlimited cache hits "
-            f"{percent(self.hit_rate)} of their {self.input_tokens:,} input tokens."
+            f"{self.trace}: {self.requests:,} requests over {_span(self.duration_s)}. "
+            f"An unlimited cache hits {percent(self.hit_rate)} of their {self.input_tokens:,} input tokens."
         )
         if not self.hit_tokens:
             return [head, *self.notes]
@@ -117,9 +117,9 @@ class CacheResult(Result):
             [
                 row.model,
                 row.global_bytes / 1e9,
-                f"1/{base.global_bytes / row.global_bytes:.2g}" if row is not base else "",
+                _ratio(row.global_bytes / base.global_bytes),
                 row.persistent_bytes / 1e9,
-                f"1/{base.persistent_bytes / row.persistent_bytes:.2g}" if row is not base else "",
+                _ratio(row.persistent_bytes / base.persistent_bytes),
             ]
             for row in self.footprints
         ]
@@ -220,6 +220,10 @@ def _few(curve: list[sizing.CapacityPoint]) -> list[sizing.CapacityPoint]:
     first = sum(point.hit_rate < 0.02 * curve[-1].hit_rate for point in curve)
     rising = curve[max(0, first - 1) :]
     return rising[:: -ceil(len(rising) / ROWS_SHOWN)][::-1]
+
+
+def _ratio(share: float) -> str:
+    return f"1/{1 / share:.1f}" if 0 < share < 1 else f"{share:.3g}"
 
 
 def _span(seconds: float) -> str:

@@ -122,7 +122,8 @@ class Simulation(Result):
             ["Busy", ", ".join(map(percent, self.busy_share)) + " of the time"],
             [
                 "Cost",
-                f"{usd(self.usd_per_hour)} an hour, {usd(self.usd_per_million_output)} per million output tokens",
+                f"{usd(self.usd_per_hour)} an hour, "
+                f"{usd(self.usd_per_million_output)} per million output tokens",
             ],
         ]
         return [

@@ -37,7 +37,8 @@ def recorded_trace(
     if trace is None:
         if conversations is not None or rate_scale is not None:
             raise InputError(
-                "conversations and rate_scale scale a trace. For generated traffic, set concurrency or request_rate."
+                "conversations and rate_scale scale a trace. "
+                "For generated traffic, set concurrency or request_rate."
             )
         return None
     if not isinstance(trace, Trace):

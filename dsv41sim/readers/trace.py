@@ -1,5 +1,8 @@
 """A request trace, in the one form that every reader and generator produces."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,6 +52,18 @@ class Trace:
         labels = np.where(self.session == NO_SESSION, -1 - np.arange(len(self)), self.session)
         _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
         return np.argsort(np.argsort(first))[inverse]
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Millions of small objects with no cycles would only be scanned again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def build_trace(

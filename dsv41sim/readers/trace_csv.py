@@ -11,6 +11,7 @@ import numpy as np
 
 from dsv41sim.errors import InputError
 from dsv41sim.readers.trace import MAX_TIME, MAX_TOKENS, NO_SESSION, Floats, Trace, build_trace
+from dsv41sim.spec.record import parse_count
 
 # Headers in lower case, without spaces or punctuation.
 HEADERS = {
@@ -33,12 +34,14 @@ EPOCH_MS_FROM = 1e11
 
 def read_csv_trace(name: str, lines: Iterator[str]) -> Trace:
     """Read a table whose header is among its first lines."""
-    header_line, separator, places = _find_header(name, lines)
+    header_line, separator, places, width = _find_header(name, lines)
     pick = itemgetter(*places.values())
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, line_numbers = [], []
     try:
         for row in reader:
+            if len(row) > width and "".join(row[width:]).strip():
+                raise csv.Error("the row has more cells than the header")
             if "".join(row).strip():
                 rows.append(pick(row))
                 line_numbers.append(header_line + reader.line_num)
@@ -63,7 +66,7 @@ def read_csv_trace(name: str, lines: Iterator[str]) -> Trace:
     def counts(column: str) -> Floats | int:
         if column not in cells:
             return 0
-        rule = f"{column} must be a whole number from 0 to {MAX_TOKENS} with no separators"
+        rule = f"{column} must be a whole number from 0 to {MAX_TOKENS}, such as 12000"
         forgiving = _count if column in ("input_tokens", "output_tokens") else _count_or_blank
         return numbers(column, int, forgiving, limit=MAX_TOKENS, rule=rule)
 
@@ -90,17 +93,20 @@ def read_csv_trace(name: str, lines: Iterator[str]) -> Trace:
     )
 
 
-def _find_header(name: str, lines: Iterator[str]) -> tuple[int, str, dict[str, int]]:
-    """The header's line number, its separator, and the place of each known column."""
+def _find_header(name: str, lines: Iterator[str]) -> tuple[int, str, dict[str, int], int]:
+    """The header's line number, its separator, the place of each known column, and its width."""
     for number, line in enumerate(islice(lines, MAX_TITLE_LINES), 1):
+        if line.startswith("{"):
+            raise InputError(f"{name} has text above its JSON records. Remove all before line {number}.")
         for separator in SEPARATORS:
             places: dict[str, int] = {}
-            for place, cell in enumerate(next(csv.reader([line[:10_000]], delimiter=separator))):
+            header = next(csv.reader([line[:10_000]], delimiter=separator))
+            for place, cell in enumerate(header):
                 if column := COLUMNS.get(re.sub("[^a-z]", "", cell.lower())):
                     places.setdefault(column, place)
             timed = "time_s" in places or "time_ms" in places
             if timed and "input_tokens" in places and "output_tokens" in places:
-                return number, separator, places
+                return number, separator, places, len(header)
     raise InputError(
         f"{name} is not a trace that can be read: expected Mooncake, Bailian or Weka JSON, or a "
         "CSV with the columns time, input and output (Azure's and BurstGPT's names work too)"
@@ -115,8 +121,10 @@ def _or_nan(parse: Callable[[str], float], cell: str) -> float:
 
 
 def _count(cell: str) -> int:
-    # 12.0 and 12,00 are twelve; 12.000 may be twelve thousand, and is refused.
-    return int(re.sub(r"[.,]00?$", "", cell.strip()))
+    text = " ".join(cell.split())
+    if re.fullmatch(r"\d{1,3}\.\d{3}", text):
+        raise ValueError("12.000 may be twelve or twelve thousand")
+    return parse_count(re.sub(r",00?$", "", text))
 
 
 def _count_or_blank(cell: str) -> int:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TextIO
 
 from dsv41sim.errors import InputError
-from dsv41sim.readers.trace import Trace
+from dsv41sim.files import PathLike
+from dsv41sim.readers.trace import Trace, collector_paused
 from dsv41sim.readers.trace_csv import read_csv_trace
 from dsv41sim.readers.trace_json import Records
 
@@ -17,7 +18,8 @@ JSON_SUFFIXES = (".json", ".jsonl", ".json.gz", ".jsonl.gz")
 MAX_RECORD_CHARS = 256 * 2**20  # one line, or one JSON document
 
 
-def read_trace(path: str | Path, block_size: int | None = None) -> Trace:
+@collector_paused()
+def read_trace(path: PathLike, block_size: int | None = None) -> Trace:
     """Read a Mooncake, Bailian, Weka, Azure, BurstGPT or plain CSV trace.
 
     A folder is one trace made of its JSON files. `block_size` is the tokens per block id, where

@@ -1,14 +1,15 @@
 """The event loop: requests arrive, pass through the pools, and leave a record."""
 
-from array import array
 from collections.abc import Callable
 from heapq import heappop, heappush, heapreplace
+from itertools import chain
 from math import inf
+from struct import Struct
 from typing import Any
 
 import numpy as np
 
-from dsv41sim.readers.trace import Ints, Trace
+from dsv41sim.readers.trace import Ints, Trace, collector_paused
 from dsv41sim.simulation.outcome import RECORD_FIELDS, Outcome
 from dsv41sim.simulation.rank import Rank, Request
 from dsv41sim.simulation.replica import Replica
@@ -17,6 +18,7 @@ from dsv41sim.simulation.site import Pool, Site
 from dsv41sim.simulation.tiers import Tier
 
 PROGRESS_EVERY = 4096  # requests
+RECORD = Struct(f"{len(RECORD_FIELDS)}d")
 DELIVERY = -1  # sorts before replicas, so a step sees all that arrives as it starts
 
 
@@ -33,7 +35,8 @@ def replay(
 
     Each client plays one conversation after another, and waits for each answer.
     """
-    return _Cluster(trace, site, concurrency, seed, progress, leaps).run()
+    with collector_paused():
+        return _Cluster(trace, site, concurrency, seed, progress, leaps).run()
 
 
 class _Servers:
@@ -87,7 +90,7 @@ class _Cluster:
         )
         self.replicas = self.front.replicas + (self.back.replicas if self.back else [])
         self.events: list[tuple[Any, ...]] = []
-        self.records = array("d")
+        self.records = bytearray()
         self.link_free_s = [0.0] * len(self.front.places)
         self.tokeniser_free_s = [0.0] * len(self.front.places)
         self.vision_free_s = [0.0] * site.vision_workers
@@ -117,7 +120,7 @@ class _Cluster:
 
     def run(self) -> Outcome:
         events, replicas, arrive = self.events, self.replicas, self._arrive
-        for start_s, index in (*self.starts, (inf, -1)):
+        for start_s, index in chain(self.starts, [(inf, -1)]):
             while events and events[0][0] < start_s:
                 event = heappop(events)
                 if event[1] == DELIVERY:
@@ -126,6 +129,8 @@ class _Cluster:
                 replica = replicas[event[1]]
                 if replica.end_s == event[0]:  # else the run was cut short since
                     replica.advance()
+                    while replica.end_s < start_s and not (events and events[0][0] <= replica.end_s):
+                        replica.advance()
                     if replica.end_s < inf:
                         heappush(events, (replica.end_s, event[1]))
             if index >= 0:
@@ -183,22 +188,20 @@ class _Cluster:
 
     def _complete(self, request: Request, now_s: float) -> None:
         index = request.index
-        self.records.extend(
-            (
-                index,
-                request.arrival_s,
-                request.admitted_s,
-                request.first_token_s,
-                now_s,
-                request.rank,
-                request.hit,
-                request.gpu_hit,
-                request.hit_tier,
-                request.replayed,
-                request.preemptions,
-                request.memory_share,
-                request.prompt + request.output,
-            )
+        self.records += RECORD.pack(
+            index,
+            request.arrival_s,
+            request.admitted_s,
+            request.first_token_s,
+            now_s,
+            request.rank,
+            request.hit,
+            request.gpu_hit,
+            request.hit_tier,
+            request.replayed,
+            request.preemptions,
+            request.memory_share,
+            request.prompt + request.output,
         )
         if self.chained:
             follower = self.following[index]
@@ -207,8 +210,8 @@ class _Cluster:
             if follower >= 0:
                 sent_s = now_s + self.pause_s[follower]
                 heappush(self.events, (sent_s, DELIVERY, follower, self._arrive, follower))
-        if self.progress and not len(self.records) % (PROGRESS_EVERY * len(RECORD_FIELDS)):
-            self.progress(len(self.records) // len(RECORD_FIELDS))
+        if self.progress and not len(self.records) % (PROGRESS_EVERY * RECORD.size):
+            self.progress(len(self.records) // RECORD.size)
 
 
 def _turns(trace: Trace) -> tuple[Ints, Ints]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -72,7 +73,7 @@ class Outcome:
             [sum(replica.busy_s for replica in pool) / len(pool) for pool in pools],
         )
 
-    @property
+    @cached_property
     def served(self) -> NDArray[np.bool_]:
         return self.columns["admitted_s"] >= 0
 

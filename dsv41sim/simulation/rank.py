@@ -22,6 +22,7 @@ class Rules:
     max_batched_tokens: int
     request_tokens: float = 0  # pool room that a running request takes besides its positions
     snapshot_tokens: int = 0  # pool room that a cached prompt's window takes
+    prefill_tokens_ratio: float = 0  # more room per token while it is being prefilled, for its windows
     rows_per_decode: int = 1  # drafts verified, plus one
     mixes: bool = True  # prefill chunks and decodes share a step; else prefill goes first
     prefill_wait_steps: int = 1  # prefill starts only on every so many steps
@@ -142,6 +143,9 @@ class Rank:
         if hit > request.prompt:
             hit, gpu_hit = request.prompt, min(gpu_hit, request.prompt)
         request.todo = request.prompt - hit + replayed or 1  # the last token gives the logits
+        if rules.prefill_tokens_ratio and held:  # two batches are in flight
+            windows = rules.prefill_tokens_ratio * min(request.todo, 2 * rules.max_batched_tokens)
+            cache.trim(rules.kv_tokens - private - own - windows, now_s)
         if request.admitted_s < 0:
             request.admitted_s, request.memory_share = now_s, used / rules.kv_tokens
             request.hit, request.gpu_hit, request.hit_tier = hit, gpu_hit, source

@@ -11,7 +11,7 @@ from itertools import chain
 
 import numpy as np
 
-from dsv41sim.readers.trace import Floats, Ints, Trace
+from dsv41sim.readers.trace import Floats, Ints, Trace, collector_paused
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +60,7 @@ class Reuse:
         return int((self.depth_tokens + self.tokens)[kept].max(initial=0))
 
 
+@collector_paused()
 def measure_reuse(trace: Trace) -> Reuse:
     """Pass each request through the stack at its arrival."""
     # Each use of a span is pushed on the stack. A later use takes over the front of earlier ones.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import cycle
+from operator import attrgetter
 from typing import Literal
 
 from dsv41sim.simulation.rank import Rank, Request
@@ -19,13 +20,13 @@ def make_router(name: RouterName, ranks: list[Rank]) -> Router:
     turns = cycle(range(len(ranks)))
     if name == "round_robin" or len(ranks) == 1:
         return lambda _request, _opens: next(turns)
-    last = -1
+    last, load_of = -1, attrgetter("load")
     homes: dict[int, tuple[int, int]] = {}  # strand -> (rank last sent to, tokens sent there)
 
     def least_loaded(_request: Request, _opens: bool) -> int:
         """Ties go round in turn, so that light traffic still spreads over the caches."""
         nonlocal last
-        loads = [rank.load for rank in ranks]
+        loads = list(map(load_of, ranks))
         last = (loads + loads).index(min(loads), last + 1) % len(ranks)
         return last
 
@@ -36,17 +37,16 @@ def make_router(name: RouterName, ranks: list[Rank]) -> Router:
             if strand not in homes:
                 break
             choice, sent = homes[strand]
-            matched += min(tokens, sent)
+            matched += tokens if tokens < sent else sent
         if opens or choice < 0 or matched < MIN_MATCH_SHARE * request.prompt or overloaded(choice):
             choice = least_loaded(request, opens)
         for strand, tokens in request.path:
-            home, sent = homes.get(strand, (choice, 0))
-            if tokens >= sent or home == choice:
-                homes[strand] = (choice, max(tokens, sent))
+            if strand not in homes or tokens >= homes[strand][1]:
+                homes[strand] = (choice, tokens)
         return choice
 
     def overloaded(place: int) -> bool:
         excess = ranks[place].load - OVERLOAD_REQUESTS
-        return excess > 0 and excess > OVERLOAD_RATIO * min(rank.load for rank in ranks)
+        return excess > 0 and excess > OVERLOAD_RATIO * min(map(load_of, ranks))
 
     return least_loaded if name == "least_loaded" else prefix_aware

@@ -80,6 +80,9 @@ class Pool:
             max_requests=scenario.max_requests,
             max_batched_tokens=scenario.max_batched_tokens,
             request_tokens=pages.request_bytes / self.bytes_per_token + pages.page_tokens / 2,
+            prefill_tokens_ratio=max(0, pages.peak_request_bytes - pages.request_bytes)
+            / self.bytes_per_token
+            / (2 * scenario.max_batched_tokens),
             rows_per_decode=1 + scenario.draft_tokens,
             mixes=engine == "vllm",
             prefill_wait_steps=max(1, scenario.prefill_wait_steps) if scenario.role == "both" else 1,
@@ -113,7 +116,7 @@ class Pool:
         return (self.steps.host_ms(trace.input_tokens) - fixed_ms) / 1e3, rest_s
 
     def decode_steps(self, output_tokens: Ints, rng: np.random.Generator) -> Ints:
-        """Steps after each request's first token. With drafts, a renewal process drawn at its normal limit."""
+        """Steps after each first token. With drafts, a renewal process drawn at its normal limit."""
         drafts, later = self.deployment.scenario.draft_tokens, output_tokens - 1
         if not drafts:
             return later

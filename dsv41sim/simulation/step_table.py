@@ -34,7 +34,7 @@ class StepTable:
     def __init__(self, steps: StepModel, dp: int, chunk_tokens: int) -> None:
         self.steps, self.dp = steps, dp
         self._ranks = _grid(dp, 1)
-        self._tokens = _grid(chunk_tokens, 2)
+        self._tokens = _grid(max(chunk_tokens, 2), 2)
         self._decode: dict[int, Rows] = {}  # requests -> seconds by (ranks, context)
         self._prefill: dict[tuple[int, int, int], tuple[list[float], Rows, float]] = {}
 
@@ -67,7 +67,7 @@ class StepTable:
 
     def _fill_decode(self, requests: int) -> Rows:
         sizes = (requests - 1) // DECODE_BLOCK * DECODE_BLOCK + 1 + np.arange(DECODE_BLOCK)
-        counts, ranks, contexts = np.ix_(sizes, self._ranks, CONTEXTS)
+        counts, ranks, contexts = np.meshgrid(sizes, self._ranks, CONTEXTS, indexing="ij")
         seconds = self.steps.step_ms(Batch(counts, contexts, decode_ranks=ranks)) / 1e3
         self._decode.update(zip(sizes.tolist(), seconds.tolist(), strict=True))
         return self._decode[requests]
@@ -78,7 +78,7 @@ class StepTable:
         rig = self.steps.rig
         edge = float((rig.prefill_graph_tokens * rig.pp - riders * (1 + rig.drafts))[0])
         nodes = sorted({*self._tokens, *((edge, edge + 1) if 0 < edge < self._tokens[-1] else ())})
-        pasts, tokens = np.ix_(PASTS, nodes)
+        pasts, tokens = np.meshgrid(PASTS, nodes, indexing="ij")
         ranks = min(2 ** (quarter_octaves / 4), self.dp)
         seconds = (
             self.steps.step_ms(Batch(riders, RIDER_CONTEXT, tokens, pasts, prompts, prefill_ranks=ranks))
@@ -108,6 +108,8 @@ def _between(nodes: list[float], x: float, values: list[float]) -> float:
 
 
 def _between_rows(row_nodes: list[float], y: float, rows: Rows, nodes: list[float], x: float) -> float:
-    i = bisect_left(row_nodes, y) or 1
-    below, above = _between(nodes, x, rows[i - 1]), _between(nodes, x, rows[i])
+    i, j = bisect_left(row_nodes, y) or 1, bisect_left(nodes, x) or 1
+    share, lower, upper = (x - nodes[j - 1]) / (nodes[j] - nodes[j - 1]), rows[i - 1], rows[i]
+    below = lower[j - 1] + (lower[j] - lower[j - 1]) * share
+    above = upper[j - 1] + (upper[j] - upper[j - 1]) * share
     return below + (above - below) * (y - row_nodes[i - 1]) / (row_nodes[i] - row_nodes[i - 1])

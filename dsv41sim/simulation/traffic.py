@@ -6,7 +6,7 @@ from math import ceil
 import numpy as np
 
 from dsv41sim.errors import InputError
-from dsv41sim.readers.trace import NO_SESSION, Floats, Trace, build_trace
+from dsv41sim.readers.trace import NO_SESSION, Floats, Trace, build_trace, collector_paused
 from dsv41sim.readers.trace_prefixes import Path
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import Workload
@@ -14,6 +14,7 @@ from dsv41sim.spec.workload import Workload
 MAX_REQUESTS = 5 * 10**6
 # Spaces the turns of generated conversations where no replay supplies the real answer times.
 NOMINAL_TOKEN_S = 0.01
+TURNS_PER_CLIENT = 40
 SHARED_STRAND = 0
 VARIATION = 0.25  # of a mean length, either way
 
@@ -43,9 +44,8 @@ def uniform_traffic(scenario: Scenario, requests: int | None, seed: int) -> Trac
     )
 
 
-def conversation_traffic(
-    scenario: Scenario, workload: Workload, requests: int | None, seed: int, turns_each: int = 40
-) -> Trace:
+@collector_paused()
+def conversation_traffic(scenario: Scenario, workload: Workload, requests: int | None, seed: int) -> Trace:
     """Clients that each hold one growing conversation after another, with the scenario's mean
     lengths. Each is met part-way through a conversation, whose earlier turns count as cached.
     """
@@ -56,7 +56,7 @@ def conversation_traffic(
     shared, growth = min(workload.shared_tokens, first - 1), workload.growth_tokens or 1
     cycle_s = workload.tool_s + mean_output * NOMINAL_TOKEN_S
     clients = scenario.concurrency or max(1, round((scenario.request_rate or 0) * cycle_s))
-    count = requests or min(max(turns_each * clients, 2000), max(2 * clients, 200_000))
+    count = requests or min(max(TURNS_PER_CLIENT * clients, 2000), max(2 * clients, 200_000))
     _check_size(count)
     clients = min(clients, count)
     # Conversations last from 0.5 to 1.5 times the mean; the long ones weigh 13/12 in mean input.
@@ -115,6 +115,7 @@ def faster(trace: Trace, rate_scale: float) -> Trace:
     return replace(trace, arrival_s=trace.arrival_s / rate_scale)
 
 
+@collector_paused()
 def with_conversations(trace: Trace, count: int, seed: int) -> Trace:
     """A random `count` of the trace's conversations, over the same time.
 

@@ -1,0 +1,158 @@
+"""The replay's mechanics, on made-up step times so that answers can be worked out on paper."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dsv41sim.cost.step import Batch
+from dsv41sim.readers.trace import build_trace
+from dsv41sim.readers.trace_prefixes import pack_ids, prompt_paths
+from dsv41sim.simulation.cluster import replay
+from dsv41sim.simulation.rank import Rank, Request, Rules
+from dsv41sim.simulation.replica import Replica
+from dsv41sim.simulation.site import build_site
+from dsv41sim.simulation.tiers import CacheTiers
+from dsv41sim.spec.scenario import Scenario
+
+# One second a step, plus one for every hundred prompt tokens.
+TIMES = SimpleNamespace(decode_s=lambda *_: 1.0, step_s=lambda batches: 1 + max(b[2] for b in batches) / 100)
+ROOMY = Rules(kv_tokens=10**6, max_requests=100, max_batched_tokens=100)
+
+
+def serve(rules, requests, dp=1, leaps=True, check=lambda replica: None):
+    """Requests are (arrival, prompt, output, steps, path); gives them back with their finish times."""
+    ends, ranks = {}, [Rank(number, rules, []) for number in range(dp)]
+    replica = Replica(ranks, rules, TIMES, lambda request, now_s: ends.update({request.index: now_s}), leaps)
+    sent = [Request(i, *fields, 0) for i, fields in enumerate(requests)]
+    for request in [*sent, None]:
+        while replica.end_s < (request.arrival_s if request else np.inf):
+            replica.advance()
+            check(replica)
+        if request:
+            replica.submit(ranks[request.index % dp], request, request.arrival_s)
+    return sent, [ends[request.index] for request in sent], ranks
+
+
+def test_a_long_prompt_is_cut_into_chunks():
+    (request,), ends, _ = serve(ROOMY, [(0, 250, 5, 4, ())])
+    assert (request.first_token_s, ends) == (2 + 2 + 1.5, [9.5])
+
+
+@pytest.mark.parametrize(("mixes", "end_s"), [(True, 12.5), (False, 13.5)])
+def test_a_prompt_shares_a_step_with_decoding_or_stalls_it(mixes, end_s):
+    (_, late), ends, _ = serve(replace(ROOMY, mixes=mixes), [(0, 100, 11, 10, ()), (3.5, 50, 1, 0, ())])
+    assert late.admitted_s == 5  # the step from 4 to 5 had been scheduled at 3
+    assert ends == [end_s, 6.5]
+
+
+def test_prefill_waits_for_its_turn():
+    rules = replace(ROOMY, mixes=False, prefill_wait_steps=10)
+    (_, late), _, _ = serve(rules, [(0, 100, 31, 30, ()), (3.5, 100, 1, 0, ())])
+    assert late.admitted_s == 12
+
+
+def test_ranks_step_together():
+    (short, _), _, _ = serve(ROOMY, [(0, 10, 1, 0, ()), (0, 100, 1, 0, ())], dp=2)
+    assert short.first_token_s == 2
+
+
+def test_running_requests_hold_a_shared_prefix_once():
+    requests = [(0, 100, 5, 4, ((0, 90), (strand, 10))) for strand in (1, 2, 3)]
+    sent, _, (rank,) = serve(replace(ROOMY, kv_tokens=140), requests)
+    assert [request.hit for request in sent] == [0, 90, 90]
+    assert max(request.admitted_s for request in sent) == 2 and rank.prefilled_tokens == 120
+
+
+def test_the_newest_request_is_preempted_and_computed_again():
+    sent, ends, (rank,) = serve(replace(ROOMY, kv_tokens=100), [(0, 40, 31, 30, ())] * 2)
+    assert [request.preemptions for request in sent] == [0, 1]
+    assert ends[0] < ends[1] and rank.prefilled_tokens == 40 + 40 + 51
+
+
+@pytest.mark.parametrize(("replay_tokens", "hit", "computed"), [(8, 50, 18), (None, 0, 60)])
+def test_a_lost_window_costs_a_replay_or_the_hit(replay_tokens, hit, computed):
+    rules = replace(ROOMY, windows=0, replay_tokens=replay_tokens)
+    (_, second), _, (rank,) = serve(rules, [(0, 50, 1, 0, ((0, 50),)), (9, 60, 1, 0, ((0, 60),))])
+    assert (second.hit, rank.prefilled_tokens - 50) == (hit, computed)
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 9), st.lists(st.integers(0, 1), min_size=1, max_size=5), st.integers(1, 50)),
+        min_size=1,
+        max_size=25,
+    ),
+    st.builds(
+        Rules,
+        kv_tokens=st.integers(110, 300),
+        max_requests=st.integers(1, 8),
+        max_batched_tokens=st.integers(8, 80),
+        request_tokens=st.sampled_from([0, 2.5]),
+        snapshot_tokens=st.sampled_from([0, 5]),
+        rows_per_decode=st.sampled_from([1, 4]),
+        mixes=st.booleans(),
+        prefill_wait_steps=st.sampled_from([1, 7]),
+        keeps_prefixes=st.booleans(),
+    ),
+    st.integers(1, 3),
+)
+def test_tokens_are_conserved_within_the_pool_and_leaps_change_nothing(drawn, rules, dp):
+    gaps, prompts, outputs = zip(*drawn, strict=True)
+    inputs, count = [10 * len(prompt) for prompt in prompts], len(drawn)
+    paths = prompt_paths([pack_ids(prompt) for prompt in prompts], inputs, [10] * count, [0] * count)
+    steps = [-(-(output - 1) // min(3, rules.rows_per_decode)) for output in outputs]
+    arrivals = np.cumsum(np.array(gaps) * np.pi).tolist()
+    requests = list(zip(arrivals, inputs, outputs, steps, paths, strict=True))
+
+    def check(replica):
+        for rank in replica.ranks:
+            assert rank.running <= rules.max_requests and rank.free_tokens(replica._step) >= 0
+
+    sent, ends, ranks = serve(rules, requests, dp, check=check)
+    assert [r.prompt + r.output for r in sent] == [i + o for i, o in zip(inputs, outputs, strict=True)]
+    assert all(
+        r.arrival_s <= r.admitted_s < r.first_token_s <= end for r, end in zip(sent, ends, strict=True)
+    )
+    assert all(rank.peak_tokens <= rules.kv_tokens + 1e-6 and not rank.cache.pinned_tokens for rank in ranks)
+    needed = sum(max(1, tokens - r.hit) for tokens, r in zip(inputs, sent, strict=True))
+    computed = sum(rank.prefilled_tokens for rank in ranks)
+    assert computed > needed if any(r.preemptions for r in sent) else computed == needed
+    assert serve(rules, requests, dp, leaps=False)[1] == pytest.approx(ends)
+
+
+LAYOUTS = [{"tp": 4, "draft_tokens": 5}, {"dp": 4, "ep": 4}, {"engine": "sglang", "tp": 4, "ep": 4}]
+
+
+def site_and_trace(layout):
+    rng = np.random.default_rng(0)
+    trace = build_trace(
+        "t", rng.exponential(0.3, 150).cumsum(), *rng.integers([10, 2], [9000, 900], (150, 2)).T
+    )
+    return build_site([Scenario(**layout)], trace, CacheTiers(), "round_robin"), trace
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_leaps_agree_with_single_steps_on_real_step_times(layout):
+    site, trace = site_and_trace(layout)
+    quick, slow = replay(trace, site), replay(trace, site, leaps=False)
+    assert quick.duration_s == pytest.approx(slow.duration_s, rel=0.01)
+    assert quick.tpot_ms.mean() == pytest.approx(slow.tpot_ms.mean(), rel=0.01)
+    assert quick.latency_ms.mean() == pytest.approx(slow.latency_ms.mean(), rel=0.01)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_table_follows_the_step_model(layout):
+    pool, rng = site_and_trace(layout)[0].front, np.random.default_rng(1)
+    largest = [128, 500_000, pool.rules.max_batched_tokens, 500_000, 4]
+    points = np.exp(rng.uniform(0, np.log(largest), (60, 5))).astype(int)
+    points[:, 0] *= pool.rules.mixes
+    mixed = [pool.times.step_s([tuple(point)] * pool.dp) for point in points.tolist()]
+    assert np.abs(1e3 * np.array(mixed) / pool.steps.step_ms(Batch(*points.T)) - 1).mean() < 0.01
+    decode = [pool.times.decode_s(n + 1, context, (n + 1) * pool.dp) for n, context in points[:, :2].tolist()]
+    exact_ms = pool.steps.step_ms(Batch(points[:, 0] + 1, points[:, 1]))
+    assert 1e3 * np.array(decode) == pytest.approx(exact_ms, rel=0.01)
