@@ -228,6 +228,6 @@ def _ratio(share: float) -> str:
 
 def _span(seconds: float) -> str:
     for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= size:
+        if seconds >= size * (2 if unit == "days" else 1):
             return f"{seconds / size:.3g} {unit}"
     return f"{seconds:.3g} s"

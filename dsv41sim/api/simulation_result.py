@@ -27,7 +27,7 @@ CLIFF_SHARE = 0.8  # of an unlimited cache's hits; below it the lost hits are wo
 
 @dataclass(frozen=True)
 class Simulation(Result):
-    """Token counts and rates cover completed requests, from the first arrival to the last answer."""
+    """Token counts cover completed requests. Rates leave out the end of a closed loop, as clients stop."""
 
     trace: str
     pools: list[Scenario]
@@ -194,8 +194,8 @@ def summarise(
     notes: list[str],
 ) -> Simulation:
     trace, duration_s, completed = outcome.trace, outcome.duration_s, int(outcome.served.sum())
-    spent = site.usd_per_hour and site.usd_per_hour * duration_s / 3600
-    best = most_load(sweep)
+    price = site.usd_per_hour
+    best, (input_tok_s, output_tok_s) = most_load(sweep), outcome.tokens_per_s()
     return Simulation(
         trace=trace.name,
         pools=[pool.deployment.scenario for pool in site.pools],
@@ -210,8 +210,8 @@ def summarise(
         duration_s=duration_s,
         input_tokens=outcome.input_tokens,
         output_tokens=outcome.output_tokens,
-        input_tok_s=outcome.input_tokens / duration_s,
-        output_tok_s=outcome.output_tokens / duration_s,
+        input_tok_s=input_tok_s,
+        output_tok_s=output_tok_s,
         ttft_ms=Percentiles.of(outcome.ttft_ms),
         tpot_ms=Percentiles.of(outcome.tpot_ms),
         queue_ms=Percentiles.of(outcome.queue_ms),
@@ -224,11 +224,9 @@ def summarise(
         preemptions=int(outcome.columns["preemptions"].sum()),
         peak_memory_share=outcome.peak_memory_share,
         busy_share=[busy_s / duration_s for busy_s in outcome.busy_s],
-        usd_per_hour=site.usd_per_hour,
-        usd=spent,
-        usd_per_million_output=spent / outcome.output_tokens * 1e6
-        if spent and outcome.output_tokens
-        else None,
+        usd_per_hour=price,
+        usd=price and price * duration_s / 3600,
+        usd_per_million_output=price / 3600 / output_tok_s * 1e6 if price and output_tok_s else None,
         timeline=outcome.timeline(),
         max_load=best.load if best else None,
         sweep=sweep,

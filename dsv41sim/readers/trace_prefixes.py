@@ -29,14 +29,14 @@ def prompt_paths(
     differing id, so it does not matter whether an id hashes its block or its whole prefix.
     """
     paths: list[Path] = [()] * len(packed_ids)
-    forks: dict[tuple[int, int, bytes], int] = {}
+    forks: dict[tuple[int, int, int, bytes], int] = {}
     # Longest first: the part of a prompt that nothing longer covers is a strand, named after it.
     sizes = list(zip(map(len, packed_ids), input_tokens, strict=True))
     for request in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
         ids, block = packed_ids[request], block_tokens[request]
         strand, start, spans = -1 - scopes[request], 0, []
         while start < len(ids):
-            strand = forks.setdefault((strand, start, ids[start : start + ID_BYTES]), request)
+            strand = forks.setdefault((strand, start, block, ids[start : start + ID_BYTES]), request)
             end = _common_bytes(ids, packed_ids[strand])
             end_tokens = min(end // ID_BYTES * block, input_tokens[strand])
             spans.append((strand, end_tokens - start // ID_BYTES * block))

@@ -19,6 +19,7 @@ from dsv41sim.simulation.tiers import Tier
 
 PROGRESS_EVERY = 4096  # requests
 RECORD = Struct(f"{len(RECORD_FIELDS)}d")
+STOPPED_SHARE = 0.1  # of the clients
 DELIVERY = -1  # sorts before replicas, so a step sees all that arrives as it starts
 
 
@@ -91,6 +92,7 @@ class _Cluster:
         self.replicas = self.front.replicas + (self.back.replicas if self.back else [])
         self.events: list[tuple[Any, ...]] = []
         self.records = bytearray()
+        self.stopped_s: list[float] = []  # when each client ran out of requests
         self.link_free_s = [0.0] * len(self.front.places)
         self.tokeniser_free_s = [0.0] * len(self.front.places)
         self.vision_free_s = [0.0] * site.vision_workers
@@ -137,7 +139,10 @@ class _Cluster:
                 arrive(index, start_s)
         table = np.frombuffer(self.records).reshape(-1, len(RECORD_FIELDS))
         pools = [self.front.replicas] + ([self.back.replicas] if self.back else [])
-        return Outcome.collect(self.trace, table, self.refusals, pools)
+        # Rates leave out the end of a closed loop, where the load falls away; a burst is all end.
+        repeats = 0 < len(self.stopped_s) < len(self.trace)
+        loaded_until_s = self.stopped_s[int(STOPPED_SHARE * len(self.stopped_s))] if repeats else inf
+        return Outcome.collect(self.trace, table, self.refusals, pools, loaded_until_s)
 
     def _arrive(self, index: int, now_s: float) -> None:
         request = Request(
@@ -210,6 +215,8 @@ class _Cluster:
             if follower >= 0:
                 sent_s = now_s + self.pause_s[follower]
                 heappush(self.events, (sent_s, DELIVERY, follower, self._arrive, follower))
+            else:
+                self.stopped_s.append(now_s)
         if self.progress and not len(self.records) % (PROGRESS_EVERY * RECORD.size):
             self.progress(len(self.records) // RECORD.size)
 

@@ -15,6 +15,8 @@ from dsv41sim.simulation.traffic import conversation_traffic, faster, uniform_tr
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import load_workload
 
+CONVERSATIONS_PER_CLIENT = 2  # where a trace has too few for its clients, and is copied
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -51,7 +53,7 @@ class Experiment:
                 return conversation_traffic(traffic, workload, self.requests, self.seed)
             return uniform_traffic(traffic, self.requests, self.seed)
         if self.is_closed and self.load > trace.conversations().max() + 1:
-            return with_conversations(trace, int(self.load), self.seed)
+            return with_conversations(trace, CONVERSATIONS_PER_CLIENT * int(self.load), self.seed)
         if traffic.request_rate and not self.is_closed:
             return faster(trace, traffic.request_rate / mean_rate(trace))
         return trace

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dsv41sim.readers.trace import Floats, Trace
+from dsv41sim.readers.trace import Floats, Ints, Trace
 from dsv41sim.simulation.replica import Replica
 from dsv41sim.simulation.tiers import TIER_NAMES
 
@@ -56,10 +56,16 @@ class Outcome:
     prefilled_tokens: int  # computed, replays and work done again included
     peak_memory_share: float  # of the fullest rank's pool, held by running requests
     busy_s: list[float]  # per pool, the mean over its replicas
+    loaded_until_s: float
 
     @classmethod
     def collect(
-        cls, trace: Trace, records: Floats, refusals: NDArray[np.object_], pools: list[list[Replica]]
+        cls,
+        trace: Trace,
+        records: Floats,
+        refusals: NDArray[np.object_],
+        pools: list[list[Replica]],
+        loaded_until_s: float,
     ) -> Self:
         ranks = [rank for pool in pools for replica in pool for rank in replica.ranks]
         if not np.array_equal(np.sort(records[:, 0]), np.arange(len(trace))):
@@ -71,6 +77,7 @@ class Outcome:
             sum(rank.prefilled_tokens for rank in ranks),
             max(rank.peak_tokens / rank.rules.kv_tokens for rank in ranks),
             [sum(replica.busy_s for replica in pool) / len(pool) for pool in pools],
+            loaded_until_s,
         )
 
     @cached_property
@@ -106,6 +113,18 @@ class Outcome:
     @property
     def output_tokens(self) -> int:
         return int(self.trace.output_tokens[self.served].sum())
+
+    def tokens_per_s(self) -> tuple[float, float]:
+        """Input and output rates while the load lasted. Requests under way at its end count in part."""
+        column = self.columns
+        end_s = min(self.loaded_until_s, column["finish_s"].max())
+        span_s = max(end_s - column["arrival_s"].min(), 1e-9)
+
+        def rate(tokens: Ints) -> float:
+            left = (column["finish_s"] - end_s) / np.maximum(column["finish_s"] - column["arrival_s"], 1e-12)
+            return float((tokens * self.served * (1 - left.clip(0, 1))).sum() / span_s)
+
+        return rate(self.trace.input_tokens), rate(self.trace.output_tokens)
 
     @property
     def hit_rate(self) -> float:

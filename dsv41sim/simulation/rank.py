@@ -127,14 +127,20 @@ class Rank:
         if request.received:
             request.received, request.todo = False, 0
             return request, now_s
+        return request, self._reuse(request, hit, with_window, used, now_s)
+
+    def _reuse(self, request: Request, hit: int, with_window: int, used: float, now_s: float) -> float:
+        """Settle what a request must compute, given its match on the GPU. Gives when the rest is loaded."""
+        rules, known = self.rules, request.known_hit
         if rules.replay_tokens is None:
             hit = with_window
-        if request.known_hit > hit:
-            hit = request.known_hit
-            with_window = hit if rules.windows else 0
+        if known > hit and rules.keeps_prefixes:
+            hit, with_window = known, known if rules.windows else 0
         gpu_hit, source, loaded_s = hit, 0, now_s
         for tier in self.tiers:
-            found, found_window = tier.match(path, now_s)
+            found, found_window = tier.match(request.path, now_s)
+            if known > found:
+                found, found_window = known, known if tier.cache.windows else 0
             with_window = max(with_window, found_window)
             if found > hit:
                 loaded_s = max(loaded_s, tier.load(found - hit, now_s))
@@ -143,14 +149,14 @@ class Rank:
         if hit > request.prompt:
             hit, gpu_hit = request.prompt, min(gpu_hit, request.prompt)
         request.todo = request.prompt - hit + replayed or 1  # the last token gives the logits
-        if rules.prefill_tokens_ratio and held:  # two batches are in flight
+        if rules.prefill_tokens_ratio and request.held:  # two batches are in flight
             windows = rules.prefill_tokens_ratio * min(request.todo, 2 * rules.max_batched_tokens)
-            cache.trim(rules.kv_tokens - private - own - windows, now_s)
+            self.cache.trim(rules.kv_tokens - used + self.cache.pinned_tokens - windows, now_s)
         if request.admitted_s < 0:
             request.admitted_s, request.memory_share = now_s, used / rules.kv_tokens
             request.hit, request.gpu_hit, request.hit_tier = hit, gpu_hit, source
             request.replayed = replayed
-        return request, loaded_s
+        return loaded_s
 
     def start_decoding(self, request: Request, step: int) -> None:
         request.rate = rate = (request.output - 1) / request.steps

@@ -61,7 +61,7 @@ def try_load(experiment: Experiment, limits: Limits, load: float) -> LoadPoint:
         share,
         share >= limits.min_share,
         outcome.hit_rate,
-        outcome.output_tokens / outcome.duration_s,
+        outcome.tokens_per_s()[1],
         int((~outcome.served).sum()),
         Percentiles.of(outcome.ttft_ms),
         Percentiles.of(outcome.tpot_ms),

@@ -1,7 +1,7 @@
 """Seeded synthetic traffic, and recorded traffic made larger or smaller."""
 
 from dataclasses import replace
-from math import ceil
+from math import ceil, sqrt
 
 import numpy as np
 
@@ -66,7 +66,7 @@ def conversation_traffic(scenario: Scenario, workload: Workload, requests: int |
         return mean * rng.lognormal(-(workload.spread**2) / 2, workload.spread, size)
 
     columns: list[tuple[Floats, ...]] = []
-    per_client = ceil(count / clients)
+    per_client = ceil(count / clients + 3 * sqrt(count / clients))  # spare turns, so all end at one time
     for phase in rng.permutation(clients) / clients:  # evenly spread over a conversation's life
         clock_s, left, warm = rng.uniform(0, cycle_s), per_client, True
         while left:
