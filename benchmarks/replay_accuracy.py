@@ -12,8 +12,7 @@ from statistics import mean
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import dsv41sim
-from dsv41sim.cost.startup import runnable
-from dsv41sim.planning.predict import Predictor, with_traffic
+from dsv41sim.planning.predict import with_traffic
 from dsv41sim.planning.published import published_runs
 from dsv41sim.spec.scenario import DEFAULT_MODEL, Scenario
 
@@ -31,9 +30,9 @@ LOADS = [{"concurrency": 1}, {"concurrency": 16}, {"concurrency": 128}, {"reques
 def both(scenario: Scenario, requests: int | None = None) -> tuple[dict[str, float], dict[str, float]]:
     scenario = with_traffic(scenario)
     run = dsv41sim.simulate(scenario=scenario, requests=requests)
-    closed_form = Predictor([runnable(scenario)]).figures()
+    closed_form = dsv41sim.estimate(scenario)
     replayed = {"output_tok_s": run.output_tok_s, "tpot_ms": run.tpot_ms.p50, "ttft_ms": run.ttft_ms.p50}
-    return replayed, {metric: float(closed_form[metric][0]) for metric in METRICS}
+    return replayed, {metric: getattr(closed_form, metric) for metric in METRICS}
 
 
 def against_published(rows: bool) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dsv41sim.readers.trace import Ints, Trace, collector_paused
+from dsv41sim.simulation.drafting import decode_steps
 from dsv41sim.simulation.outcome import RECORD_FIELDS, Outcome
 from dsv41sim.simulation.rank import Rank, Request
 from dsv41sim.simulation.replica import Replica
@@ -99,7 +100,7 @@ class _Cluster:
 
         self.refusals = site.refusals(trace)
         outputs = np.maximum(trace.output_tokens, 1)  # an empty answer still ends with a token
-        steps = (site.decode or site.front).decode_steps(outputs, np.random.default_rng(seed))
+        steps = decode_steps(site.decode or site.front, outputs, concurrency, seed)
         self.inputs, self.outputs = trace.input_tokens.tolist(), outputs.tolist()
         self.steps, self.known_hits = steps.tolist(), trace.cached_tokens.tolist()
         self.tokenise_s, self.host_s = (times.tolist() for times in site.front.host_s(trace))

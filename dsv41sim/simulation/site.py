@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from dsv41sim.cost.deployment import Deployment, scenario_model
 from dsv41sim.cost.memory import Memory
 from dsv41sim.cost.pools import SGLANG_V4_WINDOW_RATIO, sglang_window_slots
-from dsv41sim.cost.speculation import position_rates
 from dsv41sim.cost.startup import runnable
 from dsv41sim.cost.step import StepModel
 from dsv41sim.errors import InputError
 from dsv41sim.ledger import caches
-from dsv41sim.readers.trace import Floats, Ints, Trace
+from dsv41sim.readers.trace import Floats, Trace
 from dsv41sim.simulation.prefix_cache import PrefixCache
 from dsv41sim.simulation.rank import Rules
 from dsv41sim.simulation.routing import RouterName
@@ -114,22 +113,6 @@ class Pool:
             first_chunks = np.clip(trace.input_tokens - trace.cached_tokens, 1, self.rules.max_batched_tokens)
             rest_s += [(pp - 1) * self.times.step_s([(0, 0, chunk, 0, 1)]) for chunk in first_chunks.tolist()]
         return (self.steps.host_ms(trace.input_tokens) - fixed_ms) / 1e3, rest_s
-
-    def decode_steps(self, output_tokens: Ints, rng: np.random.Generator) -> Ints:
-        """Steps after each first token. With drafts, a renewal process drawn at its normal limit."""
-        drafts, later = self.deployment.scenario.draft_tokens, output_tokens - 1
-        if not drafts:
-            return later
-        mean = float(self.steps.accept_length)
-        survival = np.cumprod([1.0, *position_rates(drafts, mean)])  # of reaching 1, 2, ... tokens
-        square = float((survival * (2 * np.arange(drafts + 1) + 1)).sum())
-        unused = (square - mean) / (2 * mean)  # the last step's tokens past the answer's end
-        drawn = rng.normal((later + unused) / mean, np.sqrt(later * max(square - mean**2, 0) / mean**3))
-        # Some answers are easier to draft than others. The accepted length is the median request's.
-        drawn *= rng.lognormal(
-            0, np.sqrt(2 * np.log1p(self.steps.constants.acceptance_spread[0])), len(later)
-        )
-        return np.clip(np.rint(drawn), np.ceil(later / (drafts + 1)), later).astype(np.int64)
 
 
 @dataclass(frozen=True)

@@ -75,8 +75,7 @@ class StepTable:
     def _fill_prefill(self, key: tuple[int, int, int]) -> tuple[list[float], Rows, float]:
         riders, prompts, quarter_octaves = key
         # The time jumps where a step outgrows the captured graphs, so both sides are nodes.
-        rig = self.steps.rig
-        edge = float((rig.prefill_graph_tokens * rig.pp - riders * (1 + rig.drafts))[0])
+        edge = float(self.steps.rig.prefill_graph_tokens[0])
         nodes = sorted({*self._tokens, *((edge, edge + 1) if 0 < edge < self._tokens[-1] else ())})
         pasts, tokens = np.meshgrid(PASTS, nodes, indexing="ij")
         ranks = min(2 ** (quarter_octaves / 4), self.dp)
