@@ -36,7 +36,9 @@ class Constants(NamedTuple):
     indexer_rate: Any = 1.0
     allreduce_rate: Any = 1.0
     alltoall_rate: Any = 1.5
-    shared_pool_alltoall: Any = 1.0  # multiple of exchange bytes where one pool runs both phases
+    shared_pool_prefill: Any = 1.2  # a prompt row in a pool that also decodes, over one in a prefill pool
+    launch_overlap: Any = 0.3  # how far a long kernel hides its floor; 0 adds the two
+    alltoall_growth: Any = 0.15  # its floor grows as the ranks to this power
     # Shapes
     tile_rows: Any = 64.0  # a product takes as long as one of about this many rows, or more
     expert_tile_rows: Any = 16.0
@@ -44,21 +46,24 @@ class Constants(NamedTuple):
     tile_heads: Any = 32.0  # attention pads a rank's heads
     elementwise_passes: Any = 12.0  # over a row of hidden width, per layer: norms, RoPE, quantisation
     sampling_passes: Any = 6.0  # over a row of FP32 logits
-    adaptive_share: Any = 0.8  # of the drafts, that adaptive verification checks
-    mixed_decoder_share: Any = (
-        0.02  # of prompt rows: what sharing a step with decoding costs, in decoder rows
-    )
+    adaptive_rows: Any = 150.0  # drafted rows on a rank at which adaptive verification drops a sixth
+    scan_tile_rows: Any = 16.0
     # Host
     step_ms: Any = 0.3  # between steps
+    request_step_us: Any = 20.0  # scheduling and streaming one request, in a pool that serves users
     draft_ms: Any = 0.4  # sampling drafts and judging them
     engram_fetch_us: Any = 50.0  # per table in host memory, beyond what prefetching hides
     eager_layer_us: Any = 1200.0  # launching one layer without a graph
+    piecewise_share: Any = 0.5  # of that, left in a graph with prompts: attention runs outside it
+    eager_tp: Any = 0.5  # added to that, as a share, by tensor parallelism
+    mixed_step_ms: Any = 30.0  # more launching in a large step that both prefills and decodes
+    mixed_step_tokens: Any = 4000.0  # from about this size; deployed graphs cover smaller ones
     request_ms: Any = 15.0
     prompt_token_us: Any = 0.4  # tokenising and hashing, cached or not
     # Scheduling
     inflight_steps: Any = 1.5  # already under way when a request arrives
     wave_share: Any = 0.5  # of a wave of prompts, done when its median request sees a token
-    wave_steps: Any = 2.0  # the most that a repeated wave waits, once its requests are staggered
+    wave_steps: Any = 1.0  # the most that a repeated wave waits, once its requests are staggered
     acceptance_spread: Any = 0.1  # mean over median decode time, less 1, under speculation
 
 

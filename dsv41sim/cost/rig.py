@@ -18,6 +18,12 @@ from dsv41sim.cost.speculation import position_rates, tokens_per_step
 from dsv41sim.spec.gpu import Gpu
 
 FAMILIES = ("gemm", "moe", "attention", "indexer", "topk", "mhc", "allreduce", "alltoall")
+# The kernels that run each expert format, best first.
+MOE_KERNELS = {
+    "mxfp4": ("moe/w4a8_mxfp4_mxfp8", "moe/w4a16_mxfp4"),
+    "nvfp4": ("moe/nvfp4", "moe/w4a16_mxfp4"),
+    "fp8": ("moe/fp8_block",),
+}
 SCALE_OUT_LATENCY = 2  # an exchange's floor between nodes, over that inside one (DeepEP's timings)
 DISK_BYTES_S = 50e6  # 200,000 random reads a second, of one Engram row each
 DEEPINFER_TAIL_ROWS = 140
@@ -30,7 +36,9 @@ def rig(deployments: Sequence[Deployment]) -> Rig:
     columns = np.array([list(row.values()) for row in facts], dtype=float).T
     found = dict(zip(facts[0], columns, strict=True))
     found |= _stacked([_times(deployment) for deployment in deployments])
-    found |= _stacked([_kernels(deployment.gpu.generation) for deployment in deployments])
+    found |= _stacked(
+        [_kernels(deployment.gpu.generation, deployment.model.expert_dtype) for deployment in deployments]
+    )
     for name, drafter in (("experts", False), ("draft_experts", True)):
         loads = [_expert_load(deployment, drafter) for deployment in deployments]
         kinds = {load: kind for kind, load in enumerate(dict.fromkeys(loads))}
@@ -66,8 +74,10 @@ def _times(deployment: Deployment) -> dict[str, Any]:
 
 
 @cache
-def _kernels(generation: str) -> dict[str, Any]:
-    return {f"{family}_kernel": astuple(kernels(generation)[family]) for family in FAMILIES}
+def _kernels(generation: str, expert_dtype: str) -> dict[str, Any]:
+    fitted = kernels(generation)
+    moe = next(fitted[name] for name in (*MOE_KERNELS.get(expert_dtype, ()), "moe") if name in fitted)
+    return {f"{family}_kernel": astuple((fitted | {"moe": moe})[family]) for family in FAMILIES}
 
 
 def _expert_load(deployment: Deployment, drafter: bool) -> ExpertLoad:
@@ -140,6 +150,8 @@ def _facts(deployment: Deployment) -> dict[str, float]:
         "adaptive": scenario.verify == "adaptive",
         "accept_length": accepted_tokens(deployment),
         "shared_pool": scenario.role == "both",
+        # A replayed decoder has a fixed shape, so vLLM runs it as a graph in any step.
+        "graphs_decoder": prefill_graphs and scenario.bounded_replay,
         "prefill_graph_tokens": scenario.max_graph_tokens * prefill_graphs,
         # A decode pool is taken to capture the one batch size that it runs.
         "decode_graph_tokens": np.inf

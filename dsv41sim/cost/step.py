@@ -48,6 +48,17 @@ class _Rows(NamedTuple):
     rows_per_request: Any
 
 
+class _Demand(NamedTuple):
+    """What a step asks of one kernel family, at datasheet rates; and multiples of its efficiencies."""
+
+    family: str
+    floors: Any
+    memory_us: Any
+    compute_us: Any
+    memory_rate: Any = 1.0
+    compute_rate: Any = 1.0
+
+
 class StepModel:
     """Step times of one deployment, or of many at once (then a batch holds one point for each)."""
 
@@ -88,25 +99,24 @@ class StepModel:
 
     def breakdown_ms(self, batch: Batch) -> dict[str, Any]:
         """The step's time by operator. The drafter's operators are together under `draft`."""
-        given = {name: value for name, value in vars(batch).items() if value is not None}
-        arrays = np.broadcast_arrays(*given.values())
-        flat = Batch(
-            **{name: np.ravel(array).astype(float) for name, array in zip(given, arrays, strict=True)}
-        )
-        parts = self._parts_us(flat)
-        return {name: self._shaped(1e-3 * time_us, arrays[0].shape) for name, time_us in parts.items()}
+        flat, shape = _flattened(batch)
+        return {name: self._shaped(1e-3 * time_us, shape) for name, time_us in self._parts_us(flat).items()}
+
+    def datasheet_ms(self, batch: Batch) -> dict[str, tuple[float, float]]:
+        """For one point: each operator's time for its bytes, and for its FLOPs with tile padding."""
+        demands = self._demands(self._rows(_flattened(batch)[0]))
+        stages = np.array([[1e-3]] * DRAFT + [[0]])
+        return {
+            name: (float(np.sum(stages * demand.memory_us)), float(np.sum(stages * demand.compute_us)))
+            for name, demand in demands.items()
+        }
 
     def _shaped(self, values: Any, shape: tuple[int, ...]) -> Any:
         return values.reshape(shape)[()] if self._single else values
 
     def _parts_us(self, batch: Batch) -> dict[str, Any]:
         x, k, rows = self.rig, self.constants, self._rows(batch)
-        staged = {
-            "experts": self._experts_us(rows),
-            "dense": self._dense_us(rows),
-            "attention": self._attention_us(rows),
-            "indexer": self._indexer_us(rows),
-            "mhc": self._mhc_us(rows),
+        staged = {name: self._kernel_us(demand) for name, demand in self._demands(rows).items()} | {
             "norms": x.layers * rows.both / x.cp_in_rank * k.elementwise_passes * x.row_us,
             "exchange": self._exchange_us(rows),
             "engram": x.engram_tables * x.engram_remote * k.engram_fetch_us * rows.runs
@@ -116,14 +126,20 @@ class StepModel:
         drafting = 1e3 * k.draft_ms * (rows.runs[DRAFT] > 0)
         parts["draft"] = sum(time_us[DRAFT] for time_us in staged.values()) + drafting
         parts["sampling"] = k.sampling_passes * x.logits_us * (rows.both[HEAD] + rows.both[DRAFT])
-        parts["host"] = 1e3 * k.step_ms + self._launch_wait_us(batch, rows, sum(parts.values()))
+        parts["host"] = (
+            1e3 * k.step_ms
+            + k.request_step_us * x.shared_pool * rows.requests
+            + self._launch_wait_us(batch, rows, sum(parts.values()))
+        )
         return parts
 
     def _rows(self, batch: Batch) -> _Rows:
         x, k = self.rig, self.constants
         verified = batch.verify_rows
         if verified is None:
-            verified = 1 + x.drafts * np.where(x.adaptive, np.minimum(k.adaptive_share, 1), 1)
+            verified = (
+                1 + x.drafts * (1 + x.adaptive * x.drafts * batch.decode_requests / k.adaptive_rows) ** -0.25
+            )
         # A pipeline works on `pp` parts of the batch at once, and a step takes one part through every stage.
         requests = np.maximum(batch.decode_requests / x.pp, np.minimum(batch.decode_requests, 1))
         decode_ranks = x.dp if batch.decode_ranks is None else batch.decode_ranks
@@ -133,11 +149,11 @@ class StepModel:
         prompts = np.minimum(batch.prefill_requests, batch.prefill_tokens)
         tokens = batch.prefill_tokens * share
         tail = np.minimum(tokens, np.maximum(prompts, 1e-9) * x.tail_rows * share)
-        tail += (tokens - tail) * np.minimum(k.mixed_decoder_share, 1) * np.minimum(requests, 1)
+        slower = np.where(x.shared_pool, np.maximum(k.shared_pool_prefill, 1), 1)
 
         checked, drafted = requests * verified, requests * x.drafts
         decode = np.stack(np.broadcast_arrays(checked, checked, checked, drafted))
-        prefill = np.stack(np.broadcast_arrays(tokens, tail, prompts * share, 0.0))
+        prefill = np.stack(np.broadcast_arrays(tokens * slower, tail * slower, prompts * share, 0.0))
         runs = np.ones_like(decode)
         runs[DRAFT] = x.draft_passes * np.minimum(requests, 1)
         piece = batch.prefill_tokens / np.maximum(prompts, 1)
@@ -154,18 +170,29 @@ class StepModel:
             rows_per_request=verified,
         )
 
-    def _kernel_us(self, family: str, floors: Any, memory: tuple[Any, Any], compute: tuple[Any, Any]) -> Any:
-        """`memory` and `compute` each pair a datasheet time with a multiple of the kernel's efficiency."""
-        floor_us, memory_efficiency, compute_efficiency = getattr(self.rig, f"{family}_kernel")
+    def _demands(self, rows: _Rows) -> dict[str, _Demand]:
+        scan, select = self._indexer(rows)
+        return {
+            "experts": self._experts(rows),
+            "dense": self._dense(rows),
+            "attention": self._attention(rows),
+            "indexer": scan,
+            "top-k": select,
+            "mhc": self._mhc(rows),
+        }
+
+    def _kernel_us(self, demand: _Demand) -> Any:
+        floor_us, memory_efficiency, compute_efficiency = getattr(self.rig, f"{demand.family}_kernel")
         k = self.constants
         kernel = Kernel(
-            floors * floor_us * k.launch,
-            np.minimum(memory_efficiency * memory[1] * k.memory, 1),
-            np.minimum(compute_efficiency * compute[1] * k.compute, 1),
+            0.0,
+            np.minimum(memory_efficiency * demand.memory_rate * k.memory, 1),
+            np.minimum(compute_efficiency * demand.compute_rate * k.compute, 1),
         )
-        return kernel_us(kernel, memory[0], compute[0])
+        work_us = kernel_us(kernel, demand.memory_us, demand.compute_us)
+        return _smooth_max(demand.floors * floor_us * k.launch, work_us, 1 + k.launch_overlap)
 
-    def _dense_us(self, rows: _Rows) -> Any:
+    def _dense(self, rows: _Rows) -> _Demand:
         x, k = self.rig, self.constants
         own_rows = rows.decode + rows.prefill / x.cp_in_rank
 
@@ -175,9 +202,9 @@ class StepModel:
         memory_us = per_gpu(x.gemm_read_us) * rows.runs + per_gpu(x.gemm_traffic_us) * own_rows
         compute_us = per_gpu(x.gemm_compute_us) * _padded(own_rows, k.tile_rows * rows.runs)
         floors = x.gemm_calls * rows.runs
-        return self._kernel_us("gemm", floors, (memory_us, k.gemm_memory), (compute_us, k.gemm_compute))
+        return _Demand("gemm", floors, memory_us, compute_us, k.gemm_memory, k.gemm_compute)
 
-    def _experts_us(self, rows: _Rows) -> Any:
+    def _experts(self, rows: _Rows) -> _Demand:
         x, k = self.rig, self.constants
         group = rows.group / np.maximum(rows.runs, 1)
         distinct, pairs = np.empty_like(group), np.empty_like(group)
@@ -191,9 +218,9 @@ class StepModel:
         compute_us = x.pair_compute_us * x.expert_share * (1 + k.expert_tile_width / x.expert_width)
         compute_us = passes * compute_us * _padded(pairs, k.expert_tile_rows * distinct)
         floors = x.moe_layers * rows.runs
-        return self._kernel_us("moe", floors, (memory_us, k.moe_memory), (compute_us, k.moe_compute))
+        return _Demand("moe", floors, memory_us, compute_us, k.moe_memory, k.moe_compute)
 
-    def _keys_us(self, family: str, rows: _Rows) -> tuple[Any, Any, Any]:
+    def _keys_us(self, family: str, rows: _Rows, tile_rows: Any = 0.0) -> tuple[Any, Any, Any]:
         """Reading keys, multiplying by them, and writing their scores."""
 
         def table(name: str) -> Any:
@@ -207,17 +234,18 @@ class StepModel:
             def total(time_us: Any) -> Any:
                 return np.einsum("tsn,tsn->sn", keys, np.broadcast_to(time_us, keys.shape))
 
+            tiled = _padded(count, tile_rows * np.minimum(count, 1))
             # Rows that see a whole bank share one pass over it; a row with a limit gathers its own.
             shared_us = table("read_us") * table("shared")
             read_us = total(table("read_us") - shared_us) * count + total(shared_us) * sequences * rows.runs
-            return read_us, total(compute_us) * count, total(table("score_us")) * count
+            return read_us, total(compute_us) * tiled, total(table("score_us")) * tiled
 
         decode = part(rows.decode, rows.requests, rows.context, table("compute_us"))
         own_rows = rows.prefill / self.rig.cp_in_rank
         prefill = part(own_rows, rows.prompts, rows.prompt_context, table("prompt_compute_us"))
         return decode[0] + prefill[0], decode[1] + prefill[1], decode[2] + prefill[2]
 
-    def _attention_us(self, rows: _Rows) -> Any:
+    def _attention(self, rows: _Rows) -> _Demand:
         x, k = self.rig, self.constants
         read_us, compute_us, _ = self._keys_us("attention", rows)
         own_rows = rows.decode + rows.prefill / x.cp_in_rank
@@ -225,21 +253,20 @@ class StepModel:
         padding = np.where(x.kv_cuts > 1, 1, _padded(x.heads, k.tile_heads) / x.heads)
         compute_us = compute_us * padding / x.attention_tp
         rate = k.attention_rate
-        return self._kernel_us("attention", x.layers * rows.runs, (memory_us, rate), (compute_us, rate))
+        return _Demand("attention", x.layers * rows.runs, memory_us, compute_us, rate, rate)
 
-    def _indexer_us(self, rows: _Rows) -> Any:
+    def _indexer(self, rows: _Rows) -> tuple[_Demand, _Demand]:
         floors, rate = self.rig.scan_calls * rows.runs, self.constants.indexer_rate
-        read_us, compute_us, score_us = self._keys_us("scan", rows)
-        scan_us = self._kernel_us("indexer", floors, (read_us, rate), (compute_us, rate))
-        return scan_us + self._kernel_us("topk", floors, (score_us, rate), (0.0, 1.0))
+        read_us, compute_us, score_us = self._keys_us("scan", rows, self.constants.scan_tile_rows)
+        return _Demand("indexer", floors, read_us, compute_us, rate, rate), _Demand(
+            "topk", floors, score_us, 0.0, rate
+        )
 
-    def _mhc_us(self, rows: _Rows) -> Any:
+    def _mhc(self, rows: _Rows) -> _Demand:
         x = self.rig
         own_rows = rows.decode + rows.prefill / x.cp_in_rank
         memory_us = x.mhc_read_us * rows.runs + x.mhc_traffic_us * own_rows
-        return self._kernel_us(
-            "mhc", x.mhc_calls * rows.runs, (memory_us, 1.0), (x.mhc_compute_us * own_rows, 1.0)
-        )
+        return _Demand("mhc", x.mhc_calls * rows.runs, memory_us, x.mhc_compute_us * own_rows)
 
     def _exchange_us(self, rows: _Rows) -> Any:
         x, k = self.rig, self.constants
@@ -247,29 +274,42 @@ class StepModel:
 
         def collective_us(family: str, calls: Any, floors: Any, wire_us: Any, rate: Any) -> Any:
             floor_us, efficiency, _ = getattr(x, f"{family}_kernel")
-            return calls * (floors * floor_us * rows.runs + wire_us / np.minimum(efficiency * rate, 1))
+            work_us = wire_us / np.minimum(efficiency * rate, 1)
+            return calls * _smooth_max(floors * floor_us * rows.runs, work_us, 1 + k.launch_overlap)
 
         wire_us = sent_bytes * x.allreduce_byte_us
         floors = x.allreduce_floors * k.allreduce_launch
         allreduce_us = collective_us("allreduce", 2 * x.layers, floors, wire_us, k.allreduce_rate)
         # Dispatch and combine. A row goes to each of its experts, and its TP ranks share the sending.
-        copies = x.top_k / x.tp * np.where(x.shared_pool, np.maximum(k.shared_pool_alltoall, 1), 1)
+        copies = x.top_k / x.tp
         wire_us = sent_bytes * DISPATCH_AND_COMBINE * copies * x.alltoall_byte_us
-        floors = 2 * x.alltoall_floors * k.alltoall_launch
+        floors = 2 * x.alltoall_floors * k.alltoall_launch * (x.tp * x.dp / 8) ** k.alltoall_growth
         total_us = allreduce_us + collective_us("alltoall", x.moe_layers, floors, wire_us, k.alltoall_rate)
         total_us[ENCODER] += sent_bytes[ENCODER] * x.hop_byte_us + (x.pp - 1) * x.alltoall_kernel[0]
         return total_us
 
     def _launch_wait_us(self, batch: Batch, rows: _Rows, gpu_us: Any) -> Any:
         """Outside a captured graph the host launches each kernel, and the GPU may have to wait for it."""
-        x = self.rig
-        prefills = batch.prefill_tokens > 0
-        eager = rows.both[ENCODER] > np.where(prefills, x.prefill_graph_tokens, x.decode_graph_tokens)
-        # A replayed decoder has a fixed shape, and runs as a graph.
-        layers = x.layers[ENCODER] + x.layers[DECODER] * (np.isinf(x.tail_rows) | ~prefills)
-        launch_us = eager * layers * self.constants.eager_layer_us / x.pp
-        power = LAUNCH_OVERLAP_POWER
-        return (gpu_us**power + launch_us**power) ** (1 / power) - gpu_us
+        x, k, tokens = self.rig, self.constants, batch.prefill_tokens
+        prefills = tokens > 0
+        prompt_share = np.where(tokens > x.prefill_graph_tokens, 1, np.minimum(k.piecewise_share, 1))
+        eager = np.where(prefills, prompt_share, rows.decode[ENCODER] > x.decode_graph_tokens)
+        layers = x.layers[ENCODER] + x.layers[DECODER] * ~(prefills & (x.graphs_decoder > 0))
+        launch_us = layers * k.eager_layer_us * (1 + k.eager_tp * (x.tp > 1))
+        large = tokens**4 / (tokens**4 + k.mixed_step_tokens**4)
+        launch_us += 1e3 * k.mixed_step_ms * large * np.minimum(rows.requests, 1)
+        return _smooth_max(gpu_us, eager * launch_us / x.pp, LAUNCH_OVERLAP_POWER) - gpu_us
+
+
+def _flattened(batch: Batch) -> tuple[Batch, tuple[int, ...]]:
+    given = {name: value for name, value in vars(batch).items() if value is not None}
+    arrays = dict(zip(given, np.broadcast_arrays(*given.values()), strict=True))
+    flat = Batch(**{name: np.ravel(array).astype(float) for name, array in arrays.items()})
+    return flat, arrays["decode_requests"].shape
+
+
+def _smooth_max(a: Any, b: Any, power: Any) -> Any:
+    return (a**power + b**power) ** (1 / power)
 
 
 def _padded(size: Any, tile: Any) -> Any:

@@ -1,5 +1,6 @@
 """Latency and throughput of one replica under a load, in closed form. Every argument may be an array."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -129,12 +130,10 @@ def closed(steps: StepModel, load: Load) -> Steady:
 
     host_ms = steps.host_ms(load.input_tokens)
     ahead_steps = np.minimum(
-        k.wave_share * (event_steps - own_steps), k.wave_steps * own_steps + 1e9 * ~in_waves
+        k.wave_share * (event_steps - own_steps), np.where(in_waves, k.wave_steps, np.inf)
     )
     prefill_step_share = prefill_steps * prefill_ms / busy_ms
-    inflight_ms = (
-        others * k.inflight_steps * (step_ms + x.mixes * prefill_step_share * (prefill_ms - step_ms))
-    )
+    inflight_ms = others * k.inflight_steps * (step_ms + prefill_step_share**2 * (prefill_ms - step_ms))
     own_ms = (own_steps + x.pp - 1 + np.maximum(ahead_steps, queue_steps)) * prefill_ms
     ttft_ms = host_ms + inflight_ms + vote_steps * step_ms + own_ms
     idle_ms = (host_ms + (x.pp - 1) * prefill_ms) / running
@@ -162,12 +161,12 @@ def closed(steps: StepModel, load: Load) -> Steady:
     )
 
 
-def poisson(steps: StepModel, load: Load) -> Steady:
+def poisson(steps: StepModel, load: Load, loop: Callable[[StepModel, Load], Steady] = closed) -> Steady:
     """Random arrivals. A request meets the others that Little's law puts in the system."""
     most = load.slots * steps.rig.dp + 0 * load.request_rate
 
     def at(requests: Any) -> tuple[Steady, Any]:
-        state = closed(steps, replace(load, requests=requests, varied=1))
+        state = loop(steps, replace(load, requests=requests, varied=1))
         return state, np.log(requests / (1 + load.request_rate * requests / state.request_rate))
 
     (full, high_gap), low_gap = at(most), at(np.ones_like(most))[1]

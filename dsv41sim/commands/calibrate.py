@@ -1,0 +1,27 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import dsv41sim
+from dsv41sim.commands.options import Json, Plot, show, with_scenario
+
+DEFAULT_OUTPUT = "calibration.yaml"
+
+
+@with_scenario
+def command(
+    files: Annotated[
+        list[str], typer.Argument(help="Results of vllm bench serve, SGLang or aiperf, or a CSV")
+    ],
+    output: Annotated[
+        str | None, typer.Option("--output", "--out", "-o", metavar="FILE", help=f"{DEFAULT_OUTPUT} if unset")
+    ] = None,
+    as_json: Json = False,
+    plot: Plot = None,
+    **fields: Any,
+) -> None:
+    """Fit the time model to your own benchmark runs."""
+    if output is None and Path(DEFAULT_OUTPUT).exists():
+        raise dsv41sim.InputError(f"{DEFAULT_OUTPUT} exists. Name it, or another file, with --output.")
+    show(dsv41sim.calibrate(*files, output=output or DEFAULT_OUTPUT, **fields), as_json, plot)

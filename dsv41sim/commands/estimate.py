@@ -1,0 +1,10 @@
+from typing import Any
+
+import dsv41sim
+from dsv41sim.commands.options import Cases, Json, Plot, show, with_scenario
+
+
+@with_scenario
+def command(cases: Cases = None, as_json: Json = False, plot: Plot = None, **fields: Any) -> None:
+    """Latency, throughput and cost, and where the time goes."""
+    show(dsv41sim.estimate(cases=cases, **fields), as_json, plot)

@@ -1,0 +1,97 @@
+"""How far to trust a prediction: its evidence, its intervals, and the nearest published run."""
+
+from dataclasses import dataclass
+from functools import cache
+from math import log
+from typing import Any, Literal
+
+from dsv41sim.cost.constants import fitted
+from dsv41sim.cost.deployment import Deployment
+from dsv41sim.planning.published import PublishedRun, published_runs
+from dsv41sim.spec.gpu import gpu_names, load_gpu
+from dsv41sim.spec.scenario import DEFAULT_MODEL
+
+# Each level's intervals come from errors with more left out of the fit: a series, an author, a GPU.
+Level = Literal["measured", "related", "guess"]
+LEVELS: tuple[Level, ...] = ("measured", "related", "guess")
+MIN_SERIES = 2  # on a GPU, for it to count as measured
+
+
+@dataclass(frozen=True)
+class Evidence:
+    level: Level
+    why: str
+
+    def factor(self, metric: str) -> float:
+        """Four measurements in five lie between the prediction over this and the prediction times this."""
+        return fitted()["interval_factors"][self.level]["output_tok_s" if metric.endswith("_s") else metric]
+
+
+@dataclass(frozen=True)
+class NearestRun:
+    series: str
+    source: str
+    scenario: dict[str, str]
+    measured: dict[str, float]
+
+
+@cache
+def well_measured_gpus() -> dict[str, set[tuple[str, bool]]]:
+    """Each with the engines that were measured on it, with or without attention DP."""
+    runs: dict[str, list[PublishedRun]] = {}
+    for run in published_runs():
+        if run.scored:
+            runs.setdefault(run.fields["gpu"], []).append(run)
+    return {
+        gpu: {(run.fields["engine"], run.fields["dp"] != "1") for run in own}
+        for gpu, own in runs.items()
+        if len({run.series for run in own}) >= MIN_SERIES
+    }
+
+
+def evidence(deployment: Deployment) -> Evidence:
+    scenario, gpu, engine = deployment.scenario, deployment.gpu, deployment.engine
+    setups = well_measured_gpus()
+    # Hopper is measured on H20 alone, which has a seventh of the H100's arithmetic.
+    if gpu.name not in setups and (gpu.generation != "blackwell" or gpu.name not in gpu_names()):
+        return Evidence("guess", f"few or no runs on {gpu.name} were published with their conditions")
+    doubts = {
+        f"the fit is to V4.1-Flash, not {deployment.model.name}": deployment.model.architecture != "v4.1",
+        "no published run has pipeline or context parallelism": scenario.pp * scenario.cp > 1,
+        "no published run times the vision tower": scenario.role == "vision" or scenario.images,
+        "no published run spans nodes outside one NVLink domain": deployment.layout.gpus
+        > gpu.scale_up_domain,
+        "it needs a patched engine": deployment.needs_patch,
+    }
+    if why := next((why for why, applies in doubts.items() if applies), None):
+        return Evidence("guess", why)
+    attention = "attention DP" if scenario.dp > 1 else "TP"
+    setup = f"{engine.title} with {attention} on {gpu.name}"
+    if (engine.name, scenario.dp > 1) not in setups.get(gpu.name, ()):
+        return Evidence("related", f"no published run has {setup}, though similar ones exist")
+    if scenario.overrides or scenario.expert_dtype != "mxfp4" or min(scenario.tp, scenario.dp) > 1:
+        return Evidence("related", f"published runs of {setup} have another model or layout")
+    return Evidence("measured", f"runs of {setup} are published")
+
+
+def interval(value: Any, factor: float) -> tuple[Any, Any]:
+    return value / factor, value * factor
+
+
+def nearest_run(deployment: Deployment) -> NearestRun:
+    """Hardware and engine count for most, then the layout, then the traffic."""
+    scenario = deployment.scenario
+    names = {"model": 20, "gpu": 8, "engine": 4, "role": 3, "arrivals": 0.5}
+    sizes = {"tp": 1, "dp": 1, "draft_tokens": 1, "input_tokens": 0.5, "concurrency": 0.5, "n_gpus": 0.2}
+    wanted = {name: getattr(scenario, name) for name in (*names, *sizes)} | {"model": deployment.model.name}
+
+    def distance(run: PublishedRun) -> float:
+        fields = {"model": DEFAULT_MODEL} | run.fields
+        total = sum(weight * (fields.get(name) != wanted[name]) for name, weight in names.items())
+        total += 4 * (load_gpu(fields["gpu"]).generation != deployment.gpu.generation) + 2 * (not run.scored)
+        for name, weight in sizes.items():
+            total += weight * abs(log((1 + float(fields.get(name, 0))) / (1 + (wanted[name] or 0))))
+        return total
+
+    run = min(published_runs(), key=distance)
+    return NearestRun(run.series, run.source, run.fields, run.measured)

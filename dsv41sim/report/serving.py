@@ -1,0 +1,57 @@
+"""Sentences that `estimate` and `plan` share."""
+
+from dsv41sim.planning.prices import ApiBill
+from dsv41sim.planning.trust import Evidence, NearestRun
+from dsv41sim.report.view import number, usd
+from dsv41sim.spec.scenario import Scenario
+
+METRIC_LABELS = {
+    "ttft_ms": "TTFT ms",
+    "tpot_ms": "TPOT ms",
+    "step_ms": "Step ms",
+    "output_tok_s": "Output tokens/s",
+    "input_tok_s": "Input tokens/s",
+}
+
+
+def span(interval: tuple[float, float] | None) -> str:
+    return f"{number(interval[0])} to {number(interval[1])}" if interval else "-"
+
+
+def traffic_text(scenario: Scenario) -> str:
+    load = (
+        f"{scenario.request_rate:g} requests/s"
+        if scenario.request_rate
+        else f"{scenario.concurrency:,} at once"
+    )
+    cached = f" ({scenario.cached_tokens:,} cached)" if scenario.cached_tokens else ""
+    images = f", {scenario.images} images each" if scenario.images else ""
+    burst = " in one burst" if scenario.arrivals == "burst" else ""
+    return f"{load}{burst}, {scenario.input_tokens:,} tokens in{cached} and {scenario.output_tokens:,} out{images}"
+
+
+def api_text(bill: ApiBill | None, usd_per_hour: float | None) -> str:
+    if bill is None:
+        return ""
+    text = (
+        f"DeepSeek's API would charge {usd(bill.usd_per_hour)}/hour for this traffic "
+        f"({usd(bill.off_peak_usd_per_hour)} off-peak, {usd(bill.peak_usd_per_hour)} peak; "
+        f"prices of {bill.price_date})"
+    )
+    if usd_per_hour:
+        cheaper = "the API" if bill.usd_per_hour < usd_per_hour else "renting"
+        text += (
+            f": {cheaper} is cheaper. The two bills meet at {number(bill.break_even_requests_s)} requests/s"
+        )
+    rates = ", ".join(f"{rate} {usd(dollars)}" for rate, dollars in bill.usd_per_hour_by_hit_rate.items())
+    return f"{text}.\nThe API's bill by cache hit rate: {rates}."
+
+
+def evidence_text(evidence: Evidence, run: NearestRun) -> str:
+    width = "" if evidence.level == "measured" else " The intervals are wider for it."
+    figures = ", ".join(f"{METRIC_LABELS[metric]} {value:,g}" for metric, value in run.measured.items())
+    load = f"concurrency {run.scenario['concurrency']}, " if "concurrency" in run.scenario else ""
+    return (
+        f"Evidence: {evidence.level}; {evidence.why}.{width}\n"
+        f"Nearest published run: {run.series} ({load}{figures}), from {run.source}"
+    )
