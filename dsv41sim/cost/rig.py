@@ -153,10 +153,7 @@ def _facts(deployment: Deployment) -> dict[str, float]:
         # A replayed decoder has a fixed shape, so vLLM runs it as a graph in any step.
         "graphs_decoder": prefill_graphs and scenario.bounded_replay,
         "prefill_graph_tokens": scenario.max_graph_tokens * prefill_graphs,
-        # A decode pool is taken to capture the one batch size that it runs.
-        "decode_graph_tokens": np.inf
-        if scenario.role == "decode" and scenario.max_graph_tokens
-        else scenario.max_graph_tokens,
+        "decode_graph_tokens": scenario.max_graph_tokens,
         "chunk_tokens": scenario.max_batched_tokens,
         "wait_steps": max(scenario.prefill_wait_steps, 1),
         # SGLang gives a prompt its own step, but under attention DP the other ranks go on decoding.

@@ -10,6 +10,8 @@ from dsv41sim.cost.step import Batch, StepModel
 
 OVERLOAD_HORIZON_MS = 600_000  # an overloaded queue grows for ever: latency is that of its first 10 minutes
 ROOT_STEPS = 7
+# Prefill ranks with unequal prompts wait for each other: 5.9% at two ranks and 13.6% at four (vLLM's blog).
+LOCKSTEP_LOSS = 0.068  # for each doubling of the ranks
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,7 @@ def closed(steps: StepModel, load: Load) -> Steady:
     decode = _decoding(steps, load, np.maximum(decoding, 1))
     prefill = _prefilling(steps, load, tokens, ranks, x.mixes * decoding * others)
     step_ms, prefill_ms = steps.step_ms(decode), _prefill_ms(steps, load, prefill)
+    prefill_ms *= 1 + load.varied * LOCKSTEP_LOSS * np.log2(prefill.prefill_ranks)
     plain_steps = np.maximum(life_steps - x.mixes * prefill_steps, 0)
     busy_ms = plain_steps * step_ms + prefill_steps * prefill_ms
 

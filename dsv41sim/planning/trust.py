@@ -74,6 +74,14 @@ def evidence(deployment: Deployment) -> Evidence:
     return Evidence("measured", f"runs of {setup} are published")
 
 
+def pool_evidence(deployment: Deployment) -> Evidence:
+    """The evidence for a pool as part of a whole service."""
+    found = evidence(deployment)
+    if found.level == "measured" and deployment.scenario.role != "both":
+        return Evidence("related", "the pools' steps are measured, but not the handover between them")
+    return found
+
+
 def interval(value: Any, factor: float) -> tuple[Any, Any]:
     return value / factor, value * factor
 

@@ -1,0 +1,237 @@
+"""`plan`: the cheapest deployments that meet latency limits under a load."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveFloat
+
+from dsv41sim.api.inputs import ScenarioLike, scenario_from
+from dsv41sim.api.result import Result
+from dsv41sim.cost.deployment import resolve
+from dsv41sim.errors import InputError
+from dsv41sim.planning import predict, prices, trust
+from dsv41sim.planning.offers import Limits
+from dsv41sim.planning.search import Choice, pool_scenario, search
+from dsv41sim.report.charts import Chart, Lines, Series
+from dsv41sim.report.launch import launch_command
+from dsv41sim.report.serving import api_text, evidence_text, span, traffic_text
+from dsv41sim.report.view import Block, Code, Table, number, usd
+from dsv41sim.spec.record import Positive, Record
+from dsv41sim.spec.scenario import Gpus, Scenario
+
+DEFAULT_MAX_GPUS = 64
+SHOWN_OPTIONS = 6
+
+
+class Search(Record):
+    max_gpus: Gpus | None
+    max_ttft_ms: PositiveFloat | None
+    max_tpot_ms: PositiveFloat | None
+    pools: Literal["any", "one", "split"]
+    top: Annotated[Positive, Field(le=1000)]
+
+
+@dataclass(frozen=True)
+class Option:
+    label: str
+    pools: list[Scenario]
+    n_gpus: int
+    usd_per_hour: float
+    ttft_ms: float
+    tpot_ms: float
+    output_tok_s: float
+    requests_s: float
+    usd_per_million_output: float  # the whole bill over the output tokens
+    intervals: dict[str, tuple[float, float]]
+    evidence: trust.Evidence
+    commands: list[str]  # one for each pool; run it once for each replica
+
+
+@dataclass(frozen=True)
+class Plan(Result):
+    evaluated: int
+    options: list[Option]
+    unproven: list[Option]  # cheaper on paper than a better-evidenced option, by less than their error
+    frontier: list[Option]  # each dearer than the last, and quicker for each user
+    nearest: Option | None  # where nothing meets the limits
+    binding: str | None
+    reason: str
+    api: prices.ApiBill | None
+    nearest_run: trust.NearestRun | None
+    limits: dict[str, Any]
+    scenario: Scenario
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.options)
+
+    def records(self) -> Sequence[Any]:
+        return self.options
+
+    def view(self) -> Sequence[Block]:
+        best = self.options[0] if self.options else self.nearest
+        if best is None or self.nearest_run is None:
+            return [f"No plan. {self.reason}"]
+        answer = (
+            f"Cheapest: {best.label}, at {usd(best.usd_per_hour)}/hour."
+            if self.ok
+            else f"No plan. {self.reason}"
+        )
+        cheaper = [option for option in self.unproven if option.usd_per_hour < best.usd_per_hour]
+        unproven = "; ".join(f"{option.label} at {usd(option.usd_per_hour)}" for option in cheaper[:2])
+        surest = next((option for option in self.options if option.evidence.level != "guess"), best)
+        if surest is not best:
+            answer += f" That is a guess; with published runs behind it: {surest.label}, at {usd(surest.usd_per_hour)}."
+        faster = ", ".join(
+            f"{1e3 / option.tpot_ms:,.0f} for {usd(option.usd_per_hour)}"
+            for option in self.frontier
+            if option.usd_per_hour > best.usd_per_hour
+        )
+        remarks = [
+            api_text(self.api, best.usd_per_hour),
+            faster and f"More tokens/s for each user: {faster}.",
+            unproven and f"Cheaper on paper, but by less than their error: {unproven}.",
+            evidence_text(best.evidence, self.nearest_run),
+        ]
+        return [
+            f"{answer}\nFor {traffic_text(self.scenario)}; {self._limits_text()}.",
+            _table(self.options[:SHOWN_OPTIONS] or [best]),
+            *(
+                block
+                for pair in zip(map(_launch_text, best.pools), map(Code, best.commands), strict=True)
+                for block in pair
+            ),
+            "\n".join(filter(None, remarks)),
+        ]
+
+    def _limits_text(self) -> str:
+        latencies = {"TTFT": self.limits["max_ttft_ms"], "TPOT": self.limits["max_tpot_ms"]}
+        stated = [f"{name} under {limit:,g} ms" for name, limit in latencies.items() if limit]
+        margin = " with a margin for error" if stated and self.limits["margin"] else ""
+        return f"{' and '.join(stated) or 'no latency limit'}{margin}; {self.evaluated:,} deployments weighed"
+
+    def charts(self) -> Sequence[Chart]:
+        def series(label: str, options: Sequence[Option], points: bool) -> Series:
+            slow, quick = ([1e3 / option.intervals["tpot_ms"][end] for option in options] for end in (1, 0))
+            speeds, dollars = [1e3 / o.tpot_ms for o in options], [o.usd_per_hour for o in options]
+            notes = [] if points else [option.label.split(",")[0] for option in options]
+            return Series(label, speeds, dollars, points, x_interval=(slow, quick), notes=notes)
+
+        if not self.options:
+            return ()
+        shown = [series("frontier", self.frontier, False), series("options", self.options, True)]
+        labels = "Output tokens/s for each user, with its 80% interval", "USD per hour"
+        return [Lines("Cost against speed", *labels, shown, log_y=True)]
+
+
+def _table(options: Sequence[Option]) -> Table:
+    rows = [
+        [
+            usd(option.usd_per_hour),
+            option.label,
+            f"{number(option.ttft_ms)} ({span(option.intervals['ttft_ms'])})",
+            f"{number(option.tpot_ms)} ({span(option.intervals['tpot_ms'])})",
+            option.output_tok_s,
+            option.evidence.level,
+        ]
+        for option in options
+    ]
+    return Table(["Per hour", "Deployment", "TTFT ms (80%)", "TPOT ms (80%)", "Tokens/s", "Evidence"], rows)
+
+
+def _launch_text(pool: Scenario) -> str:
+    deployment = resolve(pool)
+    role = "" if pool.role == "both" else f" for {pool.role}"
+    times = "once" if deployment.replicas == 1 else f"{deployment.replicas} times"
+    return f"Launch {times}{role}, on {deployment.layout.gpus} GPUs{' each' * (deployment.replicas > 1)}:"
+
+
+def plan(
+    scenario: ScenarioLike = None,
+    *,
+    max_gpus: int | str | None = None,
+    max_ttft_ms: float | str | None = None,
+    max_tpot_ms: float | str | None = None,
+    pools: str = "any",
+    margin: bool = True,
+    top: int | str = 10,
+    **fields: Any,
+) -> Plan:
+    """The `top` cheapest deployments. Scenario fields that are set are not searched.
+
+    `pools` is `one`, `split` (prefill and decode apart) or `any`. With `margin`, an option must keep
+    up and meet the limits even at the slow end of its 80% interval.
+    """
+    asked = Search.parse(
+        {
+            "max_gpus": max_gpus,
+            "max_ttft_ms": max_ttft_ms,
+            "max_tpot_ms": max_tpot_ms,
+            "pools": pools,
+            "top": top,
+        }
+    )
+    given = scenario_from(scenario, fields)
+    if given.role not in (None, "both"):
+        raise InputError(f"plan chooses the pools' roles. Leave out role {given.role}, or use pools split.")
+    if given.n_gpus and asked.max_gpus and given.n_gpus > asked.max_gpus:
+        raise InputError(f"n_gpus {given.n_gpus} is above max_gpus {asked.max_gpus}. Give one of them.")
+    loaded = given.concurrency or given.request_rate or given.arrivals == "poisson"
+    users = None if loaded else predict.with_traffic(Scenario()).concurrency
+    defaults = {"lengths": given.lengths or "varied", "concurrency": given.concurrency or users}
+    given = predict.with_traffic(given.model_copy(update=defaults))
+    most_gpus = given.n_gpus or asked.max_gpus or DEFAULT_MAX_GPUS
+    limits = Limits(most_gpus, asked.max_ttft_ms or inf, asked.max_tpot_ms or inf, given.n_gpus, margin)
+    found = search(given, limits, "one" if given.role else asked.pools, asked.top)
+    best = found.options[0] if found.options else found.nearest
+    served = best and resolve(_pools(best)[min(1, len(best.shares) - 1)])
+    return Plan(
+        evaluated=found.evaluated,
+        options=[_option(choice, given) for choice in found.options],
+        unproven=[_option(choice, given) for choice in found.unproven],
+        frontier=[_option(choice, given) for choice in found.frontier],
+        nearest=found.nearest and _option(found.nearest, given),
+        binding=found.binding,
+        reason=found.reason,
+        api=prices.api_bill(served, best.figures["requests_s"], best.usd_per_hour)
+        if best and served
+        else None,
+        nearest_run=served and trust.nearest_run(served),
+        limits=asked.model_dump(exclude={"top"}) | {"max_gpus": most_gpus, "margin": margin},
+        scenario=given,
+    )
+
+
+def _pools(choice: Choice) -> list[Scenario]:
+    decoding = choice.shares[min(1, len(choice.shares) - 1)].deployment.scenario
+    return [pool_scenario(share, decoding.draft_tokens) for share in choice.shares]
+
+
+def _option(choice: Choice, given: Scenario) -> Option:
+    pools = _pools(choice)
+    deployments = [resolve(pool) for pool in pools]
+    n_gpus = sum(deployment.scenario.n_gpus for deployment in deployments)
+    figures = choice.figures | {"output_tok_s": choice.figures["requests_s"] * (given.output_tokens or 0)}
+    intervals = {
+        name: trust.interval(figures[name], choice.evidence.factor(name)) for name in predict.METRICS[1:4]
+    }
+    if given.arrivals == "poisson":  # the rate is given
+        intervals["output_tok_s"] = trust.interval(figures["output_tok_s"], 1)
+    layouts = " + ".join(
+        f"{each.replicas} x {each.layout}{'' if each.scenario.role == 'both' else ' ' + each.scenario.role}"
+        for each in deployments
+    )
+    first, drafts = deployments[0], max(pool.draft_tokens or 0 for pool in pools)
+    return Option(
+        label=f"{n_gpus} x {first.gpu.name}, {first.engine.title}, {layouts}, {drafts or 'no'} drafts",
+        pools=pools,
+        n_gpus=n_gpus,
+        usd_per_hour=choice.usd_per_hour,
+        **figures,
+        usd_per_million_output=prices.usd_per_million(choice.usd_per_hour, 1, figures["output_tok_s"]),
+        intervals=intervals,
+        evidence=choice.evidence,
+        commands=[launch_command(deployment) for deployment in deployments],
+    )

@@ -1,0 +1,195 @@
+"""The search: every offer of every GPU and engine, and the choice among them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dsv41sim.cost.deployment import resolve
+from dsv41sim.cost.startup import runnable
+from dsv41sim.errors import InputError
+from dsv41sim.planning import predict, prices, trust
+from dsv41sim.planning.offers import Bench, Limits, Offers, Share
+from dsv41sim.planning.one_pool import one_pool_offers
+from dsv41sim.planning.space import Space, hardware, space
+from dsv41sim.planning.split_pools import split_offers
+from dsv41sim.spec.scenario import Scenario
+
+FRONTIER_STEP = 0.95  # a dearer point of the frontier must cut TPOT to this share
+TIE_TOKENS = 200  # of two offers at one price, the first is the one that delivers this many sooner
+
+
+@dataclass(frozen=True)
+class Choice:
+    shares: list[Share]
+    figures: dict[str, float]
+    usd_per_hour: float
+    evidence: trust.Evidence
+
+
+@dataclass(frozen=True)
+class Found:
+    options: list[Choice]
+    unproven: list[Choice]  # cheaper on paper than the best-evidenced option, but by less than their error
+    frontier: list[Choice]
+    nearest: Choice | None  # where there is no option
+    binding: str | None  # the limit that it misses
+    reason: str
+    evaluated: int
+
+
+def search(given: Scenario, limits: Limits, pools: str, count: int) -> Found:
+    """`pools` is `one`, `split` or `any`; `given` has its traffic."""
+    spaces = _spaces(given, limits, pools)
+    priced = [pair for each in spaces for pair in _offers(each, given, limits)]
+    if not priced:
+        return _nothing_starts(spaces, limits)
+    market = _Market(priced, limits)
+    evaluated = sum(offers.evaluated for offers, _ in priced)
+    if not market.meets.any():
+        return market.nearest(evaluated)
+    doubtful = market.doubtful()
+    detail = 4 if given.gpu else 2  # with many GPUs to show, one line for each GPU and engine
+    options = market.cheapest(market.meets & ~doubtful, count, detail)
+    unproven = market.cheapest(doubtful, count, detail)
+    return Found(options, unproven, market.frontier(), None, None, "", evaluated)
+
+
+def _spaces(given: Scenario, limits: Limits, pools: str) -> list[Space]:
+    # A burst has no steady flow from one pool to the next.
+    split = pools != "one" and given.arrivals != "burst"
+    roles = (*["both"] * (pools != "split"), *["prefill", "decode"] * split)
+    if not roles:
+        raise InputError("Separate pools are planned for a steady load. Use closed or poisson arrivals.")
+    asked = bool(given.gpu and given.engine) or given.engram == "disk"
+    return [
+        space(given.model_copy(update={"gpu": gpu, "engine": engine}), roles, limits.max_gpus, asked)
+        for gpu, engine in hardware(given)
+    ]
+
+
+def _offers(found: Space, given: Scenario, limits: Limits) -> Iterator[tuple[Offers, float]]:
+    traffic, mode = predict.traffic_of(given), str(given.arrivals)
+    benches = {
+        role: Bench(started, traffic, limits.margin) for role, started in found.pools.items() if started
+    }
+    if not benches:
+        return
+    first = next(iter(benches.values())).deployments[0]
+    price = prices.usd_per_gpu_hour(first) or 0.0
+    if "both" in benches and (offers := one_pool_offers(benches["both"], mode, limits)):
+        yield offers, price
+    if "prefill" in benches and "decode" in benches:
+        alone = {"role": "vision", "tp": 1, "arrivals": "closed", "concurrency": 1, "request_rate": None}
+        fields = given.model_dump(include={"model", "overrides", "usd_per_gpu_hour", *predict.TRAFFIC_FIELDS})
+        tower = Scenario(**fields | alone, gpu=first.scenario.gpu, engine=first.scenario.engine)
+        vision = Bench([runnable(tower)], traffic, limits.margin) if given.images else None
+        yield split_offers(benches["prefill"], benches["decode"], vision, mode, limits), price
+
+
+def _nothing_starts(spaces: list[Space], limits: Limits) -> Found:
+    failures = sum((each.failures for each in spaces), Counter[str]())
+    refusals = sum((each.refusals for each in spaces), Counter[str]())
+    started = any(pool for each in spaces for pool in each.pools.values())
+    if refusals and not failures and not started:
+        raise InputError(refusals.most_common(1)[0][0])
+    if started and limits.exact_gpus:
+        reason = f"No replica that starts divides {limits.exact_gpus} GPUs. Use max_gpus in place of n_gpus."
+    else:
+        cause = f" {next(reversed(failures))}" if failures else ""
+        reason = f"Nothing starts on {limits.max_gpus} GPUs or fewer.{cause} Allow more or larger GPUs."
+    return Found([], [], [], None, "max_gpus", reason, 0)
+
+
+class _Market:
+    """All offers as one table."""
+
+    def __init__(self, priced: list[tuple[Offers, float]], limits: Limits) -> None:
+        def column(name: str) -> Any:
+            return np.concatenate([getattr(offers, name) for offers, _ in priced])
+
+        self.limits = limits
+        self.origins = [(offers, i) for offers, _ in priced for i in range(len(offers.n_gpus))]
+        self.usd = np.concatenate([offers.n_gpus * price for offers, price in priced]).round(6)
+        self.level, self.ttft_ms, self.tpot_ms = (
+            column("level"),
+            column("held_ttft_ms"),
+            column("held_tpot_ms"),
+        )
+        self.allowed = column("n_gpus") <= limits.max_gpus
+        self.keeps_up = column("keeps_up") & self.allowed
+        self.meets = self.keeps_up & (self.ttft_ms <= limits.ttft_ms) & (self.tpot_ms <= limits.tpot_ms)
+
+    def choice(self, index: int) -> Choice:
+        offers, offer = self.origins[index]
+        shares, figures = offers.build(offer)
+        timed = [share for share in shares if share.deployment.scenario.role != "vision"]
+        weakest = max(
+            (trust.pool_evidence(share.deployment) for share in timed),
+            key=lambda e: trust.LEVELS.index(e.level),
+        )
+        return Choice(shares, figures, self.usd[index].item(), weakest)
+
+    def _by_price(self, among: Any) -> Any:
+        order = np.lexsort((self.tpot_ms * TIE_TOKENS + self.ttft_ms, self.level, self.usd))
+        return order[among[order]]
+
+    def doubtful(self) -> Any:
+        guess = self.level == trust.LEVELS.index("guess")
+        known_usd = self.usd[self.meets & ~guess].min(initial=np.inf)
+        error = trust.Evidence("guess", "").factor("output_tok_s")
+        return self.meets & guess & (self.usd < known_usd) & (self.usd * error > known_usd)
+
+    def cheapest(self, among: Any, count: int, detail: int) -> list[Choice]:
+        """The best offer of each kind, told apart by the first `detail` of GPU, engine, role and layout."""
+        found: dict[Any, Choice] = {}
+        for index in self._by_price(among):
+            offers, offer = self.origins[index]
+            key = offers.kind(offer)[:detail]
+            if key not in found:
+                found[key] = self.choice(index)
+            if len(found) == count:
+                break
+        return list(found.values())
+
+    def frontier(self) -> list[Choice]:
+        """Ever dearer and quicker offers within the TTFT limit, whatever the TPOT limit."""
+        among = np.flatnonzero(self.keeps_up & (self.ttft_ms <= self.limits.ttft_ms) & ~self.doubtful())
+        order = among[np.lexsort((self.tpot_ms[among], self.usd[among]))]
+        found: list[Choice] = []
+        for index in order[np.diff(np.minimum.accumulate(self.tpot_ms[order]), prepend=np.inf) < 0]:
+            choice = self.choice(index)
+            if not found or choice.figures["tpot_ms"] < FRONTIER_STEP * found[-1].figures["tpot_ms"]:
+                found.append(choice)
+        return found
+
+    def nearest(self, evaluated: int) -> Found:
+        limits = self.limits
+        if not self.keeps_up.any():
+            reason = f"{limits.max_gpus} GPUs cannot keep up with this load. Raise max_gpus."
+            best = np.argmin(np.where(self.allowed, self.ttft_ms, np.inf))
+            nearest = (
+                self.choice(int(best)) if self.allowed[best] and np.isfinite(self.ttft_ms[best]) else None
+            )
+            return Found([], [], [], nearest, "max_gpus", reason, evaluated)
+        misses = {"max_ttft_ms": self.ttft_ms / limits.ttft_ms, "max_tpot_ms": self.tpot_ms / limits.tpot_ms}
+        best = np.lexsort((self.usd, np.where(self.keeps_up, np.maximum(*misses.values()), np.inf)))[0]
+        binding = max(misses, key=lambda name: misses[name][best])
+        held = {"max_ttft_ms": self.ttft_ms[best], "max_tpot_ms": self.tpot_ms[best]}
+        needs = " and ".join(f"{name} {held[name] * 1.005:,.4g}" for name in held if misses[name][best] > 1)
+        margin = ", its margin for error included" if limits.margin else ""
+        reason = f"{binding} binds. Within {limits.max_gpus} GPUs the nearest option needs {needs}{margin}."
+        return Found([], [], [], self.choice(int(best)), binding, reason, evaluated)
+
+
+def pool_scenario(share: Share, drafts: int) -> Scenario:
+    """A pool as a scenario with every field set. All pools load the same drafter as the decode pool."""
+    scenario = share.deployment.scenario
+    changes: dict[str, Any] = {"n_gpus": share.replicas * share.deployment.layout.gpus}
+    if share.batch is not None:
+        changes["concurrency"] = share.batch
+    if scenario.role == "prefill":
+        changes |= {"draft_tokens": drafts, "accept_length": None}
+    return resolve(scenario.model_copy(update=changes)).scenario

@@ -1,0 +1,134 @@
+"""The deployments that a plan tries. What the user fixes is not searched."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from dsv41sim.cost.defaults import default_drafts, request_tokens
+from dsv41sim.cost.deployment import resolve, scenario_model
+from dsv41sim.cost.layout import Layout
+from dsv41sim.cost.startup import Started, runnable
+from dsv41sim.errors import InputError
+from dsv41sim.ledger.weights import tensors
+from dsv41sim.spec.gpu import Gpu, gpu_names, load_gpu
+from dsv41sim.spec.scenario import Scenario
+
+SERVER_ENGINES = ("vllm", "sglang")  # DeepInfer ships no server
+REPLICA_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
+TP_SIZES = (1, 2, 4, 8)
+CHUNKS = (None, 2048, 8192)  # None is the engine's default
+BALANCED_EP = 16  # from here one spare expert on each rank is worth its memory
+MAX_PREFILL_GPUS = 8  # wider prefill ranks only wait for each other
+SGLANG_RANK_REQUESTS = 128  # its default of 256 is shared by all the attention ranks
+
+
+@dataclass
+class Space:
+    """One GPU and engine: the replicas that start, by role, and why others did not."""
+
+    pools: dict[str, list[Started]] = field(default_factory=dict)
+    refusals: Counter[str] = field(default_factory=Counter)  # by the engine
+    failures: Counter[str] = field(default_factory=Counter)  # for lack of memory
+
+
+def hardware(given: Scenario) -> list[tuple[str, str]]:
+    """Pairs of GPU and engine. GPUs without a price cannot be ranked, so they must be asked for."""
+    if given.usd_per_gpu_hour and not given.gpu:
+        raise InputError("usd_per_gpu_hour is the price of one kind of GPU. Name it with gpu.")
+    if given.gpu and not (given.usd_per_gpu_hour or load_gpu(given.gpu).usd_per_hour):
+        raise InputError(f"{given.gpu} has no list price. Give yours with usd_per_gpu_hour.")
+    if given.engine_version and not given.engine:
+        raise InputError("engine_version is a release of one engine. Name it with engine.")
+    gpus = [given.gpu] if given.gpu else [name for name in gpu_names() if load_gpu(name).usd_per_hour]
+    return list(product(gpus, [given.engine] if given.engine else SERVER_ENGINES))
+
+
+def space(given: Scenario, roles: tuple[str, ...], max_gpus: int, allow_patches: bool) -> Space:
+    """`given` names the GPU and the engine, and has its traffic."""
+    found = Space({role: [] for role in roles})
+    length, seen = request_tokens(given), set()
+    for role in roles:
+        for trial in _trials(given, role, max_gpus, found):
+            try:
+                deployment, memory = runnable(trial)
+            except InputError as error:
+                found.refusals[str(error)] += 1
+                continue
+            scenario = deployment.scenario
+            key = (role, deployment.layout, *(getattr(scenario, name) for name in _SEARCHED))
+            if deployment.needs_patch and not allow_patches:
+                found.refusals[f"{deployment.engine.label} needs a patch to run on {scenario.gpu}."] += 1
+            elif not memory.serves(length):
+                found.failures[memory.reason or f"It starts, but {memory.danger} would kill it."] += 1
+            elif key not in seen:
+                seen.add(key)
+                found.pools[role].append((deployment, memory))
+    return found
+
+
+_SEARCHED = ("engram", "draft_tokens", "max_batched_tokens", "max_requests", "prefill_wait_steps")
+
+
+def _trials(given: Scenario, role: str, max_gpus: int, found: Space) -> Iterator[Scenario]:
+    model = scenario_model(given)
+    most_drafts = default_drafts(model) if model.drafter else 0
+    drafts = sorted({0, (most_drafts + 1) // 2, most_drafts})
+    if given.accept_length:  # a stated length belongs to the stock number of drafts
+        drafts = [most_drafts if given.accept_length > 1 else 0]
+    base = given.model_copy(update={"role": role, "n_gpus": None})
+    if role != "both":  # a pool's batch follows from the search
+        base = base.model_copy(update={"arrivals": "closed", "concurrency": None, "request_rate": None})
+    largest = min(max_gpus, MAX_PREFILL_GPUS) if role == "prefill" and not given.dp else max_gpus
+    for layout in _layouts(base, largest, found):
+        choices: dict[str, Any] = {
+            "engram": ("host", "gpu") if model.engram_layer_ids else (None,),
+            "draft_tokens": drafts[-1:] if role == "prefill" else drafts,
+            "max_batched_tokens": {"both": CHUNKS, "prefill": (None, CHUNKS[-1])}.get(role, (None,)),
+            "max_requests": (None, SGLANG_RANK_REQUESTS)
+            if given.engine == "sglang" and layout.dp > 1
+            else (None,),
+            "redundant_experts": (layout.ep if layout.ep >= BALANCED_EP else None,),
+        }
+        if given.engine == "deepinfer":  # its defaults suit offline work
+            choices |= {
+                "bounded_replay": (True,),
+                "prefill_wait_steps": (None, 16, 2) if role == "both" else (2,),
+            }
+        free = {name: values for name, values in choices.items() if getattr(given, name) is None}
+        for values in product(*free.values()):
+            yield base.model_copy(update=layout._asdict() | dict(zip(free, values, strict=True)))
+
+
+def _layouts(given: Scenario, max_gpus: int, found: Space) -> list[Layout]:
+    """Layouts that the engine accepts, and whose GPUs could hold the experts or dense weights at all."""
+    gpu, pp = load_gpu(str(given.gpu)), given.pp or 1
+    backbone_bytes = sum(
+        tensor.bytes for tensor in tensors(scenario_model(given)) if tensor.group == "backbone"
+    )
+    layouts = []
+    for tp, dp, ep in _shapes(given, gpu):
+        if tp * dp * pp > max_gpus:
+            continue
+        try:
+            layout = resolve(given.model_copy(update={"tp": tp, "dp": dp, "ep": ep, "engram": "host"})).layout
+        except InputError as error:
+            found.refusals[str(error)] += 1
+            continue
+        if layout.gpus * gpu.memory_bytes > backbone_bytes:
+            layouts.append(layout)
+        else:
+            found.failures[f"The weights do not fit on {layout.gpus} x {gpu.name}."] += 1
+    return list(dict.fromkeys(layouts))
+
+
+def _shapes(given: Scenario, gpu: Gpu) -> Iterator[tuple[int, int, int]]:
+    """(tp, dp, ep). Attention is both tensor- and data-parallel only where a replica is a node or two."""
+    for tp, dp in product([given.tp] if given.tp else TP_SIZES, [given.dp] if given.dp else REPLICA_SIZES):
+        size = tp * dp
+        if given.tp or given.dp or given.ep or min(tp, dp) == 1 or size <= 16:
+            if size <= max(4 * gpu.scale_up_domain, given.ep or 0) or given.dp:
+                yield from (
+                    (tp, dp, ep) for ep in ([given.ep] if given.ep else [1, size] if dp == 1 else [size])
+                )

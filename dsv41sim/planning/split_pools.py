@@ -1,0 +1,127 @@
+"""Offers with separate prefill and decode pools, and a vision pool where there are images."""
+
+from dataclasses import replace
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from dsv41sim.cost.step import StepModel
+from dsv41sim.ledger.caches import sequence_bytes
+from dsv41sim.planning.offers import Bench, Limits, Offers, Share, refine, replica_counts
+from dsv41sim.planning.steady import Load, Steady, closed, fixed_batch, poisson
+
+LINK_EFFICIENCY = 0.7  # of a link's datasheet rate, for the KV transfer
+HANDOVER_MS = 10  # routing a request on to its decode rank; not fitted
+MAX_USE = 0.8  # of a link or a vision GPU; beyond it their queues would matter
+# Requests that an arrival finds in a prefill replica, at which its latency is tabulated.
+_WAITING = np.concatenate([[0], np.geomspace(0.02, 256, 40)])
+
+
+def decoding(steps: StepModel, load: Load) -> Steady:
+    """A decode replica under a closed loop of requests whose prompts are done."""
+    running = np.minimum(load.requests, load.slots * steps.rig.dp)
+    state = fixed_batch(steps, replace(load, requests=running), "decode")
+    spread = 1 + steps.constants.acceptance_spread * (steps.rig.drafts > 0)
+    queued = load.requests > running
+    return replace(state, ttft_ms=state.step_ms, request_rate=state.request_rate / spread, saturated=queued)
+
+
+class PrefillCurves:
+    """Each prefill replica's TTFT against its request rate, KV transfer included: (replica, point)."""
+
+    def __init__(self, bench: Bench) -> None:
+        kinds = np.repeat(np.arange(len(bench.deployments)), len(_WAITING))
+        waiting = np.tile(_WAITING, len(bench.deployments))
+        load = replace(bench.load(kinds, 1, stressed=False), requests=1 + waiting, output_tokens=1, varied=1)
+        state = closed(bench.steps.take(kinds), load)
+        shape = (len(bench.deployments), len(_WAITING))
+        transfer_ms = np.array([self._transfer_ms(bench, kind) for kind in range(shape[0])])
+        link_rate = MAX_USE * 1e3 * bench.gpus / transfer_ms
+        rates = (waiting / (1 + waiting) * state.request_rate).reshape(shape)  # by Little's law
+        self.rates = np.minimum(np.maximum.accumulate(rates, axis=1), link_rate[:, None])
+        self.ttft_ms = np.maximum.accumulate(state.ttft_ms.reshape(shape), axis=1)
+        self.ttft_ms += transfer_ms[:, None] + HANDOVER_MS
+
+    @staticmethod
+    def _transfer_ms(bench: Bench, kind: int) -> float:
+        """The whole sequence's state, over one GPU's link between nodes or within its rack."""
+        deployment = bench.deployments[kind]
+        size_bytes = sequence_bytes(deployment.model, int(bench.traffic["input_tokens"]), deployment.formats)
+        return 1e3 * size_bytes / (LINK_EFFICIENCY * deployment.gpu.link_bytes_s(16))
+
+    def along(self, wanted: Any, known: Any, x: Any, left: float, right: Any) -> Any:
+        """`wanted` where `known` equals `x`, which is (offer, replica)."""
+        columns = [
+            np.interp(x[:, kind], known[kind], wanted[kind], left, right) for kind in range(len(known))
+        ]
+        return np.stack(columns, axis=1)
+
+
+def split_offers(prefill: Bench, decode: Bench, vision: Bench | None, mode: str, limits: Limits) -> Offers:
+    """Each size of each decode pool, with the fewest prefill GPUs that feed it in time."""
+    curves, traffic = PrefillCurves(prefill), decode.traffic
+    vision_ms = traffic["images"] * vision.steps.image_ms[0] if vision else 0.0
+
+    def decode_state(kinds: Any, replicas: Any, stressed: bool) -> tuple[Steady, Any]:
+        """With its total request rate. A closed loop is sized as if every user were decoding."""
+        steps, load = decode.steps.take(kinds), decode.load(kinds, replicas, stressed)
+        if mode == "poisson":
+            return poisson(steps, load, decoding), np.full(len(kinds), traffic["request_rate"])
+        state = decoding(steps, load)
+        return state, state.request_rate / state.running * np.minimum(
+            traffic["concurrency"], replicas * state.running
+        )
+
+    def weigh(kinds: Any, replicas: Any) -> tuple[Any, ...]:
+        state, rate = decode_state(kinds, replicas, stressed=True)
+        tpot_ms = state.tpot_ms * decode.margins["tpot_ms"][kinds]
+        return ~state.saturated & (tpot_ms <= limits.tpot_ms), ~state.saturated, tpot_ms, state.ttft_ms, rate
+
+    kinds, counts, _, keeps_up, tpot_ms, first_step_ms, rate = refine(
+        *replica_counts(decode.gpus, limits), weigh
+    )
+    held_rate = (
+        rate[:, None] * prefill.margins["output_tok_s"]
+    )  # (offer, prefill replica), as are those below
+    vision_gpus = np.ceil(held_rate.max(axis=1) * vision_ms / 1e3 / MAX_USE)
+    other_gpus = counts * decode.gpus[kinds] + vision_gpus
+    other_ms = first_step_ms + vision_ms
+    room = (limits.max_gpus - other_gpus[:, None]) // prefill.gpus
+    allowed_ms = limits.ttft_ms / prefill.margins["ttft_ms"] - other_ms[:, None]
+    replica_rate = curves.along(curves.rates, curves.ttft_ms, allowed_ms, 0, None)
+    replicas = np.clip(np.ceil(held_rate / np.maximum(0.999 * replica_rate, 1e-12)), 1, np.maximum(room, 1))
+    usable = room >= 1
+    if limits.exact_gpus:
+        replicas = np.maximum(room, 1)
+        usable &= other_gpus[:, None] + replicas * prefill.gpus == limits.exact_gpus
+    ttft_ms = curves.along(curves.ttft_ms, curves.rates, held_rate / replicas, 0, np.inf) + other_ms[:, None]
+    ttft_ms = np.where(usable, ttft_ms * prefill.margins["ttft_ms"], np.inf)
+    # The fewest GPUs that meet the limit, then the quickest; failing that, the quickest.
+    gpus = np.where((ttft_ms <= limits.ttft_ms) & np.isfinite(ttft_ms), replicas * prefill.gpus, np.inf)
+    chosen = np.lexsort((ttft_ms, gpus), axis=1)[:, 0]
+    replicas, ttft_ms = (table[np.arange(len(kinds)), chosen] for table in (replicas, ttft_ms))
+
+    def build(offer: int) -> tuple[list[Share], dict[str, float]]:
+        state, total = decode_state(kinds[[offer]], counts[[offer]], stressed=False)
+        kind, requests_s, tpot = chosen[offer], total.item(), state.tpot_ms.item()
+        prefill_ms = np.interp(requests_s / replicas[offer], curves.rates[kind], curves.ttft_ms[kind]).item()
+        ttft = prefill_ms + state.ttft_ms.item() + vision_ms
+        batch = int(traffic["concurrency"]) or int(counts[offer]) * ceil(state.running.item())
+        if mode != "poisson":  # users also wait for their prompts
+            requests_s = batch / (batch / requests_s + ttft / 1e3)
+        shares = [
+            Share(prefill.deployments[kind], int(replicas[offer]), ceil(requests_s * prefill_ms / 1e3)),
+            Share(decode.deployments[kinds[offer]], int(counts[offer]), batch),
+        ]
+        if vision:
+            shares.append(Share(vision.deployments[0], int(vision_gpus[offer]), int(vision_gpus[offer])))
+        return shares, {"ttft_ms": ttft, "tpot_ms": tpot, "requests_s": requests_s}
+
+    n_gpus = other_gpus + replicas * prefill.gpus[chosen]
+    level = np.maximum(decode.level[kinds], prefill.level[chosen])
+    evaluated = len(kinds) + curves.rates.size
+    keeps_up &= np.isfinite(ttft_ms)
+    return Offers(
+        n_gpus, level, keeps_up, ttft_ms, tpot_ms, build, lambda i: decode.kind(kinds[i]), evaluated
+    )
