@@ -81,7 +81,9 @@ def public(traces: Path, peer: str | None, folder: Path) -> None:
             (folder / "trace.jsonl").write_bytes(as_mooncake(traces / name))
             (folder / "trace.yaml").write_text(PEER_CONFIG % replicas)
             with tempfile.TemporaryDirectory() as output:
-                theirs, _ = cost([peer, "predict", "-c", "trace.yaml", "--output-dir", output], folder)
+                theirs, _ = cost(
+                    [peer, "predict", "-c", "trace.yaml", "--output-dir", output, "--overwrite"], folder, 2
+                )
             line += f"   aisimulate {theirs:5.2f} s   {theirs / ours:.1f}x"
         print(line, flush=True)
 

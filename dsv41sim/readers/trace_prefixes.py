@@ -12,6 +12,7 @@ Span = tuple[int, int]  # a strand, and the tokens used from its start
 Path = tuple[Span, ...]  # from the start of the prompt on
 
 ID_BYTES = 8
+HEAD_BYTES = 4 * ID_BYTES
 
 
 def pack_ids(block_ids: Sequence[int]) -> bytes:
@@ -49,5 +50,7 @@ def _common_bytes(ids: bytes, longer: bytes) -> int:
     """The length of the whole ids that both start with."""
     if longer.startswith(ids):
         return len(ids)
+    if not longer.startswith(ids[:HEAD_BYTES]):  # most prompts part early, after a system prompt
+        ids = ids[:HEAD_BYTES]
     difference = int.from_bytes(ids, "big") ^ int.from_bytes(longer[: len(ids)], "big")
     return (len(ids) * 8 - difference.bit_length()) // (8 * ID_BYTES) * ID_BYTES

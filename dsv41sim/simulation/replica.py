@@ -7,8 +7,8 @@ from dsv41sim.simulation.rank import Rank, Request, Rules
 from dsv41sim.simulation.step_table import RankBatch, StepTimes
 
 # A run of decode steps is priced at its middle, so it is cut before contexts have grown much.
-RUN_STEPS = 64
-RUN_SHARE_OF_CONTEXT = 1 / 256
+RUN_TOKENS = 256
+RUN_SHARE_OF_CONTEXT = 1 / 64
 
 
 class Replica:
@@ -189,9 +189,9 @@ class Replica:
                 if rank.free_tokens(step) < rank.rate * steps:
                     steps = rank.free_tokens(step) // rank.rate
                 most = count if count > most else most
-                if rank.context_base + rank.rate * step >= context:
+                if rank.context_base + rank.rate * step > context:
                     context, growth = rank.context_base + rank.rate * step, rank.rate
-        longest = RUN_STEPS + context / most * RUN_SHARE_OF_CONTEXT if self.leaps else 1
+        longest = (RUN_TOKENS * most + context * RUN_SHARE_OF_CONTEXT) / growth if self.leaps else 1
         steps = int(longest if steps > longest else steps) or 1
         context = (context + growth * (steps - 1) / 2) / most
         step_s = self.times.decode_s(most, context, total)
