@@ -38,6 +38,8 @@ def test_a_free_symbol_can_be_differentiated_and_taken_to_a_limit():
     assert width.smooth.diff(width.symbols["head_dim"]) == sympy.Rational(45, 32)
     state = dsv41sim.explain("bank_bytes / context", symbolic=["context"])
     assert sympy.limit(state.smooth, state.symbols["context"], sympy.oo) == 890
+    keys = dsv41sim.explain("scored_keys / context", symbolic="context")
+    assert sympy.limit(keys.smooth, keys.symbols["context"], sympy.oo) == sympy.Rational(5, 2)
 
 
 def test_solving_finds_where_v41_first_needs_fewer_flops():
@@ -47,7 +49,8 @@ def test_solving_finds_where_v41_first_needs_fewer_flops():
     new, old = load_model(), load_model("deepseek-v4-flash")
     fewer = [flops.decode_flops(new, n, True) < flops.decode_flops(old, n, True) for n in (found - 1, found)]
     assert fewer == [False, True]
-    assert float(sympy.nsolve(result.smooth, context, 10**5)) == pytest.approx(found, rel=0.01)
+    (root,) = sympy.solve(result.smooth, context)
+    assert float(root) == pytest.approx(found, rel=0.01)
 
 
 def test_the_command(cli):

@@ -4,6 +4,8 @@ import ast
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from dsv41sim.api.inputs import merged
@@ -78,19 +80,18 @@ class Explanation(Result):
     @property
     def expression(self) -> Any:
         """The SymPy expression in the symbols left free; in all of them, if none was chosen."""
-        return self._expression
+        return _formula().continuous(self._expression)
 
     @property
     def smooth(self) -> Any:
-        """The same without floors and ceilings: for derivatives, limits and `sympy.solve`."""
-        from dsv41sim.evidence.formula import smooth
-
-        return smooth(self._expression)
+        """Its piece that holds at the values put in, without rounding: for `diff`, `limit` and `solve`."""
+        point = {symbol: self.values[name] for name, symbol in self.symbols.items()}
+        return _formula().smooth(self.expression, point)
 
     @property
     def symbols(self) -> dict[str, Any]:
         """The SymPy symbols, by config key or argument."""
-        return self._symbols
+        return {name: _formula().continuous(symbol) for name, symbol in self._symbols.items()}
 
     def records(self) -> Sequence[Any]:
         return self.terms
@@ -177,8 +178,7 @@ def _explanation(
 ) -> Explanation:
     import sympy
 
-    from dsv41sim.evidence import formula
-
+    formula = _formula()
     mentioned = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     used = [each for each in QUANTITIES.values() if each.name in mentioned]
     head = tree.func if isinstance(tree, ast.Call) else tree
@@ -205,6 +205,11 @@ def _explanation(
         _expression=reduced,
         _symbols=symbols,
     )
+
+
+def _formula() -> ModuleType:
+    """The module that loads SymPy, which a list of quantities or a refusal does not wait for."""
+    return import_module("dsv41sim.evidence.formula")
 
 
 def _number(value: Any) -> float:

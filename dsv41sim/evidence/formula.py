@@ -142,11 +142,26 @@ def exact(value: Any) -> Expr:
     return expression.xreplace({each: sympy.nsimplify(each, rational=True) for each in floats})
 
 
-def smooth(formula: Expr) -> Expr:
-    """The formula without rounding, so that it has a derivative."""
-    return formula.replace(
-        lambda part: isinstance(part, sympy.floor | sympy.ceiling), lambda part: part.args[0]
+def continuous(formula: Expr) -> Expr:
+    """The formula in real symbols. Whole ones keep it short, but make SymPy discard most roots."""
+    return formula.xreplace(
+        {
+            each: sympy.Symbol(each.name, positive=each.is_positive, nonnegative=True)
+            for each in formula.free_symbols
+        }
     )
+
+
+def smooth(formula: Expr, point: Mapping[Expr, float]) -> Expr:
+    """The piece of a formula that holds at a point, without rounding: calculus then works on it."""
+    values = {symbol: exact(value) for symbol, value in point.items()}
+
+    def taken(part: Expr) -> Expr:
+        pick = max if isinstance(part, sympy.Max) else min  # a floor or a ceiling has one argument
+        return pick(part.args, key=lambda argument: argument.xreplace(values))
+
+    kinks = (sympy.Min, sympy.Max, sympy.floor, sympy.ceiling)
+    return formula.replace(lambda part: isinstance(part, kinks), taken)
 
 
 def first_crossing(formula: Expr, symbol: Expr, limit: float) -> int | None:
