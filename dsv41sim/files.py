@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from dsv41sim.errors import InputError
 
 MAX_FILE_BYTES = 64 * 10**6
 MAX_DOCUMENT_BYTES = 4 * 10**6
-MAX_YAML_NODES = 10**6
+MAX_YAML_NODES = 200_000
 MAX_DEPTH = 32
 
 _PACKAGE = Path(__file__).parent
@@ -30,20 +31,53 @@ def read_text(path: PathLike, max_bytes: int = MAX_FILE_BYTES) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError:
+        raise InputError(f"{path!r} is not a file name. Check the path.") from None
     if len(text) > max_bytes:
         raise InputError(f"{path} is over the limit of {max_bytes / 1e6:g} MB. Split or trim it.")
     return text
 
 
 def read_json(path: PathLike) -> Any:
+    text = read_text(path, MAX_DOCUMENT_BYTES)
+    if not text.strip():
+        raise InputError(f"{path} is empty. Save or download it again.")
     try:
-        return json.loads(read_text(path, MAX_DOCUMENT_BYTES))
+        return json.loads(text)
     except RecursionError:
         raise InputError(f"{path} is nested too deeply. Check that it is the right file.") from None
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from None
+    except json.JSONDecodeError as error:
+        raise _malformed(path, "JSON", error.msg, text, error.lineno - 1) from None
+    except ValueError:
+        raise InputError(f"{path} holds a number too long to read. Check the file.") from None
+
+
+def _malformed(origin: object, language: str, problem: object, text: str, line: int) -> InputError:
+    """Quotes the line, with tabs and no-break spaces made visible: they are the usual cause."""
+    lines = text.split("\n")
+    line = min(line, len(lines) - 1)
+    if line and ":\xa0" in lines[line - 1]:  # YAML notices that only on the next line
+        line -= 1
+    quoted = repr(lines[line][:60])
+    return InputError(f"{origin} is not valid {language}: {problem}. Check line {line + 1}: {quoted}")
+
+
+class _Loader(yaml.CSafeLoader):
+    """Refuses a key given twice, of which PyYAML would silently keep the last."""
+
+    def __init__(self, text: Any) -> None:
+        super().__init__(text)
+        self._checked: set[yaml.Node] = set()  # merging (`<<`) adds repeats, so only a first look counts
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        seen = set()
+        for key, _ in () if node in self._checked else node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem="a key is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        self._checked.add(node)
+        super().flatten_mapping(node)
 
 
 def read_yaml(path: PathLike) -> Any:
@@ -53,10 +87,13 @@ def read_yaml(path: PathLike) -> Any:
 def parse_yaml(text: str, origin: str) -> Any:
     try:
         _check_expansion(text, origin)
-        return yaml.load(text, Loader=yaml.CSafeLoader)
+        return yaml.load(text, Loader=_Loader)
     except InputError:
         raise
-    except (yaml.YAMLError, ValueError) as error:
+    except yaml.MarkedYAMLError as error:
+        mark = error.context_mark if "simple key" in str(error.context) else error.problem_mark
+        raise _malformed(origin, "YAML", error.problem, text, mark.line if mark else 0) from None
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # a value unlike its tag, too
         raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
@@ -76,19 +113,21 @@ def _check_expansion(text: str, origin: str) -> None:
         if nodes > MAX_YAML_NODES or len(opened) > MAX_DEPTH:
             raise InputError(
                 f"{origin} expands past {MAX_YAML_NODES:,} values or {MAX_DEPTH} levels. "
-                "Write it out flat, without aliases."
+                "Trim it, or write it out flat, without aliases."
             )
 
 
 def write_bytes(path: PathLike, content: bytes) -> None:
     """Write a file whole or not at all."""
-    target = Path(path).expanduser().resolve()
-    draft = target.parent / f".{target.name}.{os.getpid()}.tmp"
-    if target.exists() and not target.is_file():
-        raise InputError(f"Cannot write {path}: it is not a plain file. Give a file name.")
+    target = Path(os.path.realpath(os.path.expanduser(path)))
+    draft = target.parent / f".dsv41sim.{os.urandom(8).hex()}.tmp"
     try:
+        if target.exists() and not target.is_file():
+            raise InputError(f"Cannot write {path}: it is not a plain file. Give a file name.")
         try:
             draft.write_bytes(content)
+            if target.exists():
+                shutil.copymode(target, draft)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

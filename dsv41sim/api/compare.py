@@ -36,7 +36,7 @@ class Comparison(Result):
                 row.checkpoint_bytes / 1e9,
                 row.total_params / 1e9,
                 row.active_params_decode / 1e9,
-                f"{row.kv_bytes_per_position:,g}",
+                f"{row.kv_bytes_per_position:,.10g}",
                 row.decode_flops / 1e9,
                 row.decode_flops_weighted / 1e9,
                 row.prefill_flops_per_token / 1e9,

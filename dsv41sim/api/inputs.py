@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from dsv41sim.files import PathLike
-from dsv41sim.spec.record import plain_key
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import with_workload
 
@@ -47,4 +46,4 @@ def _launched(command: str | None) -> dict[str, Any]:
 
 
 def _parse(fields: Mapping[str, Any]) -> Scenario:
-    return Scenario.parse({plain_key(name): value for name, value in fields.items() if value is not None})
+    return Scenario.parse({name: value for name, value in fields.items() if value is not None})

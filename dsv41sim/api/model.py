@@ -42,6 +42,7 @@ class ModelResult(Result):
     total_params: int
     active_params_prefill: int
     active_params_decode: int
+    formats: dict[str, str]  # by part
     kv_bytes_per_position: float
     sequence_bytes: int  # banks, windows and unfinished groups at this context
     banks: int
@@ -70,7 +71,8 @@ class ModelResult(Result):
             f"{self.model}: {gb(self.checkpoint_bytes)} ({gib(self.checkpoint_bytes)}) checkpoint, "
             f"{self.total_params / 1e9:,.1f}B parameters, {self.active_params_prefill / 1e9:.1f}B active in "
             f"prefill and {self.active_params_decode / 1e9:.1f}B in decode.\n"
-            f"KV: {self.kv_bytes_per_position:,g} bytes per position by design, in {self.banks} banks. "
+            f"Formats: {', '.join(f'{part} {name}' for part, name in self.formats.items())}.\n"
+            f"KV: {self.kv_bytes_per_position:,.10g} bytes per position by design, in {self.banks} banks. "
             f"Layers: {modes}.\n"
             f"At {self.context:,} tokens: {self.sequence_bytes / 1e6:,.1f} MB a sequence; decode "
             f"{self.decode_flops / 1e9:,.2f} GFLOP a token ({self.decode_flops_weighted / 1e9:,.2f} weighted "
@@ -91,7 +93,7 @@ class ModelResult(Result):
                         else f"{len(banks)} layers",
                         sum(len(bank.readers) for bank in banks),
                         *sizes,
-                        f"{sum(bank.bytes_per_position for bank in banks):,g}",
+                        f"{sum(bank.bytes_per_position for bank in banks):,.10g}",
                     ]
                     for sizes, banks in alike.items()
                 ],
@@ -102,9 +104,9 @@ class ModelResult(Result):
                     [
                         row.name,
                         row.precision,
-                        row.decode_flops / 1e9,
-                        row.decode_bytes / 1e6,
-                        row.prefill_flops / self.context / 1e9,
+                        f"{row.decode_flops / 1e9:,.2f}",
+                        f"{row.decode_bytes / 1e6:,.1f}",
+                        f"{row.prefill_flops / self.context / 1e9:,.2f}",
                     ]
                     for row in self.operators
                     if row.decode_flops > 0.002 * self.decode_flops
@@ -163,6 +165,7 @@ def describe(spec: Model, context: int) -> ModelResult:
         total_params=weights.total_params(spec),
         active_params_prefill=weights.active_params(spec, prefill=True),
         active_params_decode=weights.active_params(spec),
+        formats=_formats(spec),
         kv_bytes_per_position=caches.kv_bytes_per_position(spec),
         sequence_bytes=caches.sequence_bytes(spec, context),
         banks=len(banks),
@@ -179,6 +182,19 @@ def describe(spec: Model, context: int) -> ModelResult:
         operators=_operator_rows(decode, prefill),
         _layers=layers,
     )
+
+
+def _formats(spec: Model) -> dict[str, str]:
+    design = caches.design_formats(spec)
+    parts = [
+        ("weights", spec.weight_dtype, True),
+        ("experts", spec.expert_dtype, spec.n_routed_experts),
+        ("engram", spec.engram_embed_quant, spec.engram_layer_ids),
+        ("kv", design.main, True),
+        ("index", design.index, spec.index_topk),
+        ("window", design.window, spec.sliding_window),
+    ]
+    return {part: name for part, name, present in parts if present}
 
 
 def _operator_rows(decode: list[flops.Work], prefill: list[flops.Work]) -> list[OperatorRow]:

@@ -4,6 +4,7 @@ import typer
 
 import dsv41sim
 from dsv41sim.commands.options import Json, Overrides, Plot, show
+from dsv41sim.errors import InputError
 from dsv41sim.spec.scenario import DEFAULT_MODEL
 
 
@@ -20,4 +21,6 @@ def command(
     plot: Plot = None,
 ) -> None:
     """Sizes, banks and FLOPs of a model."""
+    if name and model not in (DEFAULT_MODEL, name):
+        raise InputError(f"Two models are given, {name} and {model}. Give one, or use compare.")
     show(dsv41sim.model(name or model, context, overrides, expert_dtype), as_json, plot)

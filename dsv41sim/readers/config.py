@@ -1,15 +1,15 @@
 """Models from presets, config.json files and Hugging Face ids."""
 
+import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from dsv41sim.errors import InputError, unknown
 from dsv41sim.files import PathLike, read_json
-from dsv41sim.spec.model import Model
+from dsv41sim.spec.model import Model, is_foreign
 from dsv41sim.spec.presets import find_preset, preset_names
-from dsv41sim.spec.record import parse_count, plain_key
+from dsv41sim.spec.record import plain_key
 from dsv41sim.spec.scenario import DEFAULT_MODEL
 
 _ARCHITECTURES = {
@@ -19,6 +19,23 @@ _ARCHITECTURES = {
     "DeepseekV3ForCausalLM": "mla",
     "LlamaForCausalLM": "dense",
 }
+# For a config that lists no `architectures`.
+_MODEL_TYPES = {
+    "deepseek_v41": "v4.1",
+    "deepseek_v4": "v4",
+    "deepseek_v32": "mla",
+    "deepseek_v3": "mla",
+    "llama": "dense",
+}
+# Configs carry keys that their architecture ignores. These would add a part, so they are never dropped.
+_STRUCTURAL = (
+    "kv_source_layer_ids",
+    "index_source_layer_ids",
+    "engram_layer_ids",
+    "dspark_block_size",
+    "compress_ratios",
+    "n_routed_experts",
+)
 # The flat config of DeepSeek's reference code renames these keys.
 _INFERENCE_KEYS = {
     "dim": "hidden_size",
@@ -43,6 +60,16 @@ _INFERENCE_KEYS = {
 CONFIG_KEYS = tuple(
     key for key in Model.model_fields if key not in ("name", "aliases", "source", "architecture")
 )
+_ENGRAM_SHAPE = ("engram_vocab_size", "engram_n_heads", "engram_max_ngram_size")
+# By a key's first word, the key that turns its part on.
+_SWITCHES = {
+    "engram": "engram_layer_ids",
+    "dspark": "num_nextn_predict_layers",
+    "vision": "vision_num_hidden_layers",
+    "index": "index_topk",
+    "expert": "n_routed_experts",
+    "intermediate": "first_k_dense_replace",
+}
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -56,18 +83,29 @@ def load_model(name: PathLike = DEFAULT_MODEL, overrides: Mapping[str, Any] | No
     if not overrides:
         return model
     changes = {_override_key(key): value for key, value in overrides.items()}
-    return Model.parse(dict(model) | _implied(model, changes) | changes)
+    changed = Model.parse(dict(model) | _implied(model, changes) | changes)
+    for key in changes:
+        switch = _switched_off(model, key)
+        if switch and _switched_off(changed, key) and getattr(changed, key) != getattr(model, key):
+            raise InputError(f"{key} changes nothing in {model.name}, where {switch} is unset. Leave it out.")
+    return changed
 
 
 def _find(name: str) -> Model:
-    if preset := find_preset(Model, "models", name):
+    """As in `transformers`, a config on disk comes before a Hugging Face id or an alias of that name."""
+    path = os.path.expanduser(name)
+    config = os.path.join(path, "config.json") if os.path.isdir(path) else path
+    on_disk = os.path.isfile(config) and not name.lower().endswith((".yaml", ".yml"))
+    if (name in model_names() or not on_disk) and (preset := find_preset(Model, "models", name)):
         return preset
-    path = Path(name).expanduser()
-    if len(name) < 1024 and (path.is_dir() or path.is_file() or path.suffix == ".json"):
-        return from_config(read_json(path / "config.json" if path.is_dir() else path), name)
-    if _HUB_ID.fullmatch(name):
-        return from_config(read_json(_download_config(name)), name)
-    raise unknown("model", name, model_names())
+    if not (os.path.exists(path) or name.lower().endswith(".json")):
+        if _HUB_ID.fullmatch(name):
+            config = _download_config(name)
+        elif "://" in name:
+            raise InputError(f"{name[:200]} is an address. Give the Hugging Face id alone: owner/model.")
+        elif "/" not in name:
+            raise unknown("model", name, model_names())
+    return from_config(read_json(config), name)
 
 
 def _download_config(hub_id: str) -> str:
@@ -78,7 +116,7 @@ def _download_config(hub_id: str) -> str:
     except Exception as error:  # the hub raises its HTTP client's errors as well as its own
         raise InputError(
             f"{hub_id} is no preset or folder, and Hugging Face gave no config.json for it "
-            f"({type(error).__name__}). Check the id, or download the file and give its path."
+            f"({type(error).__name__}). Check the id, set HF_TOKEN if it is gated, or give the file's path."
         ) from None
 
 
@@ -87,30 +125,41 @@ def from_config(config: Any, name: str) -> Model:
     if not isinstance(config, dict):
         raise InputError(f"{name} is not a model config: expected a JSON object.")
     architecture = _architecture(config, name)
-    text, vision, quantization = (
-        config[part] if isinstance(config.get(part), dict) else {}
-        for part in ("text_config", "vision_config", "quantization_config")
-    )
-    flat = config | text | {f"vision_{key}": value for key, value in vision.items()}
+    flat = config | _section(config, "text_config")
+    quantization = _section(config, "quantization_config") or _section(flat, "quantization_config")
+    flat |= {f"vision_{key}": value for key, value in _section(config, "vision_config").items()}
     flat = {_INFERENCE_KEYS.get(key, key): value for key, value in flat.items() if value is not None}
-    flat |= _formats(flat, quantization, architecture, name)
+    flat |= _formats(flat, quantization or _section(config, "quantization"), architecture, name)
     if architecture == "dense":
-        flat = _dense_defaults(flat, name) | flat
-    if flat.get("moe_layer_freq", 1) != 1:
-        raise InputError(f"{name}: moe_layer_freq other than 1 is not modelled.")
-    fields = {key: flat[key] for key in CONFIG_KEYS if key in flat}
+        flat = _dense_defaults(flat) | flat
+    for key, modelled in (("moe_layer_freq", 1), ("attention_bias", False), ("mlp_bias", False)):
+        if str(flat.get(key, modelled)).lower() not in (str(modelled).lower(), str(int(modelled))):
+            raise InputError(f"{name}: {key} is modelled only as {str(modelled).lower()}.")
+    fields = {
+        key: flat[key]
+        for key in CONFIG_KEYS
+        if key in flat and (key in _STRUCTURAL or not is_foreign(key, architecture))
+    }
     return Model.parse({"name": name, "architecture": architecture, **fields}, name)
 
 
+def _section(config: dict[str, Any], key: str) -> dict[str, Any]:
+    return config[key] if isinstance(config.get(key), dict) else {}
+
+
 def _architecture(config: dict[str, Any], name: str) -> str:
-    stated = config.get("architectures") or config.get("model_type") or "none"
+    stated = config.get("architectures") or config.get("model_type")
+    if not stated:
+        if "kv_source_layers" in config:
+            return "v4.1"
+        raise InputError(
+            f"{name} names no architecture. Give the config.json at the top of a model's folder."
+        )
     found = str(stated[0] if isinstance(stated, list) else stated)
-    if found in _ARCHITECTURES:
-        return _ARCHITECTURES[found]
-    if found == "none" and "kv_source_layers" in config:
-        return "v4.1"
+    if architecture := (_ARCHITECTURES | _MODEL_TYPES).get(found):
+        return architecture
     raise InputError(
-        f"{name} has architecture {found}, which is not modelled. Use: {', '.join(_ARCHITECTURES)}."
+        f"{name} has architecture {found[:80]}, which is not modelled. Use: {', '.join(_ARCHITECTURES)}."
     )
 
 
@@ -134,9 +183,7 @@ def _formats(
     }
 
 
-def _dense_defaults(flat: dict[str, Any], name: str) -> dict[str, Any]:
-    if flat.get("attention_bias") or flat.get("mlp_bias"):
-        raise InputError(f"{name}: dense models with biases are not modelled.")
+def _dense_defaults(flat: dict[str, Any]) -> dict[str, Any]:
     heads, width = flat.get("num_attention_heads"), flat.get("hidden_size")
     if not (heads and isinstance(heads, int) and isinstance(width, int)):
         return {}
@@ -155,10 +202,31 @@ def _implied(model: Model, changes: dict[str, Any]) -> dict[str, Any]:
     """Keys that follow from a change unless they are changed too."""
     implied: dict[str, Any] = {}
     if "num_hidden_layers" in changes:
-        layers = parse_count(changes["num_hidden_layers"])
-        implied["dspark_target_layer_ids"] = list(
-            range(max(layers - len(model.dspark_target_layer_ids), 0), layers)
-        )
-    if changes.get("engram_layer_ids") in ("", "[]", [], ()):
-        implied["engram_num_embeddings"] = ()
+        layers = _typed("num_hidden_layers", model, changes)
+        if layers != model.num_hidden_layers:
+            # The ratios that a config lists past its last layer are the drafter's: no new layer takes them.
+            implied["compress_ratios"] = model.compress_ratios[: model.num_hidden_layers]
+            taps = len(model.dspark_target_layer_ids)
+            implied["dspark_target_layer_ids"] = tuple(range(max(layers - taps, 0), layers))
+    if any(key in changes for key in ("engram_layer_ids", *_ENGRAM_SHAPE)):
+        shape = vocabulary, heads, longest = [_typed(key, model, changes) for key in _ENGRAM_SHAPE]
+        tables = len(_typed("engram_layer_ids", model, changes))
+        kept = model.engram_num_embeddings if shape == [getattr(model, key) for key in _ENGRAM_SHAPE] else ()
+        # Each head of each n-gram order has its own rows: the next prime, a few more than the vocabulary.
+        rows = vocabulary * heads * (longest - 1)
+        if rows or len(kept) >= tables:
+            implied["engram_num_embeddings"] = (*kept, *[rows] * tables)[:tables]
     return implied
+
+
+def _typed(key: str, model: Model, changes: dict[str, Any]) -> Any:
+    """One key's value after the changes, before the model as a whole is checked."""
+    return Model.parse_field(key, changes[key]) if key in changes else getattr(model, key)
+
+
+def _switched_off(model: Model, key: str) -> str | None:
+    """The unset key, if any, without which this one has no effect."""
+    switch = _SWITCHES.get(key.partition("_")[0], key)
+    if switch == key or getattr(model, switch) or (key, model.architecture) == ("intermediate_size", "dense"):
+        return None
+    return switch

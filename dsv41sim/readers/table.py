@@ -3,7 +3,9 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import zip_longest
 
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike, read_text
@@ -11,6 +13,8 @@ from dsv41sim.spec.record import plain_key
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 50
+MAX_COLUMNS = 1000
+_MAX_HEADER_CHARS = 2**16
 _DECIMAL_COMMA = re.compile(r"-?(\d+,(\d{1,2}|\d{4,})|0,\d+|\d{4,},\d+)([eE][-+]?\d+)?")
 
 
@@ -20,6 +24,8 @@ def read_table(path: PathLike, known_columns: Collection[str]) -> list[dict[str,
 
 
 def table_rows(text: str, known_columns: Collection[str], origin: object) -> Iterator[dict[str, str]]:
+    if not text.strip():
+        raise InputError(f"{origin} is empty: it has no header row. Save it again.")
     stream = io.StringIO(text)
     try:
         first_line, separator = _find_header(stream, known_columns, origin)
@@ -27,36 +33,56 @@ def table_rows(text: str, known_columns: Collection[str], origin: object) -> Ite
         for _ in range(first_line):
             stream.readline()
         reader = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=True)
-        names = [
-            plain_key(cell) if plain_key(cell) in known_columns else cell.strip() for cell in next(reader)
-        ]
-        for name in names:
-            if name and names.count(name) > 1:
-                raise InputError(f"{origin} has two columns named {name!r}. Rename or remove one.")
+        header = next(reader)
+        names = _names(header, known_columns, origin)
         for row in reader:
-            cells = [clean_cell(cell, separator) for cell in row]
-            if any(cells[len(names) :]):
+            if row == header or (0 < len(row) < len(names) and row[0].startswith(("#", "```"))):
+                continue  # the header again where files were joined, a comment, or the end of a code fence
+            if any(cell.strip() for cell in row[len(names) :]):
                 raise InputError(
                     f"{origin}, line {first_line + reader.line_num}: more cells than the header has. "
                     f"Quote any value that holds {separator!r}."
                 )
-            if any(cells):
-                cells += [""] * (len(names) - len(cells))
-                yield {name: cell for name, cell in zip(names, cells, strict=False) if name}
+            cells = {
+                name: clean_cell(cell, separator) if name in known_columns else cell.strip()
+                for name, cell in zip_longest(names, row, fillvalue="")
+                if name
+            }
+            if any(cells.values()):
+                yield cells
     except csv.Error as error:
         raise InputError(f"{origin} is not valid CSV: {error}. Check its quotes.") from None
 
 
+def _names(header: list[str], known_columns: Collection[str], origin: object) -> list[str]:
+    names = [
+        plain_key(cell) if plain_key(cell) in known_columns else cell.strip()
+        for cell in header[: MAX_COLUMNS + 1]
+    ]
+    if any(cell.strip() for cell in header[MAX_COLUMNS:]):
+        raise InputError(f"{origin} has over {MAX_COLUMNS:,} columns. Remove those that are not needed.")
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise InputError(f"{origin} has two columns named {name!r}. Rename or remove one.")
+    return names
+
+
 def _find_header(stream: io.StringIO, known_columns: Collection[str], origin: object) -> tuple[int, str]:
-    """The first line, and the separator, that name the most known columns."""
-    best_count, best = 0, (0, ",")
+    """The first line, and the separator, that name the most known columns.
+
+    A title may be a column's name too, so of two such lines the one with several cells wins.
+    """
+    best_score, best = (0, True), (0, ",")
     for number, line in zip(range(MAX_TITLE_LINES), stream, strict=False):
         for separator in SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            count = len({plain_key(cell) for cell in cells}.intersection(known_columns))
-            if count > best_count:
-                best_count, best = count, (number, separator)
-    if not best_count:
+            cells = next(
+                csv.reader([line[:_MAX_HEADER_CHARS]], delimiter=separator, skipinitialspace=True), []
+            )
+            keys = {plain_key(cell) for cell in cells[:MAX_COLUMNS]} - {""}
+            score = (len(keys.intersection(known_columns)), len(keys) > 1)
+            if score > best_score:
+                best_score, best = score, (number, separator)
+    if not best_score[0]:
         examples = ", ".join(list(known_columns)[:6])
         raise InputError(f"{origin} has no header row with known columns. Name them like: {examples}.")
     return best

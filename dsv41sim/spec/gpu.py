@@ -1,13 +1,21 @@
 """A GPU's datasheet and price."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import PositiveFloat
+from pydantic import AfterValidator, BeforeValidator, PositiveFloat
 
 from dsv41sim.spec.presets import load_preset, preset_names
-from dsv41sim.spec.record import Positive, Record
+from dsv41sim.spec.record import Positive, Record, keyword
 
 Generation = Literal["ampere", "hopper", "blackwell", "blackwell-workstation", "cdna3", "cdna4"]
+
+
+def _in_mib(size: int) -> int:
+    if size < 1024:
+        raise ValueError(
+            f"{size} MiB is under 1 GiB. Give MiB, as nvidia-smi does: {size} GiB is {size * 1024}."
+        )
+    return size
 
 
 class Gpu(Record):
@@ -15,8 +23,8 @@ class Gpu(Record):
 
     name: str
     aliases: tuple[str, ...] = ()
-    generation: Generation
-    memory_mib: Positive
+    generation: Annotated[Generation, BeforeValidator(keyword)]
+    memory_mib: Annotated[Positive, AfterValidator(_in_mib)]
     unified_memory: bool = False  # host memory is the GPU's memory
     hbm_gb_s: PositiveFloat
     bf16_tflops: PositiveFloat
@@ -30,7 +38,7 @@ class Gpu(Record):
     tdp_w: PositiveFloat | None = None
     usd_per_hour: PositiveFloat | None = None
     usd_per_hour_owned: PositiveFloat | None = None
-    price_date: str | None = None
+    price_date: Annotated[str, BeforeValidator(str)] | None = None  # YAML reads 2026-07-01 as a date
     source: str = ""
 
     @property

@@ -1,28 +1,51 @@
 """A model's dimensions, in the key names of its config.json."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from dsv41sim.spec.record import Count, Positive, Record
+from dsv41sim.spec.record import Count, Positive, Record, keyword
 
 Architecture = Literal["v4.1", "v4", "mla", "dense"]
 WeightFormat = Literal["mxfp4", "nvfp4", "fp8", "bf16"]
 EntryFormat = Literal["nvfp4", "mxfp4", "mxfp8", "fp8_block", "fp8_v4", "fp8_mla", "fp8", "bf16"]
 
 
+MAX_LAYERS = 1024
+_NOTHING = ("", "none", "null")
+
+
 def _listed(value: Any) -> Any:
-    if isinstance(value, str):
-        return value.strip("[]() ").replace(",", " ").split()
-    return [value] if isinstance(value, int) else value or ()
+    """A list as typed: `2,8,14`, `[2, 8]` or `none`. `2*18` is 2, eighteen times."""
+    if not isinstance(value, str):
+        return [value] if isinstance(value, int) else () if value is None else value
+    items: list[str] = []
+    for word in re.split(r"[,\s]+", re.sub(r"\s*\*\s*", "*", keyword(value).strip("[]() "))):
+        run = re.fullmatch(r"(\w+)\*(\d{1,4})", word)
+        items += [run[1]] * int(run[2]) if run else [] if word in _NOTHING else [word]
+        if len(items) > 2 * MAX_LAYERS:
+            raise ValueError(f"the list has over {2 * MAX_LAYERS} entries. Shorten it.")
+    return items
+
+
+def _block(value: Any) -> Any:
+    """Rows and columns, from `128,128`, `128x128` or `128`."""
+    sides = _listed(keyword(value).replace("x", ",") if isinstance(value, str) else value)
+    return sides * 2 if isinstance(sides, list) and len(sides) == 1 else sides
+
+
+def _optional(value: Any) -> Any:
+    return None if keyword(value) in _NOTHING else keyword(value)
 
 
 def _stock_fp4(value: Any) -> Any:
-    return "mxfp4" if value == "fp4" else value
+    return "mxfp4" if keyword(value) == "fp4" else keyword(value)
 
 
 Counts = Annotated[tuple[Count, ...], BeforeValidator(_listed)]
 ExpertFormat = Annotated[WeightFormat, BeforeValidator(_stock_fp4)]
+CacheFormat = Annotated[EntryFormat | None, BeforeValidator(_optional)]
 
 _MOE = ("moe_intermediate_size", "n_routed_experts", "num_experts_per_tok", "q_lora_rank", "qk_rope_head_dim")
 _INDEXER = ("index_n_heads", "index_head_dim", "index_topk")
@@ -45,6 +68,21 @@ _PARTS = {
     ),
 }
 _DSPARK = ("dspark_block_size", "dspark_target_layer_ids", "dspark_n_routed_experts")
+# The keys, or starts of keys, that mean nothing to each architecture.
+_OF_V41 = ("kv_source_", "index_source_", "candidate_", "engram_", "dspark_")
+_OF_WINDOWED = ("compress_ratios", "o_groups", "o_lora_rank", "sliding_window", "window_format", "hc_")
+_OF_MLA = ("kv_lora_rank", "qk_nope_head_dim", "v_head_dim")
+_OF_SPARSE = (*_MOE, "index_", "first_k_", "n_shared_experts", "num_hash_layers", "num_nextn_")
+_FOREIGN = {
+    "v4.1": (*_OF_MLA, "num_key_value_heads"),
+    "v4": (*_OF_V41, *_OF_MLA, "num_key_value_heads"),
+    "mla": (*_OF_V41, *_OF_WINDOWED, "head_dim", "num_key_value_heads"),
+    "dense": (*_OF_V41, *_OF_WINDOWED, *_OF_MLA, *_OF_SPARSE),
+}
+
+
+def is_foreign(key: str, architecture: str) -> bool:
+    return key.startswith(_FOREIGN[architecture])
 
 
 class Model(Record):
@@ -53,11 +91,11 @@ class Model(Record):
     name: str
     aliases: tuple[str, ...] = ()  # Hugging Face ids; launch commands name the first
     source: str = ""
-    architecture: Architecture
+    architecture: Annotated[Architecture, BeforeValidator(keyword)]
 
     vocab_size: Positive
     hidden_size: Positive
-    num_hidden_layers: Annotated[Positive, Field(le=1024)]
+    num_hidden_layers: Annotated[Positive, Field(le=MAX_LAYERS)]
     num_attention_heads: Positive
     max_position_embeddings: Positive = 2**20
     tie_word_embeddings: bool = False
@@ -79,7 +117,7 @@ class Model(Record):
     index_n_heads: Count = 0
     index_head_dim: Count = 0
     index_topk: Count = 0
-    candidate_source_layer_id: int | None = None
+    candidate_source_layer_id: Annotated[int | None, BeforeValidator(_optional)] = None
     candidate_topk_blocks: Count = 0
     candidate_block_size: Count = 0
 
@@ -111,7 +149,7 @@ class Model(Record):
     dspark_num_experts_per_tok: Count = 0
     dspark_noise_token_id: Count = 0
 
-    vision_num_hidden_layers: Annotated[Count, Field(le=1024)] = 0
+    vision_num_hidden_layers: Annotated[Count, Field(le=MAX_LAYERS)] = 0
     vision_hidden_size: Count = 0
     vision_num_attention_heads: Count = 0
     vision_intermediate_size: Count = 0
@@ -120,14 +158,14 @@ class Model(Record):
     vision_max_image_tokens: Annotated[Count, Field(ge=4)] = 1024
     vision_min_pixels: Count = 0
 
-    weight_dtype: Literal["fp8", "bf16"] = "fp8"
-    weight_block_size: Annotated[tuple[Positive, Positive], BeforeValidator(_listed)] = (128, 128)
+    weight_dtype: Annotated[Literal["fp8", "bf16"], BeforeValidator(keyword)] = "fp8"
+    weight_block_size: Annotated[tuple[Positive, Positive], BeforeValidator(_block)] = (128, 128)
     expert_dtype: ExpertFormat = "fp8"
-    engram_embed_quant: Literal["mxfp8", "mxfp4", "bf16"] = "mxfp8"
+    engram_embed_quant: Annotated[Literal["mxfp8", "mxfp4", "bf16"], BeforeValidator(keyword)] = "mxfp8"
     # Cache entries as designed; unset means the architecture's own (see ledger.caches).
-    kv_format: EntryFormat | None = None
-    index_format: EntryFormat | None = None
-    window_format: EntryFormat | None = None
+    kv_format: CacheFormat = None
+    index_format: CacheFormat = None
+    window_format: CacheFormat = None
 
     @property
     def drafter(self) -> Literal["dspark", "mtp"] | None:
@@ -144,13 +182,17 @@ class Model(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        for key, field in type(self).model_fields.items():
+            if is_foreign(key, self.architecture) and getattr(self, key) != field.default:
+                raise ValueError(
+                    f"{key} is no part of the {self.architecture} architecture. "
+                    "Leave it out, or start from a model that has it."
+                )
         self._check_sizes()
         if self.architecture in ("v4.1", "v4"):
             self._check_ratios()
         if self.architecture == "v4.1":
             self._check_sources()
-        elif self.kv_source_layer_ids or self.index_source_layer_ids or self.engram_layer_ids:
-            raise ValueError("Only the V4.1 architecture shares banks or has Engram. Start from its preset.")
         return self
 
     def _check_sizes(self) -> None:
@@ -171,8 +213,15 @@ class Model(Record):
         ):
             if getattr(self, part) > getattr(self, whole):
                 raise ValueError(f"{part} is above {whole}. Use at most {getattr(self, whole)}.")
-        if self.o_groups and self.num_attention_heads % self.o_groups:
-            raise ValueError(f"o_groups must divide the {self.num_attention_heads} attention heads.")
+        for part, whole in (
+            ("o_groups", "num_attention_heads"),
+            ("num_key_value_heads", "num_attention_heads"),
+            ("vision_num_attention_heads", "vision_hidden_size"),
+        ):
+            parts, size = getattr(self, part), getattr(self, whole)
+            if parts and size % parts:
+                near = min((abs(n - parts), n) for n in range(1, 1025) if size % n == 0)[1]
+                raise ValueError(f"{part} ({parts}) must divide {whole} ({size}). Try {near}.")
         if self.sliding_window and self.qk_rope_head_dim > self.head_dim:
             raise ValueError(f"qk_rope_head_dim is part of head_dim. Use at most {self.head_dim}.")
 
@@ -181,15 +230,20 @@ class Model(Record):
         if len(self.compress_ratios) < layers or any(self.compress_ratios[layers:]):
             raise ValueError(
                 f"compress_ratios has {len(self.compress_ratios)} entries for {layers} layers. "
-                "Give one per layer; any further entries are the drafter's, and 0."
+                "Give one per layer, like 0*2,2*18,1*20 (ratio*layers); any further entries must be 0."
             )
 
     def _check_sources(self) -> None:
         ratios, last = self.compress_ratios, self.num_hidden_layers - 1
-        for key in ("kv_source_layer_ids", "index_source_layer_ids", "engram_layer_ids"):
+        for key in (
+            "kv_source_layer_ids",
+            "index_source_layer_ids",
+            "engram_layer_ids",
+            "dspark_target_layer_ids",
+        ):
             layers = getattr(self, key)
             if len(set(layers)) < len(layers) or max(layers, default=0) > last:
-                raise ValueError(f"{key} must list layers from 0 to {last}, each once.")
+                raise ValueError(f"{key} is {list(layers[:16])}. List layers from 0 to {last}, each once.")
         if len(self.engram_layer_ids) != len(self.engram_num_embeddings):
             raise ValueError("engram_num_embeddings must have one size for each of engram_layer_ids.")
         for layer in self.index_source_layer_ids:

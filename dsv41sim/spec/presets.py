@@ -4,9 +4,11 @@ import re
 from functools import cache
 from typing import Any, TypeVar
 
-from dsv41sim.errors import unknown
+from dsv41sim.errors import InputError, unknown
 from dsv41sim.files import DATA, read_yaml
-from dsv41sim.spec.record import Record
+from dsv41sim.spec.record import Record, stored_fields
+
+FORMAT_VERSION = 1
 
 R = TypeVar("R", bound=Record)
 
@@ -30,8 +32,7 @@ def find_preset(record: type[R], folder: str, name: str) -> R | None:
     if name in preset_names(folder):
         return _preset(record, folder, name)
     if name.lower().endswith((".yaml", ".yml")):
-        values = read_yaml(name)
-        return record.parse({"name": name, **values} if isinstance(values, dict) else values, name)
+        return record.parse({"name": name} | stored_fields(read_yaml(name), FORMAT_VERSION, name), name)
     for candidate in preset_names(folder):
         preset = _preset(record, folder, candidate)
         if _spelling(name) in map(_spelling, (candidate, *getattr(preset, "aliases", ()))):
@@ -42,5 +43,6 @@ def find_preset(record: type[R], folder: str, name: str) -> R | None:
 def load_preset(record: type[R], folder: str, name: str) -> R:
     preset = find_preset(record, folder, name)
     if preset is None:
-        raise unknown(record.__name__.lower(), name, preset_names(folder))
+        error = unknown(record.__name__.lower(), name, preset_names(folder))
+        raise InputError(f"{error} Or describe your own in a .yaml file.")
     return preset

@@ -98,6 +98,10 @@ class Scenario(Record):
     def _tidy(cls, value: Any, info: Any) -> Any:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
+        if info.field_name == "engine_version" and isinstance(value, float) and f"{value:.1f}" == str(value):
+            raise ValueError(
+                f"as a number, {value} may be {value}0. Write it in full, like 0.30.0, or quote it."
+            )
         if not isinstance(value, str) or info.field_name == "overrides":
             return value
         if info.field_name == "arrivals" and value.strip().lower() == "trace":
