@@ -1,5 +1,6 @@
 """The command line. A command's module loads only when it is run or listed."""
 
+import gc
 import os
 import pkgutil
 from importlib import import_module
@@ -57,4 +58,8 @@ def _root() -> None:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads cost more than our matrices do
-    app(prog_name="dsv41sim")
+    gc.set_threshold(100_000)  # imports make many objects and little garbage
+    try:
+        app(prog_name="dsv41sim")
+    finally:
+        gc.freeze()  # spares the collection at exit

@@ -1,13 +1,15 @@
 """What a result shows: paragraphs, tables and code, as terminal text or HTML."""
 
-import io
 import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
+from itertools import zip_longest
 from math import floor, isfinite, log10
 from typing import Any
 
+MAX_CELL_WIDTH = 80
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _NUMERIC = re.compile(r"[-+$<>~]*\d[\d,.]*( to \$?[\d,.]+)? ?[\w%/]{0,6}|-?")
 
@@ -74,21 +76,45 @@ def as_text(blocks: Sequence[Block]) -> str:
 
 
 def _table_text(table: Table) -> str:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table as RichTable
+    """Laid out here because rich's tables take 30 ms to import and a millisecond a row."""
+    grid = [[_wrapped(cell) for cell in row] for row in (table.columns, *table.cells())]
+    widths = [
+        max(_width(line) for cell in column for line in cell) for column in zip_longest(*grid, fillvalue=[""])
+    ]
+    sides = table.right_aligned()
 
-    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for name, right in zip(table.columns, table.right_aligned(), strict=True):
-        drawn.add_column(name, justify="right" if right else "left", max_width=80, overflow="fold")
-    for row in table.cells():
-        drawn.add_row(*row)
-    text = io.StringIO()
-    Console(file=text, width=400, markup=False, emoji=False, color_system=None, force_jupyter=False).print(
-        drawn
-    )
-    lines = [table.title] * bool(table.title) + text.getvalue().splitlines()
-    return "\n".join(line.rstrip() for line in lines)
+    def drawn(row: list[list[str]]) -> list[str]:
+        return [
+            "  ".join(map(_padded, cells, widths, sides)).rstrip()
+            for cells in zip_longest(*row, fillvalue="")
+        ]
+
+    rule = "─" * (sum(widths) + 2 * (len(widths) - 1))
+    body = [line for row in grid[1:] for line in drawn(row)]
+    return "\n".join([*[table.title] * bool(table.title), *drawn(grid[0]), rule, *body])
+
+
+def _wrapped(cell: str) -> list[str]:
+    if len(cell) <= MAX_CELL_WIDTH and cell.isprintable():
+        return [cell]
+    lines = cell.split("\n")
+    return [
+        part for line in lines for part in textwrap.wrap(line, MAX_CELL_WIDTH, break_on_hyphens=False) or [""]
+    ]
+
+
+def _width(text: str) -> int:
+    """Terminal columns: a Chinese character takes two."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _padded(text: str, width: int, right: bool) -> str:
+    space = " " * (width - _width(text))
+    return space + text if right else text + space
 
 
 def as_html(blocks: Sequence[Block]) -> str:
