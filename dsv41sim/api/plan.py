@@ -1,16 +1,19 @@
 """`plan`: the cheapest deployments that meet latency limits under a load."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat
 
-from dsv41sim.api.inputs import ScenarioLike, scenario_from
+from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
 from dsv41sim.api.result import Result
 from dsv41sim.cost.deployment import resolve
 from dsv41sim.errors import InputError
+from dsv41sim.files import PathLike
 from dsv41sim.planning import predict, prices, trust
 from dsv41sim.planning.offers import Limits
 from dsv41sim.planning.search import Choice, pool_scenario, search
@@ -157,13 +160,22 @@ def plan(
     pools: str = "any",
     margin: bool = True,
     top: int | str = 10,
+    trace: PathLike | None = None,
+    executor: Executor | None = None,
     **fields: Any,
 ) -> Plan:
     """The `top` cheapest deployments. Scenario fields that are set are not searched.
 
     `pools` is `one`, `split` (prefill and decode apart) or `any`. With `margin`, an option must keep
-    up and meet the limits even at the slow end of its 80% interval.
+    up and meet the limits even at the slow end of its 80% interval. With a `trace`, its means
+    screen the options, and the finalists are replayed on `executor` or on local processes.
     """
+    if trace is not None:
+        from dsv41sim.api.plan_replay import plan_for_trace
+
+        screen = partial(plan, max_gpus=max_gpus, max_ttft_ms=max_ttft_ms, max_tpot_ms=max_tpot_ms)
+        screen = partial(screen, pools=pools, margin=margin, top=top)
+        return plan_for_trace(trace, merged(scenario, fields), screen, executor)
     asked = Search.parse(
         {
             "max_gpus": max_gpus,
@@ -209,25 +221,30 @@ def _pools(choice: Choice) -> list[Scenario]:
     return [pool_scenario(share, decoding.draft_tokens) for share in choice.shares]
 
 
+def layout_label(pools: Sequence[Scenario]) -> str:
+    deployments = [resolve(pool) for pool in pools]
+    n_gpus = sum(deployment.scenario.n_gpus for deployment in deployments)
+    layouts = " + ".join(
+        f"{each.replicas} x {each.layout}{'' if each.scenario.role == 'both' else ' ' + each.scenario.role}"
+        for each in deployments
+    )
+    first, drafts = deployments[0], max(pool.draft_tokens or 0 for pool in pools)
+    return f"{n_gpus} x {first.gpu.name}, {first.engine.title}, {layouts}, {drafts or 'no'} drafts"
+
+
 def _option(choice: Choice, given: Scenario) -> Option:
     pools = _pools(choice)
     deployments = [resolve(pool) for pool in pools]
-    n_gpus = sum(deployment.scenario.n_gpus for deployment in deployments)
     figures = choice.figures | {"output_tok_s": choice.figures["requests_s"] * (given.output_tokens or 0)}
     intervals = {
         name: trust.interval(figures[name], choice.evidence.factor(name)) for name in predict.METRICS[1:4]
     }
     if given.arrivals == "poisson":  # the rate is given
         intervals["output_tok_s"] = trust.interval(figures["output_tok_s"], 1)
-    layouts = " + ".join(
-        f"{each.replicas} x {each.layout}{'' if each.scenario.role == 'both' else ' ' + each.scenario.role}"
-        for each in deployments
-    )
-    first, drafts = deployments[0], max(pool.draft_tokens or 0 for pool in pools)
     return Option(
-        label=f"{n_gpus} x {first.gpu.name}, {first.engine.title}, {layouts}, {drafts or 'no'} drafts",
+        label=layout_label(pools),
         pools=pools,
-        n_gpus=n_gpus,
+        n_gpus=sum(deployment.scenario.n_gpus for deployment in deployments),
         usd_per_hour=choice.usd_per_hour,
         **figures,
         usd_per_million_output=prices.usd_per_million(choice.usd_per_hour, 1, figures["output_tok_s"]),

@@ -14,10 +14,11 @@ def command(
     pools: Annotated[str, typer.Option(help="one, split (prefill and decode apart) or any")] = "any",
     margin: Annotated[bool, typer.Option(help="Meet the limits at the slow end of the 80% interval")] = True,
     top: Annotated[str, typer.Option(metavar="N", help="Options to return")] = "10",
+    trace: Annotated[str | None, typer.Option(metavar="FILE", help="Confirm by replaying this trace")] = None,
     as_json: Json = False,
     plot: Plot = None,
     **fields: Any,
 ) -> None:
     """The cheapest deployments for a load. Options that you set are not searched."""
     limits: dict[str, Any] = {"max_gpus": max_gpus, "max_ttft_ms": max_ttft_ms, "max_tpot_ms": max_tpot_ms}
-    show(dsv41sim.plan(pools=pools, margin=margin, top=top, **limits, **fields), as_json, plot)
+    show(dsv41sim.plan(pools=pools, margin=margin, top=top, trace=trace, **limits, **fields), as_json, plot)

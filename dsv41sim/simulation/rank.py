@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
-from math import inf
+from math import ceil, inf
 
 from dsv41sim.readers.trace_prefixes import Path
 from dsv41sim.simulation.prefix_cache import PrefixCache
@@ -81,11 +81,13 @@ class Rank:
         self.load = 0  # requests routed here and not yet finished
         self.running = 0
         self.blocked = False  # the head of the queue does not fit until something leaves
+        self.spare_tokens = rules.kv_tokens  # were every running request at its end, and sharing nothing
         self.rate = 0.0
         self.context_base = 0.0
         self.private_base = 0.0
         self.peak_tokens = 0.0
         self.prefilled_tokens = 0
+        self._overhead_tokens = ceil(rules.request_tokens) + rules.snapshot_tokens
 
     def free_tokens(self, step: int) -> float:
         """Pool room that no running request needs. Cached prefixes give way."""
@@ -109,9 +111,7 @@ class Rank:
                 shared += tokens
         else:
             held = ()
-        own = request.prompt + rules.request_tokens - shared
-        if own < 0:
-            own = 0
+        own = rules.request_tokens + (request.prompt - shared if request.prompt > shared else 0)
         used = cache.pinned_tokens + private + shared - pinned + own
         next_step = self.rate + rules.rows_per_decode
         if self.running and (self.running >= rules.max_requests or used + next_step > rules.kv_tokens):
@@ -120,6 +120,7 @@ class Rank:
 
         self.waiting.popleft()
         self.running += 1
+        self.spare_tokens -= request.prompt + request.output + self._overhead_tokens
         self.private_base += own
         request.private, request.held = own, held
         if held:
@@ -201,6 +202,7 @@ class Rank:
             cache.trim(self.rules.kv_tokens - private, now_s)  # what decoding has pushed out
             cache.release(request.held, now_s)
         self.running -= 1
+        self.spare_tokens += request.prompt + request.output + self._overhead_tokens
         self.blocked = False
         self.private_base += rate * request.start_step - request.private
         if rate:

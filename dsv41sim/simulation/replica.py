@@ -77,7 +77,12 @@ class Replica:
             if rank.decoding:
                 if rank.decoding[0][0] <= step:
                     rank.finish(step, now_s, self.done)
-                while rank.decoding and rank.running > 1 and rank.free_tokens(step + 1) < 0:
+                while (
+                    rank.spare_tokens < 0
+                    and rank.decoding
+                    and rank.running > 1
+                    and rank.free_tokens(step + 1) < 0
+                ):
                     rank.preempt(step, now_s)
                 if rank.decoding:
                     decoding = True
@@ -186,7 +191,7 @@ class Replica:
                 total += count
                 if rank.decoding[0][0] - step < steps:
                     steps = rank.decoding[0][0] - step
-                if rank.free_tokens(step) < rank.rate * steps:
+                if rank.spare_tokens < 0 and rank.free_tokens(step) < rank.rate * steps:
                     steps = rank.free_tokens(step) // rank.rate
                 most = count if count > most else most
                 if rank.context_base + rank.rate * step > context:

@@ -26,12 +26,14 @@ def make_router(name: RouterName, ranks: list[Rank]) -> Router:
     def least_loaded(_request: Request, _opens: bool) -> int:
         """Ties go round in turn, so that light traffic still spreads over the caches."""
         nonlocal last
-        loads = list(map(load_of, ranks))
+        loads = [rank.load for rank in ranks]
         last = (loads + loads).index(min(loads), last + 1) % len(ranks)
         return last
 
     def prefix_aware(request: Request, opens: bool) -> int:
         """Go where most of the prompt was last sent, unless that rank is far the busier."""
+        if not request.path:
+            return least_loaded(request, opens)
         matched, choice = 0, -1
         for strand, tokens in request.path:
             if strand not in homes:

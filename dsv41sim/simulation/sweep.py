@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from dsv41sim.errors import InputError
 from dsv41sim.simulation.experiment import Experiment
-from dsv41sim.simulation.outcome import Percentiles
+from dsv41sim.simulation.outcome import Outcome, Percentiles
 
 T = TypeVar("T")
 
@@ -54,7 +54,10 @@ class LoadPoint:
 
 
 def try_load(experiment: Experiment, limits: Limits, load: float) -> LoadPoint:
-    outcome = experiment.at(load).run()
+    return load_point(experiment.at(load).run(), limits, load)
+
+
+def load_point(outcome: Outcome, limits: Limits, load: float) -> LoadPoint:
     share = outcome.share_within(limits.max_ttft_ms, limits.max_tpot_ms)
     return LoadPoint(
         load,
