@@ -7,7 +7,7 @@ from typing import Any
 from dsv41sim.api.result import Result
 from dsv41sim.evidence import scores
 from dsv41sim.evidence.scores import Point, Score
-from dsv41sim.report.charts import Chart, Lines, Series
+from dsv41sim.report.charts import Chart, Series, agreement
 from dsv41sim.report.serving import METRIC_LABELS
 from dsv41sim.report.view import Block, Table, percent
 
@@ -74,10 +74,8 @@ class Accuracy(Result):
             own = [point for point in self.points if point.metric == score.metric]
             published, predicted = [p.published for p in own], [p.without_series for p in own]
             series.append(Series(METRIC_LABELS[score.metric], published, predicted, points=True))
-        ends = [extreme(point.published for point in self.points) for extreme in (min, max)]
-        series.append(Series("equal", ends, ends, guide=True))
         title = "Predicted against published, each series left out of the fit"
-        return [Lines(title, "Published (ms or tokens/s)", "Predicted (ms or tokens/s)", series, True, True)]
+        return agreement(title, "published", "ms or tokens/s", series)
 
 
 def accuracy(refit: bool = False, rows: bool = False) -> Accuracy:

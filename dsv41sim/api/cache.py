@@ -129,18 +129,17 @@ class CacheResult(Result):
     def charts(self) -> Sequence[Chart]:
         if not self.hit_tokens:
             return ()
-        sizes, ages = self.curve, self.lifetime_curve
-        by_size = Series("LRU", [p.capacity_bytes / 1e9 for p in sizes], [100 * p.hit_rate for p in sizes])
-        by_age = Series("Lifetime", [p.lifetime_s for p in ages], [100 * p.hit_rate for p in ages])
+        sizes, ages, hits = self.curve, self.lifetime_curve, "Hits (% of input tokens)"
+        gigabytes = [point.capacity_bytes / 1e9 for point in sizes]
+        by_size = [
+            Series("least recently used goes first", gigabytes, [100 * p.hit_rate for p in sizes]),
+            Series("target", gigabytes, [100 * self.target_hit_rate] * len(sizes), guide=True),
+        ]
+        needs = [f"{number(point.capacity_bytes / 1e9)} GB" for point in ages]
+        by_age = Series("hits", [p.lifetime_s for p in ages], [100 * p.hit_rate for p in ages], notes=needs)
         return [
-            Lines("Hit rate against capacity", "GB", "% of input tokens", [by_size], log_x=True),
-            Lines(
-                "Hit rate against lifetime",
-                "Seconds since last use",
-                "% of input tokens",
-                [by_age],
-                log_x=True,
-            ),
+            Lines("Hit rate against capacity", "Cache capacity (GB)", hits, by_size, log_x=True),
+            Lines("Hit rate against lifetime", "Seconds kept after the last use", hits, [by_age], log_x=True),
         ]
 
 

@@ -15,7 +15,7 @@ from dsv41sim.evidence import calibration as fitting
 from dsv41sim.files import PathLike
 from dsv41sim.planning.predict import Predictor, with_traffic
 from dsv41sim.readers.benchmarks import Run, read_runs
-from dsv41sim.report.charts import Chart, Lines, Series
+from dsv41sim.report.charts import Chart, Series, agreement
 from dsv41sim.report.serving import METRIC_LABELS
 from dsv41sim.report.view import Block, Table, percent
 from dsv41sim.spec.calibration import Calibration
@@ -70,10 +70,7 @@ class CalibrationResult(Result):
             Series(name, measured, [getattr(figure, name) for figure in self.figures], points=True)
             for name in ("before", "after")
         ]
-        ends = [min(measured), max(measured)]
-        series.append(Series("equal", ends, ends, guide=True))
-        labels = "Measured (ms or tokens/s)", "Predicted (ms or tokens/s)"
-        return [Lines("Predicted against measured", *labels, series, True, True)]
+        return agreement("Predicted against measured", "measured", "ms or tokens/s", series)
 
 
 def calibrate(

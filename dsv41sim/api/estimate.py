@@ -114,13 +114,13 @@ class Estimate(Result):
             intensity = [compute_ms / memory_ms for memory_ms, compute_ms in bounds.values()]
             achieved = [100 * compute_ms / taken_ms[op].item() for op, (_, compute_ms) in bounds.items()]
             series.append(Series(name, intensity, achieved, points=True, notes=list(bounds)))
-        roof = Series("datasheet", [0.01, 1, 100], [1, 100, 100], guide=True)
+        roof = Series("datasheet", [0.01, 1, 10], [1, 100, 100], guide=True)
         shares = {name: 100 * share for name, share in self.time_shares.items() if share >= 0.001}
         return [
             Bars("Time by operator", "% of all step time", shares),
             Lines(
-                "Roofline",
-                "Time for FLOPs over time for bytes",
+                "Roofline: memory-bound left of 1, compute-bound right of it",
+                "Intensity, over the GPU's FLOPs per byte",
                 "% of peak FLOP/s",
                 [*series, roof],
                 True,

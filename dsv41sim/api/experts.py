@@ -124,7 +124,7 @@ class ExpertsResult(Result):
             * (self.imbalance_bound > 1.05),
             Table(["Layout", "Busiest / mean"], [[name, f"{v:.4f}"] for name, v in placed.items() if v]),
             Table(
-                ["Rows", "Distinct experts", "If uniform", "On busiest GPU", "Busiest / mean"],
+                ["Rows in the step", "Distinct experts", "If uniform", "On busiest GPU", "Busiest / mean"],
                 [list(vars(row).values()) for row in self.batches],
                 f"One layer in one step, rows from different requests, experts {layout}",
             ),
@@ -141,7 +141,10 @@ class ExpertsResult(Result):
             Series(self.routing, rows, [row.distinct for row in self.batches]),
             Series("uniform formula", rows, [row.distinct_uniform for row in self.batches], guide=True),
         ]
-        loads = [Series("in order", gpus, self.gpu_loads_before), Series("placed", gpus, self.gpu_loads)]
+        loads = [
+            Series("experts in order", gpus, self.gpu_loads_before),
+            Series("experts placed", gpus, self.gpu_loads),
+        ]
         charts = [
             Lines("Experts that a step touches", "Rows", "Distinct experts a layer", distinct, log_x=True),
             Lines("Load on each GPU", "GPU, busiest first", "Load over the mean", loads),

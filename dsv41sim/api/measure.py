@@ -8,7 +8,7 @@ from dsv41sim.api.result import Result
 from dsv41sim.api.validate import require_torch
 from dsv41sim.files import PathLike
 from dsv41sim.readers.config import load_model
-from dsv41sim.report.charts import Chart, Lines, Series
+from dsv41sim.report.charts import Chart, Series, agreement
 from dsv41sim.report.view import Block, Table, percent
 
 Row = dict[str, Any]
@@ -81,14 +81,8 @@ class MeasureResult(Result):
     def charts(self) -> Sequence[Chart]:
         runs = [row for row in self.comparisons if row["name"].endswith("(ms)")]
         measured, predicted = ([row[key] for row in runs] for key in ("observed", "predicted"))
-        series = [
-            Series("whole runs", measured, predicted, points=True),
-            Series("equal", sorted(measured), sorted(measured), guide=True),
-        ]
-        title = f"Tiny model on {self.device}"
-        return (
-            [Lines(title, "Measured (ms)", "Predicted (ms)", series, log_x=True, log_y=True)] if runs else []
-        )
+        series = [Series("whole runs", measured, predicted, points=True)]
+        return agreement(f"Tiny model on {self.device}", "measured", "ms", series) if runs else []
 
 
 def measure(out: PathLike | None = None, device: str | None = None, quick: bool = False) -> MeasureResult:

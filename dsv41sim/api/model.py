@@ -11,9 +11,10 @@ from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.ledger import caches, flops, vision, weights
 from dsv41sim.ledger.operators import operators
-from dsv41sim.ledger.schedule import Layer, schedule
+from dsv41sim.ledger.schedule import Layer, decoder_start, schedule
 from dsv41sim.readers.config import load_model
-from dsv41sim.report.charts import Bars, Chart, Lines, Series
+from dsv41sim.report.charts import Bars, Chart
+from dsv41sim.report.layer_map import LayerMap
 from dsv41sim.report.view import Block, Table, gb, gib
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.record import parse_count
@@ -58,6 +59,7 @@ class ModelResult(Result):
     params_by_group: dict[str, int]
     operators: list[OperatorRow]
     _layers: list[Layer]
+    _decoder_start: int
 
     def records(self) -> Sequence[Any]:
         return self.operators
@@ -115,15 +117,15 @@ class ModelResult(Result):
         ]
 
     def charts(self) -> Sequence[Chart]:
-        series = []
-        for mode in self.layer_modes:
-            layers = [layer for layer in self._layers if layer.mode == mode]
-            banks = [-1 if layer.bank is None else layer.bank for layer in layers]
-            series.append(Series(mode, [layer.index for layer in layers], banks, points=True))
-        decode_gflop = {row.name: row.decode_flops / 1e9 for row in self.operators[:10]}
+        title = f"{self.model}: {self.kv_bytes_per_position:,.10g} bytes of KV per position, bank by bank"
+        decode_gflop = {f"{r.name} ({r.precision})": r.decode_flops / 1e9 for r in self.operators[:10]}
         return [
-            Lines("Which bank each layer reads", "Layer", "Layer that writes the bank (-1: none)", series),
-            Bars(f"Decode at {self.context:,} tokens", "GFLOP per token", decode_gflop),
+            LayerMap(title, self._layers, self.bank_layout, self._decoder_start),
+            Bars(
+                f"The largest operators in decode, at {self.context:,} tokens",
+                "GFLOP per token",
+                decode_gflop,
+            ),
         ]
 
 
@@ -181,6 +183,7 @@ def describe(spec: Model, context: int) -> ModelResult:
         params_by_group=dict(params),
         operators=_operator_rows(decode, prefill),
         _layers=layers,
+        _decoder_start=decoder_start(spec),
     )
 
 

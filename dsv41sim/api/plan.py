@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 from typing import Annotated, Any, Literal
@@ -17,8 +17,10 @@ from dsv41sim.files import PathLike
 from dsv41sim.planning import predict, prices, trust
 from dsv41sim.planning.offers import Limits
 from dsv41sim.planning.search import Choice, pool_scenario, search
+from dsv41sim.report import assumptions
 from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.launch import launch_command
+from dsv41sim.report.page import Cover
 from dsv41sim.report.serving import api_text, evidence_text, span, traffic_text
 from dsv41sim.report.view import Block, Code, Table, number, usd
 from dsv41sim.spec.record import Positive, Record
@@ -116,17 +118,47 @@ class Plan(Result):
         return f"{' and '.join(stated) or 'no latency limit'}{margin}; {self.evaluated:,} deployments weighed"
 
     def charts(self) -> Sequence[Chart]:
-        def series(label: str, options: Sequence[Option], points: bool) -> Series:
-            slow, quick = ([1e3 / option.intervals["tpot_ms"][end] for option in options] for end in (1, 0))
-            speeds, dollars = [1e3 / o.tpot_ms for o in options], [o.usd_per_hour for o in options]
-            notes = [] if points else [option.label.split(",")[0] for option in options]
-            return Series(label, speeds, dollars, points, x_interval=(slow, quick), notes=notes)
-
         if not self.options:
             return ()
-        shown = [series("frontier", self.frontier, False), series("options", self.options, True)]
+        names = [option.label.split(",")[0] for option in self.frontier]
+        shown = [
+            replace(_curve("quickest at each price", self.frontier), notes=names),
+            replace(_curve("the plan", self.options[:1]), points=True),
+        ]
+        if others := self.options[1:]:
+            shown.append(replace(_curve("other options", others), points=True, x_interval=None))
+        if limit_ms := self.limits["max_tpot_ms"]:
+            dollars = sorted(y for series in shown for y in series.y)
+            shown.append(Series("TPOT limit", [1e3 / limit_ms] * 2, [dollars[0], dollars[-1]], guide=True))
         labels = "Output tokens/s for each user, with its 80% interval", "USD per hour"
-        return [Lines("Cost against speed", *labels, shown, log_y=True)]
+        return [Lines("What more speed costs", *labels, shown, log_y=True)]
+
+    def cover(self) -> Cover:
+        if not self.options:
+            return Cover("Deployment plan")
+        best, weighed = self.options[0], [*self.options[:SHOWN_OPTIONS], *self.frontier]
+        figures = assumptions.bill(best.usd_per_hour) | {
+            "Per million output tokens": usd(best.usd_per_million_output),
+            "First token": f"{number(best.ttft_ms)} ms",
+            "Tokens/s for each user": number(1e3 / best.tpot_ms),
+        }
+        if self.api:
+            figures["DeepSeek's API, per hour"] = usd(self.api.usd_per_hour)
+        lines = [
+            *assumptions.price_lines([pool for option in weighed for pool in option.pools]),
+            *assumptions.pool_lines(best.pools),
+            f"The load lasts all day, lengths are {self.scenario.lengths}, and every cached token is a hit. "
+            "Latencies are medians; about four measurements in five should fall in an 80% interval.",
+            assumptions.TERMS,
+        ]
+        return Cover("Deployment plan", figures, lines)
+
+
+def _curve(label: str, options: Sequence[Option]) -> Series:
+    """Dollars against each user's tokens/s."""
+    slow, quick = ([1e3 / option.intervals["tpot_ms"][end] for option in options] for end in (1, 0))
+    speeds, dollars = [1e3 / o.tpot_ms for o in options], [o.usd_per_hour for o in options]
+    return Series(label, speeds, dollars, x_interval=(slow, quick))
 
 
 def _table(options: Sequence[Option]) -> Table:

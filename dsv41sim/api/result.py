@@ -1,4 +1,4 @@
-"""What every result can do: print, show in Jupyter, plot, and become JSON or a DataFrame."""
+"""What every result can do: print, show in Jupyter, plot, and become a page, JSON or a DataFrame."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from dsv41sim.errors import InputError
-from dsv41sim.files import PathLike
+from dsv41sim.files import PathLike, write_text
 from dsv41sim.report.charts import Chart, figure, save_figure
+from dsv41sim.report.page import Cover, page
 from dsv41sim.report.view import Block, as_html, as_text
 
 if TYPE_CHECKING:
@@ -50,6 +51,10 @@ class Result:
     def charts(self) -> Sequence[Chart]:
         return ()
 
+    def cover(self) -> Cover:
+        """The title, main figures and assumptions of the HTML page."""
+        return Cover()
+
     def records(self) -> Sequence[Any]:
         """The rows of `to_frame`: by default the whole result, as one."""
         return [self]
@@ -71,6 +76,13 @@ class Result:
         if path is not None:
             save_figure(drawn, path)
         return drawn
+
+    def to_html(self, path: PathLike | None = None) -> str:
+        """One self-contained page, with the pictures; also saved if a path is given."""
+        text = page(self.cover(), self.view(), self.charts())
+        if path is not None:
+            write_text(path, text)
+        return text
 
     def __str__(self) -> str:
         return as_text(self.view())

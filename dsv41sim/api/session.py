@@ -103,12 +103,12 @@ class SessionResult(Result):
         ]
 
     def charts(self) -> Sequence[Chart]:
-        gains = {gain.mechanism: gain.total for gain in self.gains if gain.total}
+        gains = {gain.mechanism: 100 * (gain.total - 1) for gain in self.gains if gain.total}
         if not self.fits:
             return ()
         return [
             Bars("Where the time goes", "Seconds", self.seconds),
-            Bars("Gain of the whole task", "Times", gains),
+            Bars("What each mechanism gains", "Speed-up of the whole task (%)", gains),
         ]
 
 

@@ -9,7 +9,9 @@ import numpy as np
 from dsv41sim.api.result import Result
 from dsv41sim.files import PathLike, write_text
 from dsv41sim.readers.trace import Floats
+from dsv41sim.report import assumptions
 from dsv41sim.report.charts import Chart, Lines, Series
+from dsv41sim.report.page import Cover
 from dsv41sim.report.view import Block, Table, number, percent, usd
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.outcome import Outcome, Percentiles
@@ -172,8 +174,8 @@ class Simulation(Result):
             Series("Cache hits", line["time_s"], 100 * line["hit_rate"]),
         ]
         charts = [
-            Lines("Requests in the system", "Seconds", "Requests", counts),
-            Lines("Memory and cache hits", "Seconds", "%", shares),
+            Lines("Requests in the system", "Simulated time (s)", "Requests", counts),
+            Lines("Memory and cache hits", "Simulated time (s)", "% of the pool, or of input tokens", shares),
         ]
         if self.sweep:
             loads = [point.load for point in self.sweep]
@@ -181,8 +183,25 @@ class Simulation(Result):
                 Series("Within limits", loads, [100 * point.within_limits for point in self.sweep]),
                 Series("Cache hits", loads, [100 * point.hit_rate for point in self.sweep]),
             ]
-            charts.insert(0, Lines("Against load", self._load_unit().capitalize(), "%", by_load, log_x=True))
+            labels = self._load_unit().capitalize(), "% of requests, or of input tokens"
+            charts.insert(0, Lines("Service against load", *labels, by_load, log_x=True))
         return charts
+
+    def cover(self) -> Cover:
+        figures = assumptions.bill(self.usd_per_hour) | {
+            "Per million output tokens": usd(self.usd_per_million_output),
+            "First token, median": f"{number(self.ttft_ms.p50)} ms",
+            "Each later token, median": f"{number(self.tpot_ms.p50)} ms",
+        }
+        if self.limited:
+            figures["Requests within the limits"] = percent(self.within_limits)
+        lines = [
+            *assumptions.price_lines(self.pools),
+            *assumptions.pool_lines(self.pools),
+            *assumptions.replay_lines(self.tiers, self.router, self.limits),
+            assumptions.TERMS,
+        ]
+        return Cover("Traffic replay", figures, lines)
 
 
 def summarise(

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else")]
 Plot = Annotated[str | None, typer.Option(metavar="FILE", help="Save the picture as .png, .svg or .pdf")]
+Html = Annotated[str | None, typer.Option(metavar="FILE", help="Save one self-contained page to send on")]
 Cases = Annotated[str | None, typer.Option(metavar="FILE", help="A CSV file with one scenario a row")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a config key; repeatable")
@@ -27,10 +28,12 @@ Command = Annotated[
 Save = Annotated[str | None, typer.Option(metavar="FILE", help="Save the scenario as YAML")]
 
 
-def show(result: "Result", as_json: bool = False, plot: str | None = None) -> None:
+def show(result: "Result", as_json: bool = False, plot: str | None = None, html: str | None = None) -> None:
     """Print a result, and exit with 1 where its answer is no."""
     if plot and (result.ok or result.charts()):
         result.plot(plot)
+    if html:
+        result.to_html(html)
     typer.echo(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
     if not result.ok:
         raise typer.Exit(1)

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 import dsv41sim
-from dsv41sim.commands.options import Json, Plot, show, with_scenario
+from dsv41sim.commands.options import Html, Json, Plot, show, with_scenario
 
 
 @with_scenario
@@ -17,8 +17,14 @@ def command(
     trace: Annotated[str | None, typer.Option(metavar="FILE", help="Confirm by replaying this trace")] = None,
     as_json: Json = False,
     plot: Plot = None,
+    html: Html = None,
     **fields: Any,
 ) -> None:
     """The cheapest deployments for a load. Options that you set are not searched."""
     limits: dict[str, Any] = {"max_gpus": max_gpus, "max_ttft_ms": max_ttft_ms, "max_tpot_ms": max_tpot_ms}
-    show(dsv41sim.plan(pools=pools, margin=margin, top=top, trace=trace, **limits, **fields), as_json, plot)
+    show(
+        dsv41sim.plan(pools=pools, margin=margin, top=top, trace=trace, **limits, **fields),
+        as_json,
+        plot,
+        html,
+    )

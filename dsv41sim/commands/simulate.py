@@ -4,7 +4,7 @@ import typer
 
 import dsv41sim
 from dsv41sim.commands.cache import BlockSize, Conversations, RateScale, Requests, Seed, TraceFile, amount
-from dsv41sim.commands.options import Json, Plot, show, with_scenario
+from dsv41sim.commands.options import Html, Json, Plot, show, with_scenario
 
 
 @with_scenario
@@ -51,6 +51,7 @@ def command(
     ] = None,
     as_json: Json = False,
     plot: Plot = None,
+    html: Html = None,
     **fields: Any,
 ) -> None:
     """Replay a trace, or generated traffic, through a deployment.
@@ -58,9 +59,9 @@ def command(
     A trace plays at its own times; with --concurrency, that many clients play its conversations.
     """
     options = dict(locals())  # every option but those below is a keyword of the same name
-    for name in ("per_request", "as_json", "plot", "fields"):
+    for name in ("per_request", "as_json", "plot", "html", "fields"):
         del options[name]
     result = dsv41sim.simulate(**options | {"pools": pools or ()}, **fields)
     if per_request:
         result.save_requests(per_request)
-    show(result, as_json, plot)
+    show(result, as_json, plot, html)

@@ -1,35 +1,38 @@
-"""Pictures as data, and the one style that draws them."""
+"""Pictures as data, and how they are drawn. The style is in pictures.mplstyle."""
 
 import io
+import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike, write_bytes
+from dsv41sim.report.labels import label_ticks, place_notes, short
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# The Okabe-Ito colours; markers and line styles repeat what colour says.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
+STYLE_FILE = Path(__file__).with_name("pictures.mplstyle")
+GUIDE_COLOUR = "#666666"
 MARKERS = "os^DvPX*"
-LINE_STYLES = ("-", "--", "-.", ":")
-FILE_FORMATS = ("png", "svg", "pdf")
-STYLE: dict[Any, Any] = {
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "axes.titlelocation": "left",
-    "axes.titlesize": 11,
-    "axes.titleweight": "bold",
-    "font.size": 9,
-    "grid.color": "#e5e5e5",
-    "legend.frameon": False,
-    "text.parse_math": False,  # names from users' files stay text
-}
+WIDTH_IN = 8.0
+# Dates are left out, so that the same picture gives the same file.
+FILE_METADATA: dict[str, dict[str, Any]] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_CHARACTERS_PER_INCH = 9.5  # of a title
+
+
+class Chart(Protocol):
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def height_in(self) -> float: ...
+
+    def draw(self, axes: "Axes") -> None:
+        """Whatever is drawn with a label goes into the legend."""
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,20 @@ class Series:
     y: Any
     points: bool = False  # markers in place of a line
     guide: bool = False  # a grey reference line
-    x_interval: tuple[Any, Any] | None = None
-    y_interval: tuple[Any, Any] | None = None
+    x_interval: tuple[Any, Any] | None = None  # a band around a line, or a bar through each point
     notes: Sequence[str] = ()  # a text beside each point
+
+    def draw(self, axes: "Axes", marker: str) -> None:
+        style: dict[str, Any] = {"marker": marker if self.points or self.notes else None, "markersize": 5}
+        if self.guide:
+            style |= {"color": GUIDE_COLOUR, "linestyle": ":", "zorder": 1.9}
+        if self.points:
+            style |= {"linestyle": "none", "markersize": 6, "markeredgecolor": "white", "mew": 0.5}
+        (line,) = axes.plot(self.x, self.y, label=self.label, **style)
+        if self.x_interval and (self.points or len(self.x) == 1):
+            axes.hlines(self.y, *self.x_interval, color=line.get_color(), alpha=0.6)
+        elif self.x_interval:
+            axes.fill_betweenx(self.y, *self.x_interval, color=line.get_color(), alpha=0.13, linewidth=0)
 
 
 @dataclass(frozen=True)
@@ -52,30 +66,20 @@ class Lines:
     series: Sequence[Series]
     log_x: bool = False
     log_y: bool = False
+    height_in: float = 3.8
 
     def draw(self, axes: "Axes") -> None:
         for i, series in enumerate(self.series):
-            colour = "#777777" if series.guide else COLOURS[i % len(COLOURS)]
-            line = "none" if series.points else ":" if series.guide else LINE_STYLES[i % len(LINE_STYLES)]
-            marker = MARKERS[i % len(MARKERS)] if series.points else None
-            axes.plot(
-                series.x, series.y, color=colour, linestyle=line, marker=marker, ms=5, label=series.label
-            )
-            if series.x_interval:
-                axes.hlines(series.y, *series.x_interval, color=colour, alpha=0.4)
-            if series.y_interval:
-                axes.vlines(series.x, *series.y_interval, color=colour, alpha=0.4)
-            for x, y, note in zip(series.x, series.y, series.notes, strict=False):
-                axes.annotate(note, (x, y), xytext=(5, 4), textcoords="offset points", fontsize=7.5)
+            series.draw(axes, MARKERS[i % len(MARKERS)])
         axes.set(xlabel=self.x_label, ylabel=self.y_label)
         axes.set(xscale="log" if self.log_x else "linear", yscale="log" if self.log_y else "linear")
-        for axis, log in ((axes.xaxis, self.log_x), (axes.yaxis, self.log_y)):
-            _label_ticks(axis, log)
-        if not self.log_y and axes.dataLim.y0 >= 0:
-            axes.set_ylim(bottom=0)
-        axes.grid(True)
-        if len(self.series) > 1:
-            axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+        if not self.log_y and 0 <= axes.dataLim.y0 < float("inf"):
+            axes.set_ylim(0, 1.06 * axes.dataLim.y1 or 1)
+        label_ticks(axes.xaxis)
+        label_ticks(axes.yaxis)
+        if notes := [note for s in self.series for note in zip(s.x, s.y, s.notes, strict=False)]:
+            marks = [xy for s in self.series if s.points or s.notes for xy in zip(s.x, s.y, strict=True)]
+            place_notes(axes, notes, marks)
 
 
 @dataclass(frozen=True)
@@ -84,36 +88,33 @@ class Bars:
     x_label: str
     values: Mapping[str, float]
 
+    @property
+    def height_in(self) -> float:
+        return 1 + 0.25 * len(self.values)
+
     def draw(self, axes: "Axes") -> None:
-        bars = axes.barh(list(self.values), list(self.values.values()), color=COLOURS[0])
-        axes.bar_label(bars, [_short(value) for value in self.values.values()], padding=3)
+        bars = axes.barh(list(self.values), list(self.values.values()))
+        axes.bar_label(bars, [short(value) for value in self.values.values()], padding=3)
         axes.invert_yaxis()
         axes.set(xlabel=self.x_label)
-        axes.margins(x=0.1)
-        _label_ticks(axes.xaxis, log=False)
+        axes.margins(x=0.15, y=0.02)
+        axes.yaxis.grid(False)
+        label_ticks(axes.xaxis)
 
 
-Chart = Lines | Bars
+def agreement(title: str, observed: str, unit: str, series: Sequence[Series]) -> list[Chart]:
+    """Predictions (y) against observations (x), and their ratio: decades of range hide a large error."""
+    ends = [extreme(x for each in series for x in each.x) for extreme in (min, max)]
+    ratios = [replace(each, y=[y / x for x, y in zip(each.x, each.y, strict=True)]) for each in series]
+    x_label, equal = f"{observed.capitalize()} ({unit})", Series("equal", ends, ends, guide=True)
+    level = replace(equal, y=[1, 1])
+    return [
+        Lines(title, x_label, f"Predicted ({unit})", [*series, equal], True, True),
+        Lines("The same, as ratios", x_label, f"Predicted / {observed}", [*ratios, level], True, True),
+    ]
 
 
-def _short(value: float, _: Any = None) -> str:
-    for factor, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= factor:
-            return f"{value / factor:.4g}{suffix}"
-    return f"{value:.4g}"
-
-
-def _label_ticks(axis: Any, log: bool) -> None:
-    from matplotlib.ticker import LogLocator, NullFormatter
-
-    axis.set_major_formatter(_short)
-    axis.set_minor_formatter(NullFormatter())
-    low, high = axis.get_view_interval()
-    if log and high < 100 * low:
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-
-
-def figure(charts: Sequence[Chart]) -> "Figure":
+def figure(charts: Sequence[Chart], width_in: float = WIDTH_IN) -> "Figure":
     """The charts one above another. The figure belongs to no window, so scripts need no display."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -122,12 +123,18 @@ def figure(charts: Sequence[Chart]) -> "Figure":
         def _repr_png_(self) -> bytes:
             return image_bytes(self, "png")
 
-    with rc_context(STYLE):
-        drawn = Picture(figsize=(8, 3.6 * len(charts)), layout="constrained")
-        for chart, panel in zip(charts, drawn.subfigures(len(charts), squeeze=False)[:, 0], strict=True):
+    heights, characters = [chart.height_in for chart in charts], int(width_in * _CHARACTERS_PER_INCH)
+    with rc_context(fname=STYLE_FILE):
+        drawn = Picture(figsize=(width_in, sum(heights)), layout="constrained")
+        panels = drawn.subfigures(len(charts), squeeze=False, height_ratios=heights)[:, 0]
+        for chart, panel in zip(charts, panels, strict=True):
+            panel.suptitle(textwrap.fill(chart.title, characters), x=0.01, ha="left", size=11, weight="bold")
             axes = panel.subplots()
-            axes.set_title(chart.title)
             chart.draw(axes)
+            handles, labels = axes.get_legend_handles_labels()
+            if len(labels) > 1:
+                columns = max(1, int(1.5 * characters) // (max(map(len, labels)) + 8))
+                panel.legend(handles, labels, loc="outside lower center", ncols=columns)
     return drawn
 
 
@@ -135,13 +142,13 @@ def image_bytes(drawn: "Figure", file_format: str) -> bytes:
     from matplotlib import rc_context
 
     content = io.BytesIO()
-    with rc_context(STYLE):
-        drawn.savefig(content, format=file_format, dpi=110)
+    with rc_context(fname=STYLE_FILE):
+        drawn.savefig(content, format=file_format, dpi=110, metadata=FILE_METADATA[file_format])
     return content.getvalue()
 
 
 def save_figure(drawn: "Figure", path: PathLike) -> None:
     file_format = Path(path).suffix.lower().lstrip(".")
-    if file_format not in FILE_FORMATS:
+    if file_format not in FILE_METADATA:
         raise InputError(f"Cannot tell a picture format from {path}. End the name in .png, .svg or .pdf.")
     write_bytes(path, image_bytes(drawn, file_format))

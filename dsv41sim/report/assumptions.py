@@ -1,0 +1,77 @@
+"""What a deployment's page takes for granted, in words for whoever pays for it."""
+
+from collections.abc import Sequence
+
+from dsv41sim.cost.deployment import Deployment, resolve
+from dsv41sim.planning import prices, trust
+from dsv41sim.report.view import number, usd
+from dsv41sim.simulation.sweep import Limits
+from dsv41sim.simulation.tiers import CacheTiers
+from dsv41sim.spec.scenario import Scenario
+
+HOURS_PER_MONTH = 730
+TERMS = (
+    "TTFT is the time to a request's first token, and TPOT the time for each later one. "
+    f"A month is {HOURS_PER_MONTH} hours of rent, busy or not. Staff, spare machines and tax are left out."
+)
+
+
+def bill(usd_per_hour: float | None) -> dict[str, str]:
+    if usd_per_hour is None:
+        return {}
+    return {"Per hour": usd(usd_per_hour), "Per month": f"${usd_per_hour * HOURS_PER_MONTH:,.0f}"}
+
+
+def price_lines(pools: Sequence[Scenario]) -> list[str]:
+    """One line for each kind of GPU."""
+    kinds = {(pool.gpu, pool.usd_per_gpu_hour): pool for pool in pools}
+    return [_price_line(resolve(pool)) for pool in kinds.values()]
+
+
+def _price_line(deployment: Deployment) -> str:
+    gpu, price = deployment.gpu, prices.usd_per_gpu_hour(deployment)
+    if price is None:
+        return f"{gpu.name} has no price, so costs are left out."
+    if deployment.scenario.usd_per_gpu_hour:
+        return f"{gpu.name} costs {usd(price)} per GPU-hour: the price that was given for this run."
+    dated = f"the rental price of {gpu.price_date}" if gpu.price_date else "an undated price"
+    source = f" {gpu.source}" if gpu.source else ""
+    return f"{gpu.name} costs {usd(price)} per GPU-hour: {dated}, not a quote.{source}"
+
+
+def pool_lines(pools: Sequence[Scenario]) -> list[str]:
+    """The model, engine and evidence of each pool."""
+    return [_pool_line(resolve(pool)) for pool in pools]
+
+
+def _pool_line(deployment: Deployment) -> str:
+    scenario, evidence = deployment.scenario, trust.pool_evidence(deployment)
+    name = "Servers" if scenario.role == "both" else f"{scenario.role.capitalize()} servers"
+    changes = "".join(f", {key}={value}" for key, value in scenario.overrides.items())
+    drafts = (
+        f"{scenario.draft_tokens} draft tokens, giving {number(scenario.accept_length)} tokens a step"
+        if scenario.draft_tokens
+        else "no speculation"
+    )
+    engram = f", Engram tables on the {scenario.engram}" if deployment.model.engram_layer_ids else ""
+    return (
+        f"{name}: {deployment.model.name}{changes} on {scenario.n_gpus} x {deployment.gpu.name}, "
+        f"{deployment.engine.label}, {deployment.replicas} x {deployment.layout}{engram}, {drafts}. "
+        f"Evidence: {evidence.level}; {evidence.why}."
+    )
+
+
+def replay_lines(tiers: CacheTiers, router: str, limits: Limits) -> list[str]:
+    places = {
+        "spare GPU memory": tiers.gpu_cache,
+        f"{tiers.host_cache_gb:,g} GB of DRAM a replica, at {usd(tiers.usd_per_host_gb_hour)} per GB-hour": (
+            tiers.host_cache_gb
+        ),
+        f"{tiers.store_gb:,g} GB of SSD, at {usd(tiers.usd_per_store_gb_hour)} per GB-hour": tiers.store_gb,
+    }
+    kept = "; ".join(place for place, used in places.items() if used) or "no cache"
+    lines = [f"Routing is {router.replace('_', '-')}. The cache starts empty. Prefixes are kept in {kept}."]
+    latencies = {"TTFT": limits.max_ttft_ms, "TPOT": limits.max_tpot_ms}
+    if stated := " and ".join(f"{name} under {limit:,g} ms" for name, limit in latencies.items() if limit):
+        lines.append(f"The limits are {stated}, for {limits.min_share:.0%} of requests.")
+    return lines
