@@ -120,7 +120,7 @@ class Estimate(Result):
             Bars("Time by operator", "% of all step time", shares),
             Lines(
                 "Roofline: memory-bound left of 1, compute-bound right of it",
-                "Intensity, over the GPU's FLOPs per byte",
+                "FLOPs per byte (1 is the GPU's own ratio)",
                 "% of peak FLOP/s",
                 [*series, roof],
                 True,

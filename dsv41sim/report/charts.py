@@ -21,7 +21,9 @@ MARKERS = "os^DvPX*"
 WIDTH_IN = 8.0
 # Dates are left out, so that the same picture gives the same file.
 FILE_METADATA: dict[str, dict[str, Any]] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
-_CHARACTERS_PER_INCH = 9.5  # of a title
+_TITLE_CHARACTERS_PER_IN = 9.5
+_LEGEND_CHARACTERS_PER_IN = 14
+_KEY_CHARACTERS = 8  # the room that a legend's key takes
 
 
 class Chart(Protocol):
@@ -73,6 +75,7 @@ class Lines:
             series.draw(axes, MARKERS[i % len(MARKERS)])
         axes.set(xlabel=self.x_label, ylabel=self.y_label)
         axes.set(xscale="log" if self.log_x else "linear", yscale="log" if self.log_y else "linear")
+        axes.margins(y=0.09)
         if not self.log_y and 0 <= axes.dataLim.y0 < float("inf"):
             axes.set_ylim(0, 1.06 * axes.dataLim.y1 or 1)
         label_ticks(axes.xaxis)
@@ -123,7 +126,7 @@ def figure(charts: Sequence[Chart], width_in: float = WIDTH_IN) -> "Figure":
         def _repr_png_(self) -> bytes:
             return image_bytes(self, "png")
 
-    heights, characters = [chart.height_in for chart in charts], int(width_in * _CHARACTERS_PER_INCH)
+    heights, characters = [chart.height_in for chart in charts], int(width_in * _TITLE_CHARACTERS_PER_IN)
     with rc_context(fname=STYLE_FILE):
         drawn = Picture(figsize=(width_in, sum(heights)), layout="constrained")
         panels = drawn.subfigures(len(charts), squeeze=False, height_ratios=heights)[:, 0]
@@ -133,9 +136,14 @@ def figure(charts: Sequence[Chart], width_in: float = WIDTH_IN) -> "Figure":
             chart.draw(axes)
             handles, labels = axes.get_legend_handles_labels()
             if len(labels) > 1:
-                columns = max(1, int(1.5 * characters) // (max(map(len, labels)) + 8))
+                columns = _legend_columns(labels, width_in)
                 panel.legend(handles, labels, loc="outside lower center", ncols=columns)
     return drawn
+
+
+def _legend_columns(labels: Sequence[str], width_in: float) -> int:
+    room, widths = width_in * _LEGEND_CHARACTERS_PER_IN, [len(label) + _KEY_CHARACTERS for label in labels]
+    return len(labels) if sum(widths) <= room else max(1, int(room / max(widths)))
 
 
 def image_bytes(drawn: "Figure", file_format: str) -> bytes:

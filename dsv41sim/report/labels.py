@@ -28,7 +28,7 @@ def label_ticks(axis: Any) -> None:
     from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
     low, high = axis.get_view_interval()
-    if axis.get_scale() == "log" and high < 300 * low:
+    if axis.get_scale() == "log" and high < 1000 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 5 * low else MaxNLocator(5))
     axis.set_major_formatter(short)
     axis.set_minor_formatter(NullFormatter())

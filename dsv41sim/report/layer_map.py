@@ -58,11 +58,13 @@ class LayerMap:
         axes.xaxis.grid(False)
         axes.spines["left"].set_visible(False)
         axes.tick_params(axis="y", length=0)
+        if self.banks:
+            axes.text(-0.8, -0.6, "entry / its positions  ", ha="right", va="bottom", color=GUIDE_COLOUR)
         if self.decoder_start < len(self.layers):
             edge = self.decoder_start - 0.5
             axes.axvline(edge, color=GUIDE_COLOUR, linestyle=":", linewidth=1)
-            axes.text(edge, -0.6, "encoder  ", ha="right", va="bottom", color=GUIDE_COLOUR)
-            axes.text(edge, -0.6, "  decoder: prefill may skip it", va="bottom", color=GUIDE_COLOUR)
+            axes.text(edge, -0.6, "encoder  ", ha="right", va="top", color=GUIDE_COLOUR)
+            axes.text(edge, -0.6, "  decoder:\n  prefill may skip it", va="top", color=GUIDE_COLOUR)
 
 
 def _label(banks: Sequence[Bank]) -> str:
