@@ -82,7 +82,7 @@ def plan_for_trace(
     )
     best = options[0] if options else _replayed(*pairs[0]) if pairs else None
     changes = {"options": options, "unproven": [], "frontier": [], "nearest": None if options else best}
-    fields = vars(screened) | changes
+    fields: dict[str, Any] = vars(screened) | changes
     if best:
         served = resolve(best.pools[min(1, len(best.pools) - 1)])
         fields["api"] = prices.api_bill(served, best.requests_s, best.usd_per_hour)

@@ -122,7 +122,8 @@ def _experiment(
     routing = Blueprint.parse({"router": (router or blueprint.router).lower().replace("-", "_")}).router
     if not blueprint.pools:
         raise InputError("The deployment has no pools. Add at least one.")
-    stated = merged(blueprint.traffic or blueprint.pools[0], fields)
+    saved = blueprint.traffic or blueprint.pools[0]
+    stated = merged(without(saved, *LENGTH_FIELDS) if fields.get("workload") else saved, fields)
     if recorded is None:
         traffic, notes = generated_traffic(stated), []
     else:

@@ -14,7 +14,7 @@ from dsv41sim.simulation.drafting import decode_steps
 from dsv41sim.simulation.outcome import RECORD_FIELDS, Outcome
 from dsv41sim.simulation.rank import Rank, Request
 from dsv41sim.simulation.replica import Replica
-from dsv41sim.simulation.routing import RouterName, make_router
+from dsv41sim.simulation.routing import Router, RouterName
 from dsv41sim.simulation.site import Pool, Site
 from dsv41sim.simulation.tiers import Tier
 
@@ -64,7 +64,7 @@ class _Servers:
             for i in range(pool.dp)
             for number, replica in enumerate(self.replicas)
         ]
-        self.route = make_router(router, [rank for _, _, rank in self.places])
+        self.router = Router(router, len(self.places))
 
 
 class _Cluster:
@@ -91,7 +91,8 @@ class _Cluster:
             site.decode, "least_loaded", list, self._complete, site.front.replicas, leaps
         )
         self.replicas = self.front.replicas + (self.back.replicas if self.back else [])
-        self.events: list[tuple[Any, ...]] = []
+        # (time, a replica's number or DELIVERY, the request as a tie-break, what to call, with what)
+        self.events: list[tuple[float, int, int, Any, Any]] = []
         self.records = bytearray()
         self.stopped_s: list[float] = []  # when each client ran out of requests
         self.link_free_s = [0.0] * len(self.front.places)
@@ -125,17 +126,17 @@ class _Cluster:
         events, replicas, arrive = self.events, self.replicas, self._arrive
         for start_s, index in chain(self.starts, [(inf, -1)]):
             while events and events[0][0] < start_s:
-                event = heappop(events)
-                if event[1] == DELIVERY:
-                    event[3](event[4], event[0])
+                time_s, number, _, handle, subject = heappop(events)
+                if number == DELIVERY:
+                    handle(subject, time_s)
                     continue
-                replica = replicas[event[1]]
-                if replica.end_s == event[0]:  # else the run was cut short since
+                replica = replicas[number]
+                if replica.end_s == time_s:  # else the run was cut short since
                     replica.advance()
                     while replica.end_s < start_s and not (events and events[0][0] <= replica.end_s):
                         replica.advance()
                     if replica.end_s < inf:
-                        heappush(events, (replica.end_s, event[1]))
+                        heappush(events, (replica.end_s, number, 0, None, None))
             if index >= 0:
                 arrive(index, start_s)
         table = np.frombuffer(self.records).reshape(-1, len(RECORD_FIELDS))
@@ -173,17 +174,17 @@ class _Cluster:
 
     def _deliver(self, request: Request, now_s: float) -> None:
         servers = self.back if self.back and request.received else self.front
-        place = servers.route(request, self.opens[request.index])
+        place = request.place = servers.router.route(request, self.opens[request.index])
         number, replica, rank = servers.places[place]
-        rank.load += 1
         if not request.received:
             request.rank = rank.number
         if replica.submit(rank, request, now_s):
-            heappush(self.events, (replica.end_s, number))
+            heappush(self.events, (replica.end_s, number, 0, None, None))
 
     def _hand_over(self, request: Request, now_s: float) -> None:
         """Send a prompt's KV to the decode pool, over its prefill rank's link."""
-        request.steps = self.steps[request.index]
+        self.front.router.loads[request.place] -= 1
+        request.steps, request.place = self.steps[request.index], -1
         if not request.steps:
             self._complete(request, now_s)
             return
@@ -194,6 +195,8 @@ class _Cluster:
 
     def _complete(self, request: Request, now_s: float) -> None:
         index = request.index
+        if request.place >= 0:
+            (self.back or self.front).router.loads[request.place] -= 1
         self.records += RECORD.pack(
             index,
             request.arrival_s,

@@ -1,7 +1,7 @@
 """Checks a planned deployment by replay, and adds replicas until it holds."""
 
 from dataclasses import dataclass, replace
-from math import ceil, inf
+from math import ceil
 
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.sweep import Limits, LoadPoint, load_point
@@ -23,7 +23,7 @@ class Confirmation:
 
 def confirm(experiment: Experiment, max_ttft_ms: float, max_tpot_ms: float, max_gpus: int) -> Confirmation:
     """The limits are on medians, as in `plan`. The pool at fault grows; `max_gpus` bounds them all."""
-    limits = Limits(*(limit if limit < inf else None for limit in (max_ttft_ms, max_tpot_ms)))
+    limits = Limits(max_ttft_ms, max_tpot_ms)
     first_reason, attempts = "", 0
     while True:
         site = experiment.site()

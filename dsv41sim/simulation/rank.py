@@ -48,7 +48,8 @@ class Request:
     ready_s: float = 0.0  # reached its rank's queue
     admitted_s: float = -1.0
     first_token_s: float = -1.0
-    rank: int = -1
+    rank: int = -1  # that prefilled it
+    place: int = -1  # where its router last sent it
     hit: int = 0
     hit_tier: int = 0  # 0 is the GPU
     gpu_hit: int = 0
@@ -78,7 +79,6 @@ class Rank:
         self.waiting: deque[Request] = deque()
         self.prefilling: deque[Request] = deque()
         self.decoding: list[tuple[int, int, Request]] = []  # heap by last step
-        self.load = 0  # requests routed here and not yet finished
         self.running = 0
         self.blocked = False  # the head of the queue does not fit until something leaves
         self.spare_tokens = rules.kv_tokens  # were every running request at its end, and sharing nothing
@@ -173,7 +173,6 @@ class Rank:
         while decoding and decoding[0][0] <= step:
             request = heappop(decoding)[2]
             self.release(request, step, now_s)
-            self.load -= 1
             done(request, now_s)
 
     def preempt(self, step: int, now_s: float) -> None:

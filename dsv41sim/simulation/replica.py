@@ -119,7 +119,6 @@ class Replica:
                 rank.start_decoding(request, step)
             else:
                 rank.release(request, step, now_s)
-                rank.load -= 1
                 self.done(request, now_s)
         self._prefilled.clear()
 
