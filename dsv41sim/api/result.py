@@ -60,9 +60,11 @@ class Result:
         return [self]
 
     def to_dict(self) -> Any:
+        """Plain dicts and lists, as `--json` prints them."""
         return plain(self)
 
     def to_frame(self) -> "DataFrame":
+        """The result's main table, as a pandas DataFrame."""
         import pandas
 
         return pandas.json_normalize(plain(list(self.records())))

@@ -201,7 +201,13 @@ class Simulation(Result):
             *assumptions.replay_lines(self.tiers, self.router, self.limits),
             assumptions.TERMS,
         ]
-        return Cover("Traffic replay", figures, lines)
+        return Cover("Traffic replay", figures, lines, "" if self.sweep else self._verdict())
+
+    def _verdict(self) -> str:
+        price = f", at {usd(self.usd_per_hour)}/hour" if self.usd_per_hour else ""
+        if self.limited:
+            return f"{'Meets' if self.ok else 'Misses'} the limits{price}."
+        return f"Serves {number(self.output_tok_s)} output tokens/s{price}."
 
 
 def summarise(

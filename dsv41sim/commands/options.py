@@ -30,8 +30,10 @@ Save = Annotated[str | None, typer.Option(metavar="FILE", help="Save the scenari
 
 def show(result: "Result", as_json: bool = False, plot: str | None = None, html: str | None = None) -> None:
     """Print a result, and exit with 1 where its answer is no."""
-    if plot and (result.ok or result.charts()):
+    if plot and result.charts():
         result.plot(plot)
+    elif plot:
+        typer.echo(f"This answer has no picture, so {plot} was not written.", err=True)
     if html:
         result.to_html(html)
     typer.echo(json.dumps(result.to_dict(), indent=2) if as_json else str(result))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from dsv41sim.cost.deployment import Deployment, resolve
+from dsv41sim.cost.rig import accepted_tokens
 from dsv41sim.planning import prices, trust
 from dsv41sim.report.view import number, usd
 from dsv41sim.simulation.sweep import Limits
@@ -48,12 +49,10 @@ def _pool_line(deployment: Deployment) -> str:
     scenario, evidence = deployment.scenario, trust.pool_evidence(deployment)
     name = "Servers" if scenario.role == "both" else f"{scenario.role.capitalize()} servers"
     changes = "".join(f", {key}={value}" for key, value in scenario.overrides.items())
-    drafts = (
-        f"{scenario.draft_tokens} draft tokens, giving {number(scenario.accept_length)} tokens a step"
-        if scenario.draft_tokens
-        else "no speculation"
-    )
-    engram = f", Engram tables on the {scenario.engram}" if deployment.model.engram_layer_ids else ""
+    drafts = f"{scenario.draft_tokens} draft tokens" if scenario.draft_tokens else "no speculation"
+    if scenario.draft_tokens and scenario.role != "prefill":
+        drafts += f", taken to yield {number(accepted_tokens(deployment))} tokens a step"
+    engram = f", Engram tables on {scenario.engram}" if deployment.model.engram_layer_ids else ""
     return (
         f"{name}: {deployment.model.name}{changes} on {scenario.n_gpus} x {deployment.gpu.name}, "
         f"{deployment.engine.label}, {deployment.replicas} x {deployment.layout}{engram}, {drafts}. "
@@ -64,10 +63,8 @@ def _pool_line(deployment: Deployment) -> str:
 def replay_lines(tiers: CacheTiers, router: str, limits: Limits) -> list[str]:
     places = {
         "spare GPU memory": tiers.gpu_cache,
-        f"{tiers.host_cache_gb:,g} GB of DRAM a replica, at {usd(tiers.usd_per_host_gb_hour)} per GB-hour": (
-            tiers.host_cache_gb
-        ),
-        f"{tiers.store_gb:,g} GB of SSD, at {usd(tiers.usd_per_store_gb_hour)} per GB-hour": tiers.store_gb,
+        f"{tiers.host_cache_gb:,g} GB of DRAM a replica, which comes with the GPUs": tiers.host_cache_gb,
+        f"{tiers.store_gb:,g} GB of SSD, at ${tiers.usd_per_store_gb_hour:g} per GB-hour": tiers.store_gb,
     }
     kept = "; ".join(place for place, used in places.items() if used) or "no cache"
     lines = [f"Routing is {router.replace('_', '-')}. The cache starts empty. Prefixes are kept in {kept}."]

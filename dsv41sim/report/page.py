@@ -12,7 +12,7 @@ from dsv41sim.report.view import Block, as_html
 PHONE_WIDTH_IN = 4.4
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _CSS = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2127; background: #fff; max-width: 60rem;
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2127; background: #fff; max-width: 66rem;
   margin: 0 auto; padding: 1.5rem 1rem; overflow-wrap: break-word }
 header, footer, dt { color: #56606b; font-size: .875rem }
 h1 { font-size: 1.45rem; line-height: 1.3; margin: .3rem 0 }
@@ -21,15 +21,15 @@ dl { display: grid; grid-template-columns: repeat(auto-fit, minmax(9rem, 1fr)); 
 dl div { background: #eef5fa; border-radius: 6px; padding: .6rem .8rem; display: grid; align-content: end }
 dd { margin: 0; font-size: 1.35rem; font-weight: 600 }
 img { display: block; width: 100%; max-width: 52rem; margin: 1rem 0 }
-table { border-collapse: collapse; margin: .5rem 0; font-size: .875rem; font-variant-numeric: tabular-nums }
+table { border-collapse: collapse; margin: .5rem 0 1rem; font-size: .875rem; font-variant-numeric: tabular-nums }
 caption { text-align: left; font-weight: 600 }
-th, td { padding: .35rem .6rem; border-bottom: 1px solid #d9dee3; vertical-align: top }
-td[style$=right] { white-space: nowrap }
-td[style$=left] { min-width: 6rem }
+th, td { padding: .35rem .6rem; border-bottom: 1px solid #d9dee3; vertical-align: bottom }
+td { white-space: nowrap }
 pre { background: #f4f5f7; border-radius: 6px; padding: .8rem; font-size: .8rem }
-li { margin: .3rem 0 }
+p, li { margin: .5rem 0 }
 footer { margin-top: 2rem }
-@media print { img, pre, table, dl { break-inside: avoid } }
+@media (max-width: 600px) { h1 { font-size: 1.2rem } th, td { padding: .3rem .35rem; font-size: .8rem } }
+@media print { img, pre, table, dl { break-inside: avoid } td { white-space: normal } }
 """
 
 
@@ -40,13 +40,18 @@ class Cover:
     title: str = "Result"
     figures: Mapping[str, str] = field(default_factory=dict)  # the few that decide, by label
     assumptions: Sequence[str] = ()
+    headline: str = ""  # the view's first line if unset
 
 
 def page(cover: Cover, blocks: Sequence[Block], charts: Sequence[Chart]) -> str:
-    """The view's first line is the headline; the cover's figures and the pictures precede its details."""
+    """The answer and the view's first paragraph, then figures, pictures, the rest and the assumptions."""
     details = [block for block in blocks if block]
-    opening = details.pop(0) if isinstance(details[0], str) else cover.title
-    headline, _, rest = str(opening).partition("\n")
+    opening = str(details.pop(0)) if isinstance(details[0], str) else ""
+    headline, *rest = [*filter(None, [cover.headline, *opening.split("\n")])] or [cover.title]
+    # A paragraph for each line: wrapped lines would otherwise run together.
+    details = [
+        part for block in details for part in (block.split("\n") if isinstance(block, str) else [block])
+    ]
     figures = "".join(
         f"<div><dt>{escape(label)}</dt><dd>{escape(value)}</dd></div>"
         for label, value in cover.figures.items()
@@ -58,7 +63,7 @@ def page(cover: Cover, blocks: Sequence[Block], charts: Sequence[Chart]) -> str:
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{escape(cover.title)}</title><style>{_CSS}</style></head><body>",
         f"<header>{escape(cover.title)}, {date.today()}</header><main><h1>{escape(headline)}</h1>",
-        as_html([rest]),
+        as_html(rest),
         f"<dl>{figures}</dl>" if figures else "",
         *map(_picture, charts),
         f"<h2>Details</h2>{as_html(details)}" if details else "",
