@@ -17,7 +17,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c2127; background: #fff; m
 header, footer, dt { color: #56606b; font-size: .875rem }
 h1 { font-size: 1.45rem; line-height: 1.3; margin: .3rem 0 }
 h2 { font-size: 1.15rem; margin: 2rem 0 .6rem; padding-top: 1rem; border-top: 1px solid #d9dee3 }
-dl { display: grid; grid-template-columns: repeat(auto-fit, minmax(9rem, 1fr)); gap: .6rem; margin: 1.4rem 0 }
+dl { display: grid; grid-template-columns: repeat(auto-fit, minmax(9rem, 1fr)); gap: 10px; margin: 1em 0 }
 dl div { background: #eef5fa; border-radius: 6px; padding: .6rem .8rem; display: grid; align-content: end }
 dd { margin: 0; font-size: 1.35rem; font-weight: 600 }
 img { display: block; width: 100%; max-width: 52rem; margin: 1rem 0 }
