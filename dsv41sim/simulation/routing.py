@@ -8,7 +8,7 @@ RouterName = Literal["round_robin", "least_loaded", "prefix_aware"]
 
 MIN_MATCH_SHARE = 0.5  # a shorter match is likely a system prompt, which every rank soon has
 OVERLOAD_RATIO = 2.0
-OVERLOAD_REQUESTS = 8
+OVERLOAD_REQUESTS = 32  # moving a long conversation costs its whole prefill, so it takes a wide gap
 
 
 class Router:
