@@ -116,17 +116,10 @@ class Estimate(Result):
             series.append(Series(name, intensity, achieved, points=True, notes=list(bounds)))
         roof = Series("datasheet", [0.01, 1, 10], [1, 100, 100], guide=True)
         shares = {name: 100 * share for name, share in self.time_shares.items() if share >= 0.001}
-        return [
-            Bars("Time by operator", "% of all step time", shares),
-            Lines(
-                "Roofline: memory-bound left of 1, compute-bound right of it",
-                "FLOPs per byte (1 is the GPU's own ratio)",
-                "% of peak FLOP/s",
-                [*series, roof],
-                True,
-                True,
-            ),
-        ]
+        title = "Roofline: memory-bound left of 1, compute-bound right of it"
+        labels = "FLOPs per byte (1 is the GPU's own ratio)", "% of peak FLOP/s"
+        roofline = [Lines(title, *labels, [*series, roof], log_x=True, log_y=True)] if series else []
+        return [Bars("Time by operator", "% of all step time", shares), *roofline]
 
 
 def estimate(

@@ -102,7 +102,9 @@ class FitResult(Result):
 
     def charts(self) -> Sequence[Chart]:
         sizes = {name: round(size / GIB, 2) for name, size in self.breakdown.items()}
-        return [Bars(f"Memory per GPU: {setup(self._deployment)}", "GiB", sizes)]
+        capacity = self._deployment.gpu.memory_bytes / GIB
+        unit = f"GiB: {sum(sizes.values()):,.1f} in all, of the GPU's {capacity:,.1f}"
+        return [Bars(f"Memory per GPU: {setup(self._deployment)}", unit, sizes)]
 
     def _breakdown_table(self) -> Table:
         """Weights on the left, and the rest on the right."""

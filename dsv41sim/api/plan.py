@@ -131,7 +131,7 @@ class Plan(Result):
             dollars = sorted(y for series in shown for y in series.y)
             shown.append(Series("TPOT limit", [1e3 / limit_ms] * 2, [dollars[0], dollars[-1]], guide=True))
         labels = "Output tokens/s for each user, with its 80% interval", "USD per hour"
-        return [Lines("What more speed costs", *labels, shown, log_y=True)]
+        return [Lines("What more speed costs", *labels, shown, log_x=True, log_y=True)]
 
     def cover(self) -> Cover:
         if not self.options:

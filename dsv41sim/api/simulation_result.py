@@ -167,6 +167,8 @@ class Simulation(Result):
         return "clients" if self.concurrency else "requests/s"
 
     def charts(self) -> Sequence[Chart]:
+        if not self.completed:
+            return ()
         line = self.timeline
         counts = [Series(name.capitalize(), line["time_s"], line[name]) for name in ("running", "waiting")]
         shares = [
