@@ -23,7 +23,7 @@ dd { margin: 0; font-size: 1.35rem; font-weight: 600 }
 img { display: block; width: 100%; max-width: 52rem; margin: 1rem 0 }
 table { border-collapse: collapse; margin: .5rem 0 1rem; font-size: .875rem; font-variant-numeric: tabular-nums }
 caption { text-align: left; font-weight: 600 }
-th, td { padding: .35rem .6rem; border-bottom: 1px solid #d9dee3; vertical-align: bottom }
+th, td { padding: .35rem .6rem; border-bottom: 1px solid #d9dee3; vertical-align: top }
 td[style$=right] { white-space: nowrap }
 td + td[style$=left]:not(:last-child) { min-width: 8.5rem }
 pre { background: #f4f5f7; border-radius: 6px; padding: .8rem; font-size: .8rem }
