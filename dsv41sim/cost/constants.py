@@ -23,8 +23,9 @@ class Constants(NamedTuple):
 
     # Multiples of the floors in hardware/operators.yaml. Engines fuse and overlap kernels.
     launch: Any = 0.45
+    few_cores_power: Any = 0.5  # floors rise as this power of how few cores a GPU has
     allreduce_launch: Any = 1.0
-    alltoall_launch: Any = 1.0
+    alltoall_launch: Any = 1.7
     # Multiples of the efficiencies there. No product may pass 1.
     memory: Any = 1.0
     compute: Any = 1.0
@@ -38,6 +39,7 @@ class Constants(NamedTuple):
     alltoall_rate: Any = 1.5
     shared_pool_prefill: Any = 1.2  # a prompt row in a pool that also decodes, over one in a prefill pool
     launch_overlap: Any = 0.3  # how far a long kernel hides its floor; 0 adds the two
+    moe_overlap: Any = 0.5  # the same, for the exchange inside a fused expert kernel
     alltoall_growth: Any = 0.15  # its floor grows as the ranks to this power
     # Shapes
     tile_rows: Any = 64.0  # a product takes as long as one of about this many rows, or more
@@ -50,14 +52,16 @@ class Constants(NamedTuple):
     scan_tile_rows: Any = 16.0
     # Host
     step_ms: Any = 0.3  # between steps
-    request_step_us: Any = 20.0  # scheduling and streaming one request, in a pool that serves users
+    request_step_us: Any = 20.0  # scheduling one request of a rank, in a pool that serves users
+    stream_row_us: Any = 3.0  # handling and streaming one decoded row on a host that serves users
     draft_ms: Any = 0.4  # sampling drafts and judging them
     engram_fetch_us: Any = 50.0  # per table in host memory, beyond what prefetching hides
+    rdma_read_us: Any = 0.025  # one Engram row, where it is fetched over the network
     eager_layer_us: Any = 1200.0  # launching one layer without a graph
     piecewise_share: Any = 0.5  # of that, left in a graph with prompts: attention runs outside it
     eager_tp: Any = 0.5  # added to that, as a share, by tensor parallelism
-    mixed_step_ms: Any = 30.0  # more launching in a large step that both prefills and decodes
-    mixed_step_tokens: Any = 4000.0  # from about this size; deployed graphs cover smaller ones
+    mixed_step_ms: Any = 60.0  # more launching in a large step that both prefills and decodes
+
     request_ms: Any = 15.0
     prompt_token_us: Any = 0.4  # tokenising and hashing, cached or not
     # Scheduling
@@ -73,14 +77,15 @@ def fitted() -> dict[str, Any]:
 
 
 def scopes(deployment: Deployment) -> tuple[str, ...]:
-    gpu = deployment.gpu
+    gpu, earlier = deployment.gpu, deployment.model.architecture != "v4.1"
     return (
         "all",
         deployment.engine.name,
-        gpu.generation,
+        # Hopper's kernels for earlier models are mature; those for V4.1 are not.
+        "earlier models on hopper" if earlier and gpu.generation == "hopper" else gpu.generation,
         *["amd"] * gpu.generation.startswith("cdna"),
         *["grace"] * (gpu.scale_up_domain > 8),  # the host CPU of the NVL72 racks
-        *["earlier models"] * (deployment.model.architecture != "v4.1"),
+        *["earlier models"] * earlier,
     )
 
 

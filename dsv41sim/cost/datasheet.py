@@ -19,10 +19,22 @@ WHOLE, SPLIT = range(2)
 _NO_LIMIT = 1e18
 SCORE_BYTES = 4  # an index score is written once and read once, in 16 bits
 
-_BY_STAGE = (
-    "layers gemm_calls moe_layers expert_read_us pair_compute_us pair_traffic_us mhc_calls mhc_read_us "
-    "mhc_traffic_us mhc_compute_us query_traffic_us engram_tables engram_bytes scan_calls"
-).split()
+_BY_STAGE = [
+    "layers",
+    "gemm_calls",
+    "moe_layers",
+    "expert_read_us",
+    "pair_compute_us",
+    "pair_traffic_us",
+    "mhc_calls",
+    "mhc_read_us",
+    "mhc_traffic_us",
+    "mhc_compute_us",
+    "query_traffic_us",
+    "engram_tables",
+    "engram_bytes",
+    "scan_calls",
+]
 _BY_CUT = ("gemm_read_us", "gemm_traffic_us", "gemm_compute_us")
 _BY_TERM = ("ratio", "limit", "shared", "read_us", "compute_us", "prompt_compute_us", "score_us")
 
@@ -40,7 +52,17 @@ def datasheet_times(model: Model, formats: CacheFormats, gpu: Gpu, candidates: b
     }
     byte_us = 1e-3 / gpu.hbm_gb_s
     for op in operators(model, formats):
-        stage, mac_us = _STAGES.get(op.stage, DRAFT), 2e6 / gpu.peak_flops(op.precision)
+        # V4.1's FP8 scales are too fine for the FP8 units of GPUs without FP4, which multiply in BF16.
+        widened = (
+            op.family == "gemm"
+            and op.precision == "fp8"
+            and model.weight_block_size[1] < 128
+            and not gpu.fp4_tflops
+        )
+        stage, mac_us = (
+            _STAGES.get(op.stage, DRAFT),
+            2e6 / gpu.peak_flops("bf16" if widened else op.precision),
+        )
         if op.per in ("window", "key"):
             scan = op.family == "indexer"
             limit = _NO_LIMIT if op.limit is None or (scan and not candidates) else op.limit

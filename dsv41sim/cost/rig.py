@@ -13,8 +13,9 @@ from dsv41sim.cost.datasheet import datasheet_times
 from dsv41sim.cost.deployment import Deployment
 from dsv41sim.cost.experts import ExpertLoad, expert_load
 from dsv41sim.cost.kernel import kernels
-from dsv41sim.cost.layout import EXPERT_TILE
+from dsv41sim.cost.layout import EXPERT_TILE, node_gpus
 from dsv41sim.cost.speculation import position_rates, tokens_per_step
+from dsv41sim.ledger.weights import engram_lookups
 from dsv41sim.spec.gpu import Gpu
 
 FAMILIES = ("gemm", "moe", "attention", "indexer", "topk", "mhc", "allreduce", "alltoall")
@@ -25,6 +26,7 @@ MOE_KERNELS = {
     "fp8": ("moe/fp8_block",),
 }
 SCALE_OUT_LATENCY = 2  # an exchange's floor between nodes, over that inside one (DeepEP's timings)
+TIMED_CORES = 132  # the floors were timed on GPUs with this many SMs, or a few more
 DISK_BYTES_S = 50e6  # 200,000 random reads a second, of one Engram row each
 DEEPINFER_TAIL_ROWS = 140
 
@@ -127,9 +129,11 @@ def _facts(deployment: Deployment) -> dict[str, float]:
         "tp": tp,
         "pp": pp,
         "dp": dp,
+        "host_ranks": max(node_gpus(gpu) // tp, 1),
         "attention_tp": deployment.attention_tp,
         "cp_in_rank": cp if engine.name == "sglang" else 1,
         "cp_ranks": 1 if engine.name == "sglang" else cp,
+        "fewer_cores": max(TIMED_CORES / gpu.sms, 1),
         "heads": model.num_attention_heads / deployment.attention_tp,
         "kv_cuts": min(tp, model.num_key_value_heads) if model.architecture == "dense" else 1,
         "top_k": model.num_experts_per_tok,
@@ -139,9 +143,11 @@ def _facts(deployment: Deployment) -> dict[str, float]:
         "allreduce_floors": (tp > 1) * (SCALE_OUT_LATENCY if tp > gpu.scale_up_domain else 1),
         "alltoall_byte_us": (dp > 1) * exchange_byte_us(gpu, tp * dp),
         "alltoall_floors": (dp > 1) * (SCALE_OUT_LATENCY if tp * dp > gpu.scale_up_domain else 1),
+        "fused_moe": gpu.generation == "blackwell",
         "hop_byte_us": 1e6 * (pp - 1) * max(model.hc_mult, 1) / gpu.link_bytes_s(layout.gpus),
         "engram_byte_us": 1e6 / engram_bytes_s[scenario.engram] / tp,
         "engram_remote": scenario.engram != "gpu",
+        "rdma_reads": engram_lookups(model) * (engine.name == "deepinfer" and scenario.engram == "host"),
         "tail_rows": tail_rows if scenario.bounded_replay else np.inf,
         # vLLM keeps no windows with a cached prefix, so a hit replays its last rows.
         "replay_rows": model.sliding_window * (scenario.bounded_replay and engine.name == "vllm"),
@@ -153,6 +159,8 @@ def _facts(deployment: Deployment) -> dict[str, float]:
         # A replayed decoder has a fixed shape, so vLLM runs it as a graph in any step.
         "graphs_decoder": prefill_graphs and scenario.bounded_replay,
         "prefill_graph_tokens": scenario.max_graph_tokens * prefill_graphs,
+        # The published steps of prefill pools show no wait for the host, which runs ahead of a full queue.
+        "prefill_waits": scenario.role != "prefill" or not scenario.max_graph_tokens,
         "decode_graph_tokens": scenario.max_graph_tokens,
         "chunk_tokens": scenario.max_batched_tokens,
         "wait_steps": max(scenario.prefill_wait_steps, 1),

@@ -16,6 +16,7 @@ from dsv41sim.cost.rig import rig, take
 
 DISPATCH_AND_COMBINE = 1.5  # rows of hidden width in BF16: out in FP8, back in BF16
 VISION_EFFICIENCY = 0.45  # of the BF16 peak; no published timing exists to fit it to
+LARGE_STEP_TOKENS = 5500.0  # mixing costs vLLM dearly in steps of 8K tokens, and little in those of 4K
 LAUNCH_OVERLAP_POWER = 4  # how sharply a step turns from host-bound to GPU-bound
 
 
@@ -46,6 +47,7 @@ class _Rows(NamedTuple):
     context: Any
     prompt_context: Any
     rows_per_request: Any
+    host_rows: Any  # decoded by the ranks that share a host
 
 
 class _Demand(NamedTuple):
@@ -116,11 +118,13 @@ class StepModel:
 
     def _parts_us(self, batch: Batch) -> dict[str, Any]:
         x, k, rows = self.rig, self.constants, self._rows(batch)
-        staged = {name: self._kernel_us(demand) for name, demand in self._demands(rows).items()} | {
+        staged = {name: self._kernel_us(demand) for name, demand in self._demands(rows).items()}
+        staged |= {
             "norms": x.layers * rows.both / x.cp_in_rank * k.elementwise_passes * x.row_us,
-            "exchange": self._exchange_us(rows),
+            "exchange": self._exchange_us(rows, staged["experts"]),
             "engram": x.engram_tables * x.engram_remote * k.engram_fetch_us * rows.runs
-            + x.engram_bytes * x.engram_byte_us * rows.both,
+            + (x.engram_bytes * x.engram_byte_us + x.engram_tables * x.rdma_reads * k.rdma_read_us)
+            * rows.both,
         }
         parts = {name: time_us[:DRAFT].sum(axis=0) for name, time_us in staged.items()}
         drafting = 1e3 * k.draft_ms * (rows.runs[DRAFT] > 0)
@@ -128,7 +132,7 @@ class StepModel:
         parts["sampling"] = k.sampling_passes * x.logits_us * (rows.both[HEAD] + rows.both[DRAFT])
         parts["host"] = (
             1e3 * k.step_ms
-            + k.request_step_us * x.shared_pool * rows.requests
+            + x.shared_pool * (k.request_step_us * rows.requests + k.stream_row_us * rows.host_rows)
             + self._launch_wait_us(batch, rows, sum(parts.values()))
         )
         return parts
@@ -168,6 +172,7 @@ class StepModel:
             context=batch.context_tokens,
             prompt_context=batch.prefill_past_tokens + piece / 2,
             rows_per_request=verified,
+            host_rows=requests * (1 + x.drafts) * np.minimum(decode_ranks, x.host_ranks),
         )
 
     def _demands(self, rows: _Rows) -> dict[str, _Demand]:
@@ -190,7 +195,8 @@ class StepModel:
             np.minimum(compute_efficiency * demand.compute_rate * k.compute, 1),
         )
         work_us = kernel_us(kernel, demand.memory_us, demand.compute_us)
-        return _smooth_max(demand.floors * floor_us * k.launch, work_us, 1 + k.launch_overlap)
+        floor_us = floor_us * k.launch * self.rig.fewer_cores**k.few_cores_power
+        return _smooth_max(demand.floors * floor_us, work_us, 1 + k.launch_overlap)
 
     def _dense(self, rows: _Rows) -> _Demand:
         x, k = self.rig, self.constants
@@ -268,7 +274,7 @@ class StepModel:
         memory_us = x.mhc_read_us * rows.runs + x.mhc_traffic_us * own_rows
         return _Demand("mhc", x.mhc_calls * rows.runs, memory_us, x.mhc_compute_us * own_rows)
 
-    def _exchange_us(self, rows: _Rows) -> Any:
+    def _exchange_us(self, rows: _Rows, experts_us: Any) -> Any:
         x, k = self.rig, self.constants
         sent_bytes = rows.both * x.row_bytes
 
@@ -284,7 +290,11 @@ class StepModel:
         copies = x.top_k / x.tp
         wire_us = sent_bytes * DISPATCH_AND_COMBINE * copies * x.alltoall_byte_us
         floors = 2 * x.alltoall_floors * k.alltoall_launch * (x.tp * x.dp / 8) ** k.alltoall_growth
-        total_us = allreduce_us + collective_us("alltoall", x.moe_layers, floors, wire_us, k.alltoall_rate)
+        alltoall_us = collective_us("alltoall", x.moe_layers, floors, wire_us, k.alltoall_rate)
+        # Where one kernel dispatches, multiplies and combines, only what outlasts the experts counts.
+        total_us = (
+            allreduce_us + _smooth_max(alltoall_us, experts_us, 1 + x.fused_moe * k.moe_overlap) - experts_us
+        )
         total_us[ENCODER] += sent_bytes[ENCODER] * x.hop_byte_us + (x.pp - 1) * x.alltoall_kernel[0]
         return total_us
 
@@ -293,10 +303,12 @@ class StepModel:
         x, k, tokens = self.rig, self.constants, batch.prefill_tokens
         prefills = tokens > 0
         prompt_share = np.where(tokens > x.prefill_graph_tokens, 1, np.minimum(k.piecewise_share, 1))
-        eager = np.where(prefills, prompt_share, rows.decode[ENCODER] > x.decode_graph_tokens)
+        eager = np.where(
+            prefills, prompt_share * x.prefill_waits, rows.decode[ENCODER] > x.decode_graph_tokens
+        )
         layers = x.layers[ENCODER] + x.layers[DECODER] * ~(prefills & (x.graphs_decoder > 0))
         launch_us = layers * k.eager_layer_us * (1 + k.eager_tp * (x.tp > 1))
-        large = tokens**4 / (tokens**4 + k.mixed_step_tokens**4)
+        large = tokens**6 / (tokens**6 + LARGE_STEP_TOKENS**6)
         launch_us += 1e3 * k.mixed_step_ms * large * np.minimum(rows.requests, 1)
         return _smooth_max(gpu_us, eager * launch_us / x.pp, LAUNCH_OVERLAP_POWER) - gpu_us
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.cost.constants import constants
+from dsv41sim.cost.constants import Scoped, constants
 from dsv41sim.cost.startup import Started
 from dsv41sim.evidence.regression import Regression, Unknown
 
@@ -19,6 +19,7 @@ SPREADS = {
     "shared_pool_prefill": 0.2,
     "step_ms": 0.5,
     "request_step_us": 0.7,
+    "stream_row_us": 0.7,
     "eager_layer_us": 0.5,
     "piecewise_share": 0.5,
     "mixed_step_ms": 0.5,
@@ -33,8 +34,12 @@ UNKNOWNS = [Unknown("all", name, spread) for name, spread in SPREADS.items()]
 OWN_RUN_WEIGHT = 4.0
 
 
-def regression_for(started: Sequence[Started], measured: Sequence[Mapping[str, float]]) -> Regression:
-    return Regression(started, measured, UNKNOWNS, constants([deployment for deployment, _ in started]))
+def regression_for(
+    started: Sequence[Started], measured: Sequence[Mapping[str, float]], scoped: Scoped | None = None
+) -> Regression:
+    """Corrections to the fitted constants, or to `scoped`."""
+    start = constants([deployment for deployment, _ in started], scoped)
+    return Regression(started, measured, UNKNOWNS, start)
 
 
 def solve(regression: Regression, used: Any = True) -> Any:

@@ -14,7 +14,8 @@ from dsv41sim.planning.predict import Predictor
 NOISE = {"step_ms": 0.04, "tpot_ms": 0.05, "output_tok_s": 0.05, "input_tok_s": 0.05, "ttft_ms": 0.12}
 NUDGE = 0.01
 MAX_ITERATIONS = 30
-TOLERANCE = 1e-3
+REWEIGHTINGS = 4
+TOLERANCE = 2e-4
 
 
 class Unknown(NamedTuple):
@@ -34,6 +35,7 @@ class Regression:
         measured: Sequence[Mapping[str, float]],
         unknowns: Sequence[Unknown],
         start: Constants,
+        own_scopes: Sequence[str] | None = None,
     ) -> None:
         self.unknowns = unknowns
         self.runs = np.array([run for run, figures in enumerate(measured) for _ in figures])
@@ -44,7 +46,9 @@ class Regression:
         self._log_start = np.log(np.array(start))  # (constant, run)
         self._moved = sorted({Constants._fields.index(unknown.name) for unknown in unknowns})
         self._constant = np.array([Constants._fields.index(unknown.name) for unknown in unknowns])
-        self._applies = np.array([[u.scope in scopes(d) for d, _ in started] for u in unknowns], dtype=float)
+        own_scopes = own_scopes or [""] * len(started)
+        within = [(*scopes(d), own) for (d, _), own in zip(started, own_scopes, strict=True)]
+        self._applies = np.array([[u.scope in names for names in within] for u in unknowns], dtype=float)
         self._predictor = Predictor(started)
         self._nudged = Predictor([*started] * len(self._moved))  # one copy for each derivative
 
@@ -71,24 +75,27 @@ class Regression:
         slopes = (self._errors(self._nudged, nudged.reshape(len(nudged), -1)) - errors) / NUDGE
         return (slopes[np.searchsorted(self._moved, self._constant)] * self._applies[:, self.runs]).T
 
-    def solve(self, weights: Any, logs: Any = None) -> Any:
-        """The factors' logarithms, by reweighted Gauss-Newton steps. A weight of 0 leaves a measurement out."""
+    def solve(self, weights: Any) -> Any:
+        """The factors' logarithms, by damped Gauss-Newton steps. A weight of 0 leaves a measurement out."""
 
         def loss(trial: Any, errors: Any) -> float:
             misses = weights * np.sqrt(1 + (errors / self._noise) ** 2)
             return float(misses.sum() + ((trial / self._spreads) ** 2).sum() / 2)
 
-        logs = np.zeros(len(self.unknowns)) if logs is None else logs
-        errors = self.errors(logs)
+        logs, damping = np.zeros(len(self.unknowns)), 10.0
+        errors, precision = self.errors(logs), self._spreads**-2.0
         for _ in range(MAX_ITERATIONS):
-            jacobian, step = self._jacobian(logs, errors), np.zeros_like(logs)
-            for _ in range(10):
-                pull = weights / self._noise / np.hypot(self._noise, errors + jacobian @ step)
-                curvature = jacobian.T @ (pull[:, None] * jacobian) + np.diag(self._spreads**-2.0)
-                step = -np.linalg.solve(curvature, jacobian.T @ (pull * errors) + logs / self._spreads**2)
-            before = loss(logs, errors)
-            trials = [(logs + size * step, self.errors(logs + size * step)) for size in (1, 0.5, 0.2)]
-            logs, errors = min([(logs, errors), *trials], key=lambda trial: loss(*trial))
+            jacobian, before = self._jacobian(logs, errors), loss(logs, errors)
+            trials = [(logs, errors, damping * 100)]
+            for tried in (damping / 5, damping, damping * 10):
+                step = np.zeros_like(logs)
+                for _ in range(REWEIGHTINGS):
+                    pull = weights / self._noise / np.hypot(self._noise, errors + jacobian @ step)
+                    curvature = jacobian.T @ (pull[:, None] * jacobian) + np.diag((1 + tried) * precision)
+                    step = -np.linalg.solve(curvature, jacobian.T @ (pull * errors) + logs * precision)
+                trials.append((logs + step, self.errors(logs + step), tried))
+            logs, errors, damping = min(trials, key=lambda trial: loss(*trial[:2]))
             if before - loss(logs, errors) < TOLERANCE * before:
                 break
+
         return logs

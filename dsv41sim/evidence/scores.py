@@ -45,8 +45,8 @@ class Score:
 
 def left_out_points(fit: "TimingFit") -> list[Point]:
     regression = fit.regression
-    by_series = fit.left_out_errors([run.series if run.scored else None for run in fit.runs])
-    by_author = fit.left_out_errors([run.author if run.scored else None for run in fit.runs])
+    by_series = fit.left_out_errors(fit.groups("series"))
+    by_author = fit.left_out_errors(fit.groups("author"))
     predictions = (regression.measured * np.exp([by_series, by_author])).T
     return [
         Point(

@@ -136,7 +136,9 @@ def closed(steps: StepModel, load: Load) -> Steady:
         k.wave_share * (event_steps - own_steps), np.where(in_waves, k.wave_steps, np.inf)
     )
     prefill_step_share = prefill_steps * prefill_ms / busy_ms
-    inflight_ms = others * k.inflight_steps * (step_ms + prefill_step_share**2 * (prefill_ms - step_ms))
+    # The median request waits out a step with prompts once those take half of the time.
+    behind_prefill = prefill_step_share**4 / (prefill_step_share**4 + (1 - prefill_step_share) ** 4)
+    inflight_ms = others * (k.inflight_steps * step_ms + behind_prefill * prefill_ms)
     own_ms = (own_steps + x.pp - 1 + np.maximum(ahead_steps, queue_steps)) * prefill_ms
     ttft_ms = host_ms + inflight_ms + vote_steps * step_ms + own_ms
     idle_ms = (host_ms + (x.pp - 1) * prefill_ms) / running

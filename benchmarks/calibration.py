@@ -1,0 +1,37 @@
+"""How much three runs of a series improve the prediction of its other runs.
+
+The constants are first fitted without the series. Its first, middle and last runs then calibrate them.
+"""
+
+import numpy as np
+
+from dsv41sim.cost.startup import runnable
+from dsv41sim.evidence import calibration
+from dsv41sim.evidence.timing_fit import TimingFit
+from dsv41sim.planning.predict import with_traffic
+from dsv41sim.planning.published import published_runs
+from dsv41sim.report.view import Table, as_text, percent
+from dsv41sim.spec.scenario import Scenario
+
+MIN_RUNS = 5
+
+
+def errors_on_the_rest(series: str) -> np.ndarray:
+    """(before, after) for each figure of the runs that did not calibrate."""
+    own = [run for run in published_runs() if run.series == series and run.scored]
+    without = TimingFit([run for run in published_runs() if run.series != series]).constants()
+    started = [runnable(with_traffic(Scenario.parse(run.fields))) for run in own]
+    regression = calibration.regression_for(started, [run.measured for run in own], without)
+    used = np.isin(regression.runs, [0, len(own) // 2, len(own) - 1])
+    logs = calibration.solve(regression, used)
+    return np.abs(np.expm1([regression.errors(0 * logs), regression.errors(logs)])).T[~used]
+
+
+if __name__ == "__main__":
+    names = [run.series for run in published_runs() if run.scored]
+    errors = {
+        name: errors_on_the_rest(name) for name in dict.fromkeys(names) if names.count(name) >= MIN_RUNS
+    }
+    errors["all"] = np.concatenate(list(errors.values()))
+    rows = [[name, len(pairs), *map(percent, pairs.mean(axis=0))] for name, pairs in errors.items()]
+    print(as_text([Table(["Series", "Figures", "Before", "After"], rows)]))

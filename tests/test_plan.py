@@ -1,0 +1,159 @@
+import json
+from itertools import product
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dsv41sim import InputError, Scenario, estimate, fit, plan
+from dsv41sim.cost.deployment import resolve
+from dsv41sim.readers.command import read_command
+
+AGENTS = {"workload": "coding-agent", "gpu": "b200", "max_gpus": 32, "max_ttft_ms": 2000, "max_tpot_ms": 20}
+
+
+@pytest.fixture(scope="module")
+def agents():
+    return plan(concurrency=512, **AGENTS)
+
+
+@settings(max_examples=6)
+@given(
+    st.sampled_from([{"concurrency": 40}, {"concurrency": 900}, {"request_rate": 25}]),
+    st.sampled_from([5, 12, 40]),
+    st.sampled_from([300, 5000]),
+)
+def test_the_search_misses_no_cheaper_option(load, tpot_ms, ttft_ms):
+    fixed = {
+        "gpu": "b200",
+        "engine": "vllm",
+        "workload": "chat",
+        "engram": "host",
+        "max_batched_tokens": 8192,
+        **load,
+    }
+    found = plan(max_gpus=24, max_tpot_ms=tpot_ms, max_ttft_ms=ttft_ms, pools="one", margin=False, **fixed)
+    layouts = [
+        (2, 1, 1),
+        (2, 1, 2),
+        (1, 2, 2),
+        (4, 1, 1),
+        (4, 1, 4),
+        (1, 4, 4),
+        (2, 2, 4),
+        (8, 1, 8),
+        (1, 8, 8),
+    ]
+    prices = []
+    for (tp, dp, ep), drafts in product(layouts, (0, 3, 5)):
+        for n_gpus in range(tp * dp, 25, tp * dp):
+            one = estimate(tp=tp, dp=dp, ep=ep, n_gpus=n_gpus, draft_tokens=drafts, **fixed)
+            if one.ok and not one.saturated and one.tpot_ms <= tpot_ms and one.ttft_ms <= ttft_ms:
+                prices.append(one.usd_per_hour)
+                break
+    assert found.ok == bool(prices)
+    assert not prices or found.options[0].usd_per_hour <= min(prices)
+
+
+def test_options_are_ranked_and_keep_their_margin(agents):
+    prices = [option.usd_per_hour for option in agents.options]
+    assert prices == sorted(prices)
+    for option in agents.options:
+        assert option.n_gpus == sum(pool.n_gpus for pool in option.pools) <= 32
+        assert option.intervals["ttft_ms"][1] <= 2000 and option.intervals["tpot_ms"][1] <= 20
+
+
+def test_every_pool_starts_and_its_command_reads_back(agents):
+    options = [*agents.options, *agents.frontier]
+    assert {len(option.pools) for option in options} == {1, 2}
+    for option in options:
+        for pool, command in zip(option.pools, option.commands, strict=True):
+            assert fit(pool).fits
+            read = resolve(Scenario.parse(read_command(command) | {"gpu": pool.gpu})).scenario
+            for name in (
+                "tp",
+                "dp",
+                "ep",
+                "role",
+                "engram",
+                "draft_tokens",
+                "max_batched_tokens",
+                "max_requests",
+            ):
+                assert getattr(read, name) == getattr(pool, name)
+
+
+def test_estimate_repeats_a_one_pool_option():
+    for load in ({"concurrency": 100}, {"request_rate": 12}):
+        for option in plan(pools="one", top=3, **AGENTS, **load).options:
+            again = estimate(option.pools[0])
+            assert (again.ttft_ms, again.tpot_ms, again.output_tok_s, again.usd_per_hour) == pytest.approx(
+                (option.ttft_ms, option.tpot_ms, option.output_tok_s, option.usd_per_hour)
+            )
+
+
+def test_the_frontier_buys_speed(agents):
+    assert len(agents.frontier) > 2
+    for slower, quicker in zip(agents.frontier, agents.frontier[1:], strict=False):
+        assert quicker.usd_per_hour > slower.usd_per_hour and quicker.tpot_ms < slower.tpot_ms
+
+
+def test_fixed_fields_are_not_searched():
+    found = plan(gpu="b200", engine="sglang", tp=4, draft_tokens=0, n_gpus=16)
+    assert {(pool.engine, pool.tp, pool.draft_tokens) for o in found.options for pool in o.pools} == {
+        ("sglang", 4, 0)
+    }
+    assert {option.n_gpus for option in found.options} == {16}
+
+
+def test_deepinfer_only_when_asked(agents):
+    assert all(pool.engine != "deepinfer" for option in agents.options for pool in option.pools)
+    assert "LLM(" in plan(gpu="b200", engine="deepinfer", max_gpus=8).options[0].commands[0]
+
+
+def test_images_get_a_vision_pool():
+    option = plan(
+        gpu="b200", images=4, input_tokens=6000, request_rate=20, pools="split", max_gpus=32
+    ).options[0]
+    assert [pool.role for pool in option.pools] == ["prefill", "decode", "vision"]
+    assert all(fit(pool).fits for pool in option.pools)
+
+
+def test_a_guess_leads_only_when_cheaper_by_more_than_its_error():
+    found = plan(workload="coding-agent", concurrency=128, max_tpot_ms=30, max_gpus=8, engine="vllm", top=30)
+    known = min(option.usd_per_hour for option in found.options if option.evidence.level != "guess")
+    for option in found.options:
+        if option.usd_per_hour < known:
+            assert option.usd_per_hour * option.evidence.factor("output_tok_s") <= known
+    assert all(option.usd_per_hour < known for option in found.unproven)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "binding"),
+    [
+        ("--max-tpot-ms 0.3 --max-ttft-ms 9000", "max_tpot_ms"),
+        ("--max-ttft-ms 2 --max-tpot-ms 90", "max_ttft_ms"),
+        ("--request-rate 90000", "max_gpus"),
+    ],
+)
+def test_no_plan_names_the_limit_that_binds(cli, arguments, binding):
+    result = cli("plan", "--gpu", "b200", "--max-gpus", 8, "--json", *arguments.split())
+    answer = json.loads(result.stdout)
+    assert (result.exit_code, answer["options"], answer["binding"]) == (1, [], binding)
+    assert answer["nearest"]["n_gpus"] <= 8
+
+
+def test_nothing_starts():
+    found = plan(gpu="h100", max_gpus=2)
+    assert not found.ok and "Nothing starts" in str(found)
+
+
+@pytest.mark.parametrize("fields", [{"tp": 3}, {"gpu": "h20"}, {"max_tpot_ms": -1}, {"input_tokens": "2M"}])
+def test_bad_input(fields):
+    with pytest.raises(InputError):
+        plan(**{"gpu": "b200", **fields})
+
+
+def test_a_config_file_plans_like_its_preset(shared, agents):
+    found = plan(model=shared / "model/configs/DeepSeek-V4.1-Flash.json", concurrency=512, **AGENTS)
+    assert [option.label for option in found.options] == [option.label for option in agents.options]
