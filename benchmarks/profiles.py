@@ -7,7 +7,7 @@ from dsv41sim.spec.scenario import Scenario
 
 MOE = ("experts", "exchange")
 TARGET_REST = ("dense", "attention", "indexer", "top-k", "mhc", "norms", "engram")
-# Each profile: our operators under each of its groups, then (scenario, requests a rank, context, ms by group).
+# Our operators under each of a profile's groups; then (scenario, requests a rank, context, ms by group).
 PROFILES = {
     "vLLM on GB200, attention DP (vLLM blog, 2026-10-23)": (
         {

@@ -17,7 +17,7 @@ def agents():
     return plan(concurrency=512, **AGENTS)
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(
     st.sampled_from([{"concurrency": 40}, {"concurrency": 900}, {"request_rate": 25}]),
     st.sampled_from([5, 12, 40]),

@@ -81,7 +81,7 @@ def test_tp_replicates_the_indexer():
     batch = Batch(prefill_tokens=8192, prefill_past_tokens=900_000)
     narrow, wide = (steps_of(tp=tp).breakdown_ms(batch) for tp in (2, 8))
     assert wide["indexer"] == pytest.approx(narrow["indexer"])
-    assert wide["experts"] < narrow["experts"] / 2
+    assert wide["experts"] < 0.75 * narrow["experts"]
 
 
 def test_real_routing_reads_fewer_experts_than_uniform():

@@ -58,8 +58,9 @@ class CalibrationResult(Result):
         saved = f"Wrote {self.output}: give it to any command with --calibration." if self.output else ""
         rows = [[f.run, METRIC_LABELS[f.metric], f.measured, f.before, f.after] for f in self.figures]
         return [
-            f"Calibrated {self.calibration.engine} on {self.calibration.gpu}. The mean error on your runs goes from "
-            f"{percent(self.error_before)} to {percent(self.error_after)}. {left_out}\n{saved}".strip(),
+            f"Calibrated {self.calibration.engine} on {self.calibration.gpu}. "
+            f"The mean error on your runs goes from {percent(self.error_before)} "
+            f"to {percent(self.error_after)}. {left_out}\n{saved}".strip(),
             Table(["Run", "Figure", "Measured", "Before", "After"], rows),
             "\n".join(self.notes),
         ]

@@ -239,8 +239,9 @@ def _shortfall(result: Estimate, figures: dict[str, Any], load: Load) -> str:
     if mode != "poisson":
         return f"The batch does not fit: one attention rank runs at most {load.slots:,.0f} such requests."
     return (
-        f"Overloaded: this completes {number(figures['requests_s'])} of {result.scenario.request_rate:g} requests/s, "
-        "so the queue grows without end. TTFT is that of the first 10 minutes. Add GPUs, or run `plan`."
+        f"Overloaded: this completes {number(figures['requests_s'])} of {result.scenario.request_rate:g} "
+        "requests/s, so the queue grows without end. TTFT is that of the first 10 minutes. "
+        "Add GPUs, or run `plan`."
     )
 
 

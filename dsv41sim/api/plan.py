@@ -16,7 +16,7 @@ from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.planning import predict, prices, trust
 from dsv41sim.planning.offers import Limits
-from dsv41sim.planning.search import Choice, pool_scenario, search
+from dsv41sim.planning.search import FRONTIER_STEP, Choice, pool_scenario, search
 from dsv41sim.report import assumptions
 from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.launch import launch_command
@@ -48,7 +48,7 @@ class Option:
     tpot_ms: float
     output_tok_s: float
     requests_s: float
-    usd_per_million_output: float  # the whole bill over the output tokens
+    all_in_usd_per_million_output: float  # the whole bill over the output tokens
     intervals: dict[str, tuple[float, float]]
     evidence: trust.Evidence
     commands: list[str]  # one for each pool; run it once for each replica
@@ -88,11 +88,13 @@ class Plan(Result):
         unproven = "; ".join(f"{option.label} at {usd(option.usd_per_hour)}" for option in cheaper[:2])
         surest = next((option for option in self.options if option.evidence.level != "guess"), best)
         if surest is not best:
-            answer += f" That is a guess; with published runs behind it: {surest.label}, at {usd(surest.usd_per_hour)}."
+            answer += (
+                f"\nThat is a guess. Cheapest with evidence: {surest.label}, at {usd(surest.usd_per_hour)}."
+            )
         faster = ", ".join(
             f"{1e3 / option.tpot_ms:,.0f} for {usd(option.usd_per_hour)}"
             for option in self.frontier
-            if option.usd_per_hour > best.usd_per_hour
+            if option.usd_per_hour >= best.usd_per_hour and option.tpot_ms < FRONTIER_STEP * best.tpot_ms
         )
         remarks = [
             api_text(self.api, best.usd_per_hour),
@@ -138,7 +140,7 @@ class Plan(Result):
             return Cover("Deployment plan")
         best, weighed = self.options[0], [*self.options[:SHOWN_OPTIONS], *self.frontier]
         figures = assumptions.bill(best.usd_per_hour) | {
-            "Per million output tokens": usd(best.usd_per_million_output),
+            "Per million output tokens": usd(best.all_in_usd_per_million_output),
             "First token": f"{number(best.ttft_ms)} ms",
             "Tokens/s for each user": number(1e3 / best.tpot_ms),
         }
@@ -230,26 +232,26 @@ def plan(
     limits = Limits(most_gpus, asked.max_ttft_ms or inf, asked.max_tpot_ms or inf, given.n_gpus, margin)
     found = search(given, limits, "one" if given.role else asked.pools, asked.top)
     best = found.options[0] if found.options else found.nearest
-    served = best and resolve(_pools(best)[min(1, len(best.shares) - 1)])
+    served = resolve(_pools(best)[best.decoding]) if best else None
     return Plan(
         evaluated=found.evaluated,
         options=[_option(choice, given) for choice in found.options],
         unproven=[_option(choice, given) for choice in found.unproven],
         frontier=[_option(choice, given) for choice in found.frontier],
-        nearest=found.nearest and _option(found.nearest, given),
+        nearest=_option(found.nearest, given) if found.nearest else None,
         binding=found.binding,
         reason=found.reason,
         api=prices.api_bill(served, best.figures["requests_s"], best.usd_per_hour)
         if best and served
         else None,
-        nearest_run=served and trust.nearest_run(served),
+        nearest_run=trust.nearest_run(served) if served else None,
         limits=asked.model_dump(exclude={"top"}) | {"max_gpus": most_gpus, "margin": margin},
         scenario=given,
     )
 
 
 def _pools(choice: Choice) -> list[Scenario]:
-    decoding = choice.shares[min(1, len(choice.shares) - 1)].deployment.scenario
+    decoding = choice.shares[choice.decoding].deployment.scenario
     return [pool_scenario(share, decoding.draft_tokens) for share in choice.shares]
 
 
@@ -279,7 +281,7 @@ def _option(choice: Choice, given: Scenario) -> Option:
         n_gpus=sum(deployment.scenario.n_gpus for deployment in deployments),
         usd_per_hour=choice.usd_per_hour,
         **figures,
-        usd_per_million_output=prices.usd_per_million(choice.usd_per_hour, 1, figures["output_tok_s"]),
+        all_in_usd_per_million_output=prices.usd_per_million(choice.usd_per_hour, 1, figures["output_tok_s"]),
         intervals=intervals,
         evidence=choice.evidence,
         commands=[launch_command(deployment) for deployment in deployments],

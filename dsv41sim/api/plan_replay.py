@@ -141,7 +141,7 @@ def _replayed(option: Option, outcome: Confirmation) -> Option:
         n_gpus=sum(outcome.n_gpus),
         usd_per_hour=usd_per_hour,
         requests_s=option.requests_s * ratios["output_tok_s"],
-        usd_per_million_output=prices.usd_per_million(usd_per_hour, 1, figures["output_tok_s"]),
+        all_in_usd_per_million_output=prices.usd_per_million(usd_per_hour, 1, figures["output_tok_s"]),
         intervals={
             name: (low * ratios[name], high * ratios[name]) for name, (low, high) in option.intervals.items()
         },

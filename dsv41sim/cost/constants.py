@@ -22,7 +22,9 @@ class Constants(NamedTuple):
     """Each field holds one value per deployment. The defaults are the guesses that a fit starts from."""
 
     # Multiples of the floors in hardware/operators.yaml. Engines fuse and overlap kernels.
-    launch: Any = 0.45
+    launch: Any = 0.7
+    small_batch_gain: Any = 0.5  # floors fall by 1 + this where a few rows take fused kernels
+    small_batch_rows: Any = 10.0
     few_cores_power: Any = 0.5  # floors rise as this power of how few cores a GPU has
     allreduce_launch: Any = 1.0
     alltoall_launch: Any = 1.7

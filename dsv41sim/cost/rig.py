@@ -63,7 +63,7 @@ def _stacked(tables: list[dict[str, Any]]) -> dict[str, Any]:
         parts = [np.asarray(table[name], dtype=float) for table in distinct.values()]
         whole = np.full((*max(part.shape for part in parts), len(parts)), float(name.endswith("ratio")))
         for place, part in enumerate(parts):
-            whole[(*map(slice, part.shape), place)] = part
+            whole[..., place][tuple(map(slice, part.shape))] = part
         found[name] = whole[..., indexes]
     return found
 

@@ -118,7 +118,7 @@ class StepModel:
 
     def _parts_us(self, batch: Batch) -> dict[str, Any]:
         x, k, rows = self.rig, self.constants, self._rows(batch)
-        staged = {name: self._kernel_us(demand) for name, demand in self._demands(rows).items()}
+        staged = {name: self._kernel_us(demand, rows) for name, demand in self._demands(rows).items()}
         staged |= {
             "norms": x.layers * rows.both / x.cp_in_rank * k.elementwise_passes * x.row_us,
             "exchange": self._exchange_us(rows, staged["experts"]),
@@ -186,7 +186,7 @@ class StepModel:
             "mhc": self._mhc(rows),
         }
 
-    def _kernel_us(self, demand: _Demand) -> Any:
+    def _kernel_us(self, demand: _Demand, rows: _Rows) -> Any:
         floor_us, memory_efficiency, compute_efficiency = getattr(self.rig, f"{demand.family}_kernel")
         k = self.constants
         kernel = Kernel(
@@ -196,6 +196,7 @@ class StepModel:
         )
         work_us = kernel_us(kernel, demand.memory_us, demand.compute_us)
         floor_us = floor_us * k.launch * self.rig.fewer_cores**k.few_cores_power
+        floor_us = floor_us / (1 + k.small_batch_gain / (1 + (rows.both[ENCODER] / k.small_batch_rows) ** 2))
         return _smooth_max(demand.floors * floor_us, work_us, 1 + k.launch_overlap)
 
     def _dense(self, rows: _Rows) -> _Demand:

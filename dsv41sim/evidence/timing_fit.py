@@ -27,7 +27,7 @@ _ENGINE = (
     | dict.fromkeys(("request_ms", "inflight_steps"), 0.3)
     | dict.fromkeys(("stream_row_us", "eager_layer_us"), 1.2)
 )
-_GENERATION = {"memory": 0.12} | dict.fromkeys(("launch", "compute", "indexer_rate"), 0.7)
+_GENERATION = dict.fromkeys(("launch", "compute", "indexer_rate"), 0.7)
 # Kernel timings stand behind the efficiencies, so those are held closer to their guesses.
 _HELD = ("_memory", "_compute", "_rate", "wave_share", "wave_steps")
 SPREADS: dict[str, dict[str, float]] = {
@@ -44,7 +44,7 @@ SPREADS: dict[str, dict[str, float]] = {
     "blackwell-workstation": _GENERATION | {"allreduce_launch": 1.2, "allreduce_rate": 0.6},
     "amd": _GENERATION,
     "cdna3": dict.fromkeys(("launch", "compute"), 0.35),
-    "grace": {"eager_layer_us": 1.2, "request_ms": 0.6},
+    "grace": {"eager_layer_us": 1.2, "piecewise_share": 0.7, "request_ms": 0.6},
     "earlier models on hopper": {"launch": 0.3, "compute": 0.5},
     "earlier models": {"launch": 0.6, "compute": 0.5, "memory": 0.25},
 }

@@ -170,7 +170,7 @@ def _streams(model: Model, layers: list[Layer]) -> Iterator[Operator]:
     passes = 1 if model.architecture == "v4.1" else 2
     traffic_bytes = passes * (2 * streams + 2) * d * ACTIVATION_BYTES
     updates = Counter(_stage(model, layer.index) for layer in layers for _ in ("attention", "moe"))
-    mixes = updates + Counter[Stage](["head"] + ["draft"] * bool(model.drafter))
+    mixes = updates + Counter[Stage](["head", "draft"] if model.drafter else ["head"])
     if updates["decoder"]:  # the decoder's bank is made from its first layer's mixed input
         mixes.update({"decoder": -1, "encoder": 1})
     for stage, calls in mixes.items():

@@ -63,7 +63,7 @@ def slots(deployment: Deployment, memory: Memory, traffic: Mapping[str, Any]) ->
 def replica_load(traffic: Mapping[str, Any], replicas: Any, slots: Any) -> Load:
     """The busiest replica's share: whole requests are dealt round."""
     return Load(
-        *(traffic[field] for field in ("input_tokens", "cached_tokens", "output_tokens", "images")),
+        **{field: traffic[field] for field in ("input_tokens", "cached_tokens", "output_tokens", "images")},
         slots=slots,
         varied=traffic["varied"],
         requests=np.maximum(np.ceil(traffic["concurrency"] / replicas), 1),

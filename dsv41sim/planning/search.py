@@ -28,6 +28,11 @@ class Choice:
     usd_per_hour: float
     evidence: trust.Evidence
 
+    @property
+    def decoding(self) -> int:
+        """The pool that decodes: the only one, or the one after the prefill pool."""
+        return min(1, len(self.shares) - 1)
+
 
 @dataclass(frozen=True)
 class Found:
@@ -174,7 +179,10 @@ class _Market:
                 self.choice(int(best)) if self.allowed[best] and np.isfinite(self.ttft_ms[best]) else None
             )
             return Found([], [], [], nearest, "max_gpus", reason, evaluated)
-        misses = {"max_ttft_ms": self.ttft_ms / limits.ttft_ms, "max_tpot_ms": self.tpot_ms / limits.tpot_ms}
+        misses = {
+            "max_ttft_ms": np.where(self.keeps_up, self.ttft_ms, 0) / limits.ttft_ms,
+            "max_tpot_ms": self.tpot_ms / limits.tpot_ms,
+        }
         best = np.lexsort((self.usd, np.where(self.keeps_up, np.maximum(*misses.values()), np.inf)))[0]
         binding = max(misses, key=lambda name: misses[name][best])
         held = {"max_ttft_ms": self.ttft_ms[best], "max_tpot_ms": self.tpot_ms[best]}

@@ -124,11 +124,10 @@ def _layouts(given: Scenario, max_gpus: int, found: Space) -> list[Layout]:
 
 
 def _shapes(given: Scenario, gpu: Gpu) -> Iterator[tuple[int, int, int]]:
-    """(tp, dp, ep). Attention is both tensor- and data-parallel only where a replica is a node or two."""
+    """(tp, dp, ep), up to four nodes or racks. TP and DP are mixed only up to 16 GPUs."""
     for tp, dp in product([given.tp] if given.tp else TP_SIZES, [given.dp] if given.dp else REPLICA_SIZES):
         size = tp * dp
-        if given.tp or given.dp or given.ep or min(tp, dp) == 1 or size <= 16:
-            if size <= max(4 * gpu.scale_up_domain, given.ep or 0) or given.dp:
-                yield from (
-                    (tp, dp, ep) for ep in ([given.ep] if given.ep else [1, size] if dp == 1 else [size])
-                )
+        usual = (min(tp, dp) == 1 or size <= 16) and size <= 4 * gpu.scale_up_domain
+        if usual or given.dp or given.ep or (given.tp and size <= 4 * gpu.scale_up_domain):
+            for ep in [given.ep] if given.ep else [1, size] if dp == 1 else [size]:
+                yield tp, dp, ep

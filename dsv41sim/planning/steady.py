@@ -88,6 +88,11 @@ def _occupied(places: Any, throws: Any) -> Any:
     return -places * np.expm1(throws * np.log1p(-1 / places))
 
 
+def _largest(mean: Any, count: Any) -> Any:
+    """About the largest of `count` Poisson draws with this mean."""
+    return mean + 0.76 * np.log(count) ** 0.85 * np.sqrt(mean)
+
+
 def closed(steps: StepModel, load: Load) -> Steady:
     """A fixed number of users, each sending a request when the last one ends.
 
@@ -100,7 +105,7 @@ def closed(steps: StepModel, load: Load) -> Steady:
     per_rank, others = np.maximum(running / x.dp, 1), 1 - 1 / running
     new, decode_steps = new_tokens(steps, load), _decode_steps(steps, load)
     chunks = new / x.chunk_tokens
-    own_steps = np.ceil(chunks)
+    own_steps = np.maximum(chunks, 1)
 
     # A rank prefills one chunk a step: a queue with constant service, which grows to match at saturation.
     slack = decode_steps + own_steps - per_rank * chunks
@@ -111,7 +116,8 @@ def closed(steps: StepModel, load: Load) -> Steady:
 
     in_waves = (x.drafts == 0) & (load.varied == 0)
     events = np.where(in_waves, 1, _occupied(life_steps / x.wait_steps, running))
-    event_requests = np.maximum(running / events / x.dp, 1)  # on the busiest rank
+    mean_requests = running / events / x.dp
+    event_requests = np.where(in_waves, per_rank, np.clip(_largest(mean_requests, x.dp), 1, per_rank))
     event_steps = np.maximum(own_steps, event_requests * chunks)
     rank_steps = per_rank / event_requests * event_steps * np.minimum(running / x.dp, 1)
     rank_steps = np.where(x.mixes, np.minimum(rank_steps, life_steps), rank_steps)
@@ -149,8 +155,8 @@ def closed(steps: StepModel, load: Load) -> Steady:
     ttft_ms = np.where(
         decode_steps > 0, np.maximum(ttft_ms, busy_ms + idle_ms - decode_ms), busy_ms + idle_ms
     )
-    ttft_ms = np.maximum(ttft_ms, host_ms + own_steps * prefill_ms)
-    life_ms = ttft_ms + decode_ms * (1 + k.acceptance_spread * others * (x.drafts > 0))
+    ttft_ms = np.maximum(ttft_ms, host_ms + (own_steps + x.pp - 1) * prefill_ms)
+    life_ms = ttft_ms + decode_ms + k.acceptance_spread * others * (x.drafts > 0) * decode_steps * step_ms
     riding_ms = x.mixes * np.minimum(step_ms, prefill_ms) * np.minimum(decoding * others, 1)
     return Steady(
         step_ms=step_ms,
@@ -202,8 +208,8 @@ def burst(steps: StepModel, load: Load) -> Steady:
     per_rank = per_rank / rounds
     new, decode_steps = new_tokens(steps, load), _decode_steps(steps, load)
     chunks = new / x.chunk_tokens
-    prefill_steps = np.ceil(per_rank * chunks)
-    first_steps = np.minimum(np.ceil(chunks), prefill_steps)
+    prefill_steps = np.maximum(per_rank * chunks, 1)
+    first_steps = np.maximum(chunks, 1)
 
     # Request i, counted from the last, rides in min(i * chunks, decode_steps) of the steps with prompts.
     partly = np.minimum(per_rank - 1, np.floor(decode_steps / chunks))
@@ -212,7 +218,7 @@ def burst(steps: StepModel, load: Load) -> Steady:
     ridden = x.mixes * np.minimum(ridden, later_steps * per_rank)
     tokens = per_rank * new / prefill_steps
     first = _prefilling(steps, load, tokens, ranks)
-    later = _prefilling(steps, load, tokens, ranks, ranks * ridden / np.maximum(later_steps, 1))
+    later = _prefilling(steps, load, tokens, ranks, ranks * ridden / np.maximum(later_steps, 1e-9))
     decode = replace(
         _decoding(steps, load, 1.0),
         decode_requests=np.maximum(per_rank - ridden / np.maximum(decode_steps, 1e-9), 1),

@@ -91,7 +91,9 @@ def nearest_run(deployment: Deployment) -> NearestRun:
     scenario = deployment.scenario
     names = {"model": 20, "gpu": 8, "engine": 4, "role": 3, "arrivals": 0.5}
     sizes = {"tp": 1, "dp": 1, "draft_tokens": 1, "input_tokens": 0.5, "concurrency": 0.5, "n_gpus": 0.2}
-    wanted = {name: getattr(scenario, name) for name in (*names, *sizes)} | {"model": deployment.model.name}
+    wanted: dict[str, Any] = {name: getattr(scenario, name) for name in (*names, *sizes)} | {
+        "model": deployment.model.name
+    }
 
     def distance(run: PublishedRun) -> float:
         fields = {"model": DEFAULT_MODEL} | run.fields

@@ -21,7 +21,8 @@ dl { display: grid; grid-template-columns: repeat(auto-fit, minmax(9rem, 1fr)); 
 dl div { background: #eef5fa; border-radius: 6px; padding: .6rem .8rem; display: grid; align-content: end }
 dd { margin: 0; font-size: 1.35rem; font-weight: 600 }
 img { display: block; width: 100%; max-width: 52rem; margin: 1rem 0 }
-table { border-collapse: collapse; margin: .5rem 0 1rem; font-size: .875rem; font-variant-numeric: tabular-nums }
+table { border-collapse: collapse; margin: .5rem 0 1rem; font-size: .875rem }
+td { font-variant-numeric: tabular-nums }
 caption { text-align: left; font-weight: 600 }
 th, td { padding: .35rem .6rem; border-bottom: 1px solid #d9dee3; vertical-align: top }
 td[style$=right] { white-space: nowrap }

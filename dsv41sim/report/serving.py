@@ -27,7 +27,8 @@ def traffic_text(scenario: Scenario) -> str:
     cached = f" ({scenario.cached_tokens:,} cached)" if scenario.cached_tokens else ""
     images = f", {scenario.images} images each" if scenario.images else ""
     burst = " in one burst" if scenario.arrivals == "burst" else ""
-    return f"{load}{burst}, {scenario.input_tokens:,} tokens in{cached} and {scenario.output_tokens:,} out{images}"
+    lengths = f"{scenario.input_tokens:,} tokens in{cached} and {scenario.output_tokens:,} out"
+    return f"{load}{burst}, {lengths}{images}"
 
 
 def api_text(bill: ApiBill | None, usd_per_hour: float | None) -> str:

@@ -81,7 +81,9 @@ class Scenario(Record):
         "Speculation", "Extra expert copies per layer"
     )
 
-    workload: str | None = _field("Traffic", "chat, coding-agent, long-document, reasoning or a YAML file")
+    workload: str | None = _field(
+        "Traffic", "chat, coding-agent, browser-agent, long-document, reasoning or a YAML file"
+    )
     input_tokens: Positive | None = _field("Traffic", "Prompt tokens per request, cached ones included")
     cached_tokens: Count | None = _field("Traffic", "Prompt tokens per request that hit the prefix cache")
     output_tokens: Positive | None = _field("Traffic", "Generated tokens per request")
