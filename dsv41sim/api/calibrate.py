@@ -23,6 +23,7 @@ from dsv41sim.spec.scenario import Scenario
 
 MAX_RUNS = 2000
 FOLDS = 5
+SUSPECT_RATIO = 2.5  # between measured and predicted: more than published runs of one set-up differ by
 # What a run must state: one field of each group.
 _NEEDED = (("gpu",), ("engine",), ("n_gpus", "tp", "dp"), ("input_tokens",), ("concurrency", "request_rate"))
 
@@ -45,6 +46,7 @@ class CalibrationResult(Result):
     error_before: float
     error_after: float  # on the runs that were fitted
     error_left_out: float | None  # on runs left out in turn; None with a single run
+    warning: str
     figures: list[Figure]
     notes: list[str]
 
@@ -61,6 +63,7 @@ class CalibrationResult(Result):
             f"Calibrated {self.calibration.engine} on {self.calibration.gpu}. "
             f"The mean error on your runs goes from {percent(self.error_before)} "
             f"to {percent(self.error_after)}. {left_out}\n{saved}".strip(),
+            self.warning,
             Table(["Run", "Figure", "Measured", "Before", "After"], rows),
             "\n".join(self.notes),
         ]
@@ -121,11 +124,22 @@ def calibrate(
         error_before=np.abs(before - 1).mean().item(),
         error_after=np.abs(after - 1).mean().item(),
         error_left_out=_left_out_error(regression) if len(runs) > 1 else None,
+        warning=_warning(before),
         figures=[
             Figure(runs[i].label, str(name), *(v * np.array([1, b, a])).tolist())
             for i, name, v, b, a in figures
         ],
         notes=list(dict.fromkeys(notes)),
+    )
+
+
+def _warning(ratios: Any) -> str:
+    gap = np.exp(np.median(np.abs(np.log(ratios))))
+    if gap < SUSPECT_RATIO:
+        return ""
+    return (
+        f"These runs are {gap:.1f} times off the uncalibrated prediction, so they may be of another set-up. "
+        "Check model, gpu, n_gpus, the layout and draft_tokens before you rely on this."
     )
 
 
