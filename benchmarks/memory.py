@@ -15,7 +15,7 @@ from dsv41sim.report.view import Table, as_text
 from dsv41sim.spec.scenario import Scenario
 
 GIB = 2**30
-COLUMNS = ["Server", "Verdict right", "Weights, %", "KV, % of GPU", "Tokens given the pool, %"]
+COLUMNS = ["Server", "Verdict right", "Weights, %", "KV, % of GPU", "Tokens given the pool, %", "Tokens, %"]
 
 
 def published():
@@ -33,16 +33,18 @@ def errors(row, scenario):
         found.fits == (row["started"] == "yes") if row["started"] else None,
         100 * (found.weights_bytes / GIB / weights - 1) if weights else None,
         100 * (found.kv_bytes - pool * GIB) / deployment.gpu.memory_bytes if pool else None,
-        100 * (logged_tokens(deployment, pool * GIB) / tokens - 1) if tokens else None,
+        100 * (logged_tokens(deployment, pool * GIB) / tokens - 1) if tokens and pool else None,
+        100 * (found.logged_kv_tokens / tokens - 1) if tokens and not pool else None,
     ]
 
 
 def main():
-    rows = []
+    rows = {"yes": [], "no": []}
     for row, scenario in published():
         right, *figures = errors(row, scenario)
-        rows.append([row["label"], right, *(None if x is None else f"{x:+.2f}" for x in figures)])
-    print(as_text([Table(COLUMNS, rows)]))
+        shown = [None if x is None else f"{x:+.2f}" for x in figures]
+        rows[row["set_constants"]].append([row["label"], right, *shown])
+    print(as_text([Table(COLUMNS, rows["yes"], "Set the constants"), Table(COLUMNS, rows["no"], "Set none")]))
     scenarios = [
         Scenario(gpu=gpu, engine=engine, tp=tp, ep=tp, draft_tokens=drafts, input_tokens=8192)
         for gpu in ("h100", "h200", "b200", "b300")

@@ -90,10 +90,8 @@ def call_s(function, *arguments, **options) -> float:
 
 def write_inputs() -> None:
     rng = np.random.default_rng(0)
-    rows = [
-        f"{rng.choice(['b200', 'h200', 'gb300'])},{rng.choice([4, 8])},{rng.integers(1, 500)},{rng.integers(1, 10**5)}"
-        for _ in range(2000)
-    ]
+    choices = ["b200", "h200", "gb300"], [4, 8], np.arange(1, 500), np.arange(1, 10**5)
+    rows = [",".join(str(rng.choice(values)) for values in choices) for _ in range(2000)]
     Path("cases.csv").write_text("\n".join(["gpu,tp,concurrency,input_tokens", *rows]))
     for count in (3, 300):
         runs = [f"b200,vllm,4,2000,{users},{5 + users / 8}" for users in rng.integers(1, 200, count)]

@@ -37,11 +37,24 @@ def predict(**fields):
 
 @pytest.mark.parametrize(("row", "scenario"), PUBLISHED, ids=[row["label"] for row, _ in PUBLISHED])
 def test_published_figures(row, scenario):
-    right, weights, pool, tokens = errors(row, scenario)
+    right, weights, pool, tokens_given_pool, tokens = errors(row, scenario)
     assert right is not False
     assert abs(weights or 0) < 3
     assert abs(pool or 0) < 5
-    assert abs(tokens or 0) < 2
+    assert abs(tokens_given_pool or 0) < 2
+    assert abs(tokens or 0) < 5
+
+
+def test_a_release_older_than_the_model_is_not_taken():
+    assert resolve(Scenario(tp=4, engine_version="0.26.0")).engine.version == "0.29.1"
+    assert resolve(Scenario(model="v4-flash", tp=4, engine_version="0.26.1")).engine.version == "0.26.0"
+
+
+def test_rocm_decode_scores_share_the_workspace():
+    def scratch_bytes(requests):
+        return predict(gpu="mi355x", tp=4, max_requests=requests).breakdown["indexer scratch"]
+
+    assert scratch_bytes(8) == scratch_bytes(256) < scratch_bytes(4096)
 
 
 @pytest.mark.parametrize(

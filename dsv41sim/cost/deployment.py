@@ -76,8 +76,8 @@ def resolve(scenario: Scenario) -> Deployment:
     """
     name = scenario.gpu or DEFAULT_GPU
     gpu = load_gpu(name) if name in gpu_names() else _gpu(name, _changed(name))
-    engine = load_engine(scenario.engine or DEFAULT_ENGINE, scenario.engine_version)
     model = scenario_model(scenario)
+    engine = load_engine(scenario.engine or DEFAULT_ENGINE, scenario.engine_version, model.architecture)
     if gpu.generation not in engine.generations:
         raise InputError(f"{engine.title} has no kernels for {gpu.name} ({gpu.generation}). Use engine vllm.")
     if model.architecture not in engine.architectures:

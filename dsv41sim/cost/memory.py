@@ -108,7 +108,9 @@ def memory(deployment: "Deployment", unexplained_bytes: float = 0) -> Memory:
 
 def usable_bytes(deployment: "Deployment") -> float:
     """What is free on a GPU before the weights load."""
-    return deployment.gpu.memory_bytes - (DRIVER_GIB + deployment.engine.context_gib) * GIB
+    engine, gpu = deployment.engine, deployment.gpu
+    context_gib = engine.context_gib + engine.extra_context_gib.get(gpu.generation, 0)
+    return gpu.memory_bytes - (DRIVER_GIB + context_gib) * GIB
 
 
 def logged_tokens(deployment: "Deployment", kv_bytes: float) -> int:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 PACKED_PAGE_BYTES = 576  # pages of V4's 584-byte records are aligned to this, and others to 512
 VLLM_WINDOW_PAGE_TOKENS = 32
+VLLM_POOLING_PAGE_TOKENS = {True: 4, False: 8}  # of V4's compressor inputs, by whether the bank is indexed
 SGLANG_RETIRE_STEPS = 128  # decode steps between two evictions of old window slots
 SGLANG_V4_WINDOW_RATIO = 0.1
 DEEPINFER_BLOCK_BYTES = 1152
@@ -52,7 +53,6 @@ class Stage(NamedTuple):
     draft_layers: int
     window_entry_bytes: int
     pending_bytes: float
-    pooling_bytes_per_token: float  # FP32 inputs of V4's compressors
 
 
 def pool(deployment: "Deployment") -> Pool:
@@ -76,12 +76,6 @@ def _fullest_stage(model: Model, formats: caches.CacheFormats, pp: int, drafter:
         drafts_here = draft_layers * (layers.stop == model.num_hidden_layers)
         reach = range(layers.start, layers.stop + drafts_here)
         held = [bank for bank in banks if any(reader in reach for reader in bank.readers)]
-        pooled = sum(
-            2
-            * 4
-            * (2 * (model.head_dim + model.index_head_dim) if bank.index_entry_bytes else model.head_dim)
-            for bank in held
-        )
         found.append(
             Stage(
                 tuple((bank.ratio, bank.main_entry_bytes, bank.index_entry_bytes) for bank in held),
@@ -90,7 +84,6 @@ def _fullest_stage(model: Model, formats: caches.CacheFormats, pp: int, drafter:
                 drafts_here,
                 caches.window_entry_bytes(model, formats),
                 caches.pending_bytes(model) / pp,
-                pooled * (model.architecture == "v4"),
             )
         )
     return max(found, key=lambda stage: stage.bytes_per_position)
@@ -129,14 +122,16 @@ def _vllm(deployment: "Deployment", stage: Stage) -> Pool:
         pages = ceil(tokens / VLLM_WINDOW_PAGE_TOKENS) + 1
         return (groups * pages + max(1, ceil(stage.pending_bytes / block))) * block
 
-    # Two batches are in flight, or one for each pipeline stage.
-    in_flight = max(2, scenario.pp) * scenario.max_batched_tokens
+    in_flight = max(deployment.engine.batches_in_flight, scenario.pp) * scenario.max_batched_tokens
     peak_tokens = min(window - 1 + in_flight, scenario.max_context)
+    # V4 pages the FP32 inputs of its compressors like windows, in one group for each kind of bank.
+    kinds = {index > 0 for _, _, index in stage.entries if deployment.model.architecture == "v4"}
+    pooling_blocks = sum(ceil(peak_tokens / VLLM_POOLING_PAGE_TOKENS[kind]) for kind in kinds)
     return Pool(
         record.page_tokens,
         block,
         request_bytes=state_bytes(min(window + scenario.draft_tokens, scenario.max_context)),
-        peak_request_bytes=state_bytes(peak_tokens) + peak_tokens * stage.pooling_bytes_per_token,
+        peak_request_bytes=state_bytes(peak_tokens) + pooling_blocks * block,
     )
 
 

@@ -84,7 +84,8 @@ def _token_bytes(deployment: "Deployment") -> float:
     routed = model.num_experts_per_tok * max(1, layout.dp / layout.ep)
     width = (model.moe_intermediate_size or model.intermediate_size) / layout.expert_cuts
     mlp = (routed or 1) * (model.hidden_size + 2 * width)
-    return LIVE_COPIES * 2 * (streams + queries + mlp)
+    growth = deployment.engine.activation_growth.get(deployment.gpu.generation, 1)
+    return growth * LIVE_COPIES * 2 * (streams + queries + mlp)
 
 
 def _activation_bytes(deployment: "Deployment") -> float:
@@ -104,7 +105,7 @@ def _indexer_bytes(deployment: "Deployment") -> float:
     scores = min((engine.logits_cap_gib or 0) * GIB, 4 * keys * scenario.max_batched_tokens)
     if engine.name == "deepinfer":
         return scores
-    # One workspace serves whichever is larger: gathered index keys, or banks unpacked for FlashMLA.
+    # One workspace serves whichever is largest: gathered index keys, unpacked banks, or ROCm's decode scores.
     workspace = engine.workspace_keys * keys * index_entry_bytes(model, deployment.formats)
     if deployment.formats.main not in ("fp8", "bf16"):
         workspace = max(workspace, GATHERED_REQUESTS * keys * 2 * (model.head_dim or model.kv_lora_rank))
@@ -112,7 +113,7 @@ def _indexer_bytes(deployment: "Deployment") -> float:
         rows = scenario.max_batched_tokens
         if not engine.startup_logit_bytes:
             rows = min(rows, scenario.max_requests * (1 + scenario.draft_tokens))
-        scores += 4 * rows * keys
+        workspace = max(workspace, 4 * rows * keys)
     return workspace + scores
 
 

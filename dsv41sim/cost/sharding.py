@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dsv41sim.cost.layout import EXPERT_TILE, Layout, node_gpus, stages
 from dsv41sim.ledger.counts import expert_slots
+from dsv41sim.ledger.formats import MXFP4
 from dsv41sim.ledger.tensor import Tensor
 from dsv41sim.ledger.weights import engram_lookups, tensors
 from dsv41sim.spec.model import Model
@@ -37,6 +38,7 @@ class Cuts(NamedTuple):
     engram_share: float  # of the tables, on one GPU
     vision_share: float
     expert_tile: int
+    kept_scale_bytes: int
     redundant_experts: int
     drafter: bool
     expanded: bool
@@ -97,6 +99,7 @@ def _cuts(deployment: "Deployment") -> Cuts:
         engram_share=_engram_share(deployment),
         vision_share=scenario.vision / (layout.tp if engine.name == "vllm" else 1),
         expert_tile=engine.expert_tile.get(generation, EXPERT_TILE),
+        kept_scale_bytes=engine.kept_scale_bytes.get(generation, 0),
         redundant_experts=scenario.redundant_experts,
         drafter=scenario.draft_tokens > 0,
         expanded=engine.expands_dense and slow_mxfp8 and deployment.model.architecture == "v4.1",
@@ -140,9 +143,12 @@ def _expert_share(experts: int, redundant: int, cuts: Cuts) -> float:
 
 
 def _padding(model: Model, cuts: Cuts) -> float:
-    """Quantised kernels round each slice of an expert up to whole tiles."""
+    """Quantised kernels round each slice of an expert up to whole tiles; some keep the loader's scales."""
+    if model.expert_dtype == "bf16":
+        return 1
     width = model.moe_intermediate_size / cuts.layout.expert_cuts
-    return 1 if model.expert_dtype == "bf16" else ceil(width / cuts.expert_tile) * cuts.expert_tile / width
+    kept = cuts.kept_scale_bytes / MXFP4.bytes(MXFP4.block) * (model.expert_dtype == "mxfp4")
+    return (1 + kept) * ceil(width / cuts.expert_tile) * cuts.expert_tile / width
 
 
 @lru_cache(maxsize=256)

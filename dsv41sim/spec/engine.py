@@ -66,6 +66,10 @@ class Engine(Record):
 
     load_buffers_gib: float  # logged as weights, but not in the checkpoint
     context_gib: float  # driver context and collectives, outside the allocator
+    extra_context_gib: dict[Generation, float] = Field(default_factory=dict)
+    activation_growth: dict[Generation, float] = Field(default_factory=dict)  # over the CUDA kernels'
+    batches_in_flight: int = 2  # that vLLM keeps window pages for
+    kept_scale_bytes: dict[Generation, int] = Field(default_factory=dict)  # a second copy of MXFP4 scales
     expert_tile: dict[Generation, int] = Field(default_factory=dict)  # padding of widths, if not 128
     expands_dense: bool = False  # BF16 copies of FP8 weights on GPUs with slow MXFP8 kernels
     engram_over_dp: bool = False  # vLLM cuts tables on the GPU over a node's DP ranks too
@@ -92,13 +96,15 @@ def engine_versions(name: str) -> list[str]:
 
 
 @lru_cache(maxsize=256)
-def load_engine(name: str = DEFAULT_ENGINE, version: str | None = None) -> Engine:
-    """The profile of the release nearest to `version`; the newest if that is unset."""
+def load_engine(name: str = DEFAULT_ENGINE, version: str | None = None, architecture: str = "") -> Engine:
+    """The profile nearest to `version`, of those that run the architecture; the newest if that is unset."""
     versions = engine_versions(name)
     if version in (None, "latest", "nightly"):
         return _profile(name, versions[0])
     wanted = release_number(version)
-    return _profile(name, min(versions, key=lambda known: abs(release_number(known) - wanted)))
+    profiles = (_profile(name, v) for v in sorted(versions, key=lambda v: abs(release_number(v) - wanted)))
+    able = (each for each in profiles if not architecture or architecture in each.architectures)
+    return next(able, None) or _profile(name, versions[0])
 
 
 def release_number(version: str) -> int:

@@ -1,6 +1,6 @@
 title: SGLang
 source: >-
-  SGLang 0.5.21, 0.5.22 and 1.0.1 on PyPI: srt/arg_groups/, srt/model_executor/pool_configurator.py,
+  SGLang 0.5.12, 0.5.21, 0.5.22 and 1.0.1 on PyPI: srt/arg_groups/, srt/model_executor/pool_configurator.py,
   srt/layers/attention/dsv4/. September's images (0.5.20) are inferred from published logs and
   sgl-project/sglang#40015.
 generations: [hopper, blackwell, blackwell-workstation, cdna3, cdna4]
@@ -39,9 +39,13 @@ releases:
     pads_pages: false
     kv_records: [*packed, *v41, *dsa, *bf16, *fp8]
   0.5.21: *october
-  0.5.20:
+  0.5.20: &september
     <<: *october
     logits_cap_gib: null
+  0.5.12:
+    <<: *september
+    architectures: [v4, mla, dense]
+    kept_scale_bytes: {hopper: 4}  # Marlin's repacking leaves the FP32 scales loaded
 
 program: sglang serve
 flags:

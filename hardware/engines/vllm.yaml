@@ -1,6 +1,6 @@
 title: vLLM
 source: >-
-  vLLM 0.30.0, 0.32.0 and 0.36.0 on PyPI: engine/arg_utils.py, config/cache.py, config/engram.py,
+  vLLM 0.25.0 to 0.36.0 on PyPI: engine/arg_utils.py, config/cache.py, config/engram.py,
   models/deepseek_v41/, v1/core/. September's nightlies (0.29.1) are inferred from published logs.
 generations: [ampere, hopper, blackwell, blackwell-workstation, cdna3, cdna4]
 architectures: [v4.1, v4, mla, dense]
@@ -10,8 +10,9 @@ bounded_replay: true
 mem_fraction: 1.0
 tiers:
   - {min_gib: 160, max_batched_tokens: 16384, max_requests: 1024}
-  - {min_gib: 70, generations: [hopper, blackwell-workstation], max_batched_tokens: 8192, max_requests: 1024}
-  - {max_batched_tokens: 2048, max_requests: 256}
+  - &large {min_gib: 70, generations: [hopper, blackwell, blackwell-workstation, cdna3, cdna4],
+     max_batched_tokens: 8192, max_requests: 1024}
+  - &small {max_batched_tokens: 2048, max_requests: 256}
 graph_tokens: {blackwell: 8192}
 
 index_records:
@@ -40,6 +41,9 @@ kv_records:
 
 load_buffers_gib: 0.9
 context_gib: 1.7
+# Both are set from two MI355X logs. No log gives an MI300's budget, and its expert kernels are other ones.
+extra_context_gib: {cdna3: 5.4, cdna4: 5.4}
+activation_growth: {cdna4: 1.93}
 expert_tile: {ampere: 64, hopper: 64}
 expands_dense: true
 engram_over_dp: true
@@ -67,6 +71,17 @@ releases:
     engram_over_dp: false
     startup_logit_bytes: 2
     kv_records: [*packed, *plain, *wide, *v4, *dsa, *bf16, *fp8]
+  0.27.1: &summer
+    <<: *october
+    architectures: [v4, mla, dense]
+    tiers: [*large, *small]
+    graph_tokens: {}
+  0.26.0: &july
+    <<: *summer
+    expert_tile: {blackwell: 256}
+  0.25.0:
+    <<: *july
+    batches_in_flight: 1
 
 program: vllm serve
 flags:
