@@ -11,7 +11,7 @@ from dsv41sim.cost.constants import Constants, constants
 from dsv41sim.cost.datasheet import DECODER, DRAFT, ENCODER, HEAD, SPLIT, WHOLE
 from dsv41sim.cost.deployment import Deployment
 from dsv41sim.cost.experts import ExpertLoad
-from dsv41sim.cost.kernel import Kernel, kernel_us
+from dsv41sim.cost.kernel import Kernel, kernel_us, smooth_max
 from dsv41sim.cost.rig import rig, take
 
 DISPATCH_AND_COMBINE = 1.5  # rows of hidden width in BF16: out in FP8, back in BF16
@@ -197,7 +197,7 @@ class StepModel:
         work_us = kernel_us(kernel, demand.memory_us, demand.compute_us)
         floor_us = floor_us * k.launch * self.rig.fewer_cores**k.few_cores_power
         floor_us = floor_us / (1 + k.small_batch_gain / (1 + (rows.both[ENCODER] / k.small_batch_rows) ** 2))
-        return _smooth_max(demand.floors * floor_us, work_us, 1 + k.launch_overlap)
+        return smooth_max(demand.floors * floor_us, work_us, 1 + k.launch_overlap)
 
     def _dense(self, rows: _Rows) -> _Demand:
         x, k = self.rig, self.constants
@@ -282,7 +282,7 @@ class StepModel:
         def collective_us(family: str, calls: Any, floors: Any, wire_us: Any, rate: Any) -> Any:
             floor_us, efficiency, _ = getattr(x, f"{family}_kernel")
             work_us = wire_us / np.minimum(efficiency * rate, 1)
-            return calls * _smooth_max(floors * floor_us * rows.runs, work_us, 1 + k.launch_overlap)
+            return calls * smooth_max(floors * floor_us * rows.runs, work_us, 1 + k.launch_overlap)
 
         wire_us = sent_bytes * x.allreduce_byte_us
         floors = x.allreduce_floors * k.allreduce_launch
@@ -294,7 +294,7 @@ class StepModel:
         alltoall_us = collective_us("alltoall", x.moe_layers, floors, wire_us, k.alltoall_rate)
         # Where one kernel dispatches, multiplies and combines, only what outlasts the experts counts.
         total_us = (
-            allreduce_us + _smooth_max(alltoall_us, experts_us, 1 + x.fused_moe * k.moe_overlap) - experts_us
+            allreduce_us + smooth_max(alltoall_us, experts_us, 1 + x.fused_moe * k.moe_overlap) - experts_us
         )
         total_us[ENCODER] += sent_bytes[ENCODER] * x.hop_byte_us + (x.pp - 1) * x.alltoall_kernel[0]
         return total_us
@@ -309,9 +309,9 @@ class StepModel:
         )
         layers = x.layers[ENCODER] + x.layers[DECODER] * ~(prefills & (x.graphs_decoder > 0))
         launch_us = layers * k.eager_layer_us * (1 + k.eager_tp * (x.tp > 1))
-        large = tokens**6 / (tokens**6 + LARGE_STEP_TOKENS**6)
+        large = 1 / (1 + (LARGE_STEP_TOKENS / np.maximum(tokens, 1)) ** 6)
         launch_us += 1e3 * k.mixed_step_ms * large * np.minimum(rows.requests, 1)
-        return _smooth_max(gpu_us, eager * launch_us / x.pp, LAUNCH_OVERLAP_POWER) - gpu_us
+        return smooth_max(gpu_us, eager * launch_us / x.pp, LAUNCH_OVERLAP_POWER) - gpu_us
 
 
 def _flattened(batch: Batch) -> tuple[Batch, tuple[int, ...]]:
@@ -319,10 +319,6 @@ def _flattened(batch: Batch) -> tuple[Batch, tuple[int, ...]]:
     arrays = dict(zip(given, np.broadcast_arrays(*given.values()), strict=True))
     flat = Batch(**{name: np.ravel(array).astype(float) for name, array in arrays.items()})
     return flat, arrays["decode_requests"].shape
-
-
-def _smooth_max(a: Any, b: Any, power: Any) -> Any:
-    return (a**power + b**power) ** (1 / power)
 
 
 def _padded(size: Any, tile: Any) -> Any:

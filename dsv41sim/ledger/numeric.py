@@ -9,13 +9,11 @@ from typing import Any
 Number = Any  # an int, a float, an array or a symbolic expression
 
 
-def _library(*values: Number) -> Any:
+def _library(a: Number, b: Number) -> Any:
     """SymPy or NumPy if a value belongs to it, else None. Neither is imported before then."""
-    if any(hasattr(value, "free_symbols") for value in values):
+    if hasattr(a, "free_symbols") or hasattr(b, "free_symbols"):
         return import_module("sympy")
-    if any(hasattr(value, "ndim") for value in values):
-        return import_module("numpy")
-    return None
+    return import_module("numpy") if hasattr(a, "ndim") or hasattr(b, "ndim") else None
 
 
 def minimum(a: Number, b: Number) -> Number:

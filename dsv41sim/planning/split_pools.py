@@ -27,6 +27,18 @@ def decoding(steps: StepModel, load: Load) -> Steady:
     return replace(state, ttft_ms=state.step_ms, request_rate=state.request_rate / spread, saturated=queued)
 
 
+def _transfer_ms(bench: Bench) -> Any:
+    """For each replica: a whole sequence's state, over one GPU's link between nodes or within its rack."""
+    first, tokens = bench.deployments[0], int(bench.traffic["input_tokens"])
+    formats = [deployment.formats for deployment in bench.deployments]
+    size_bytes = {each: sequence_bytes(first.model, tokens, each) for each in set(formats)}
+    return (
+        1e3
+        * np.array([size_bytes[each] for each in formats])
+        / (LINK_EFFICIENCY * first.gpu.link_bytes_s(16))
+    )
+
+
 class PrefillCurves:
     """Each prefill replica's TTFT against its request rate, KV transfer included: (replica, point)."""
 
@@ -36,19 +48,12 @@ class PrefillCurves:
         load = replace(bench.load(kinds, 1, stressed=False), requests=1 + waiting, output_tokens=1, varied=1)
         state = closed(bench.steps.take(kinds), load)
         shape = (len(bench.deployments), len(_WAITING))
-        transfer_ms = np.array([self._transfer_ms(bench, kind) for kind in range(shape[0])])
+        transfer_ms = _transfer_ms(bench)
         link_rate = MAX_USE * 1e3 * bench.gpus / transfer_ms
         rates = (waiting / (1 + waiting) * state.request_rate).reshape(shape)  # by Little's law
         self.rates = np.minimum(np.maximum.accumulate(rates, axis=1), link_rate[:, None])
         self.ttft_ms = np.maximum.accumulate(state.ttft_ms.reshape(shape), axis=1)
         self.ttft_ms += transfer_ms[:, None] + HANDOVER_MS
-
-    @staticmethod
-    def _transfer_ms(bench: Bench, kind: int) -> float:
-        """The whole sequence's state, over one GPU's link between nodes or within its rack."""
-        deployment = bench.deployments[kind]
-        size_bytes = sequence_bytes(deployment.model, int(bench.traffic["input_tokens"]), deployment.formats)
-        return 1e3 * size_bytes / (LINK_EFFICIENCY * deployment.gpu.link_bytes_s(16))
 
     def along(self, wanted: Any, known: Any, x: Any, left: float, right: Any) -> Any:
         """`wanted` where `known` equals `x`, which is (offer, replica)."""

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cache
-from math import log
 from typing import Any, Literal
+
+import numpy as np
 
 from dsv41sim.cost.constants import fitted
 from dsv41sim.cost.deployment import Deployment
@@ -15,6 +16,9 @@ from dsv41sim.spec.scenario import DEFAULT_MODEL
 Level = Literal["measured", "related", "guess"]
 LEVELS: tuple[Level, ...] = ("measured", "related", "guess")
 MIN_SERIES = 2  # on a GPU, for it to count as measured
+# How far apart two runs are. Hardware and engine count for most, then the layout, then the traffic.
+_NAME_WEIGHTS = {"model": 20, "gpu": 8, "generation": 4, "engine": 4, "role": 3, "scored": 2, "arrivals": 0.5}
+_SIZE_WEIGHTS = {"tp": 1, "dp": 1, "draft_tokens": 1, "input_tokens": 0.5, "concurrency": 0.5, "n_gpus": 0.2}
 
 
 @dataclass(frozen=True)
@@ -87,21 +91,25 @@ def interval(value: Any, factor: float) -> tuple[Any, Any]:
 
 
 def nearest_run(deployment: Deployment) -> NearestRun:
-    """Hardware and engine count for most, then the layout, then the traffic."""
-    scenario = deployment.scenario
-    names = {"model": 20, "gpu": 8, "engine": 4, "role": 3, "arrivals": 0.5}
-    sizes = {"tp": 1, "dp": 1, "draft_tokens": 1, "input_tokens": 0.5, "concurrency": 0.5, "n_gpus": 0.2}
-    wanted: dict[str, Any] = {name: getattr(scenario, name) for name in (*names, *sizes)} | {
-        "model": deployment.model.name
+    wanted = vars(deployment.scenario) | {
+        "model": deployment.model.name,
+        "generation": deployment.gpu.generation,
+        "scored": True,
     }
-
-    def distance(run: PublishedRun) -> float:
-        fields = {"model": DEFAULT_MODEL} | run.fields
-        total = sum(weight * (fields.get(name) != wanted[name]) for name, weight in names.items())
-        total += 4 * (load_gpu(fields["gpu"]).generation != deployment.gpu.generation) + 2 * (not run.scored)
-        for name, weight in sizes.items():
-            total += weight * abs(log((1 + float(fields.get(name, 0))) / (1 + (wanted[name] or 0))))
-        return total
-
-    run = min(published_runs(), key=distance)
+    columns = _run_columns()
+    distance = sum(weight * (columns[name] != wanted[name]) for name, weight in _NAME_WEIGHTS.items())
+    for name, weight in _SIZE_WEIGHTS.items():
+        distance += weight * np.abs(columns[name] - np.log1p(wanted[name] or 0))
+    run = published_runs()[np.argmin(distance)]
     return NearestRun(run.series, run.source, run.fields, run.measured)
+
+
+@cache
+def _run_columns() -> dict[str, Any]:
+    rows = [
+        {"model": DEFAULT_MODEL, "generation": load_gpu(run.fields["gpu"]).generation, "scored": run.scored}
+        | run.fields
+        for run in published_runs()
+    ]
+    names = {name: np.array([row.get(name, "") for row in rows]) for name in _NAME_WEIGHTS}
+    return names | {name: np.log1p([float(row.get(name, 0)) for row in rows]) for name in _SIZE_WEIGHTS}

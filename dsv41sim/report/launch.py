@@ -48,9 +48,9 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
     fields = {name: getattr(scenario, name) for name in _LIMITS}
     if engine.mem_fraction == scenario.mem_fraction == 1 and not deployment.gpu.unified_memory:
         del fields["mem_fraction"]  # left unset, vLLM sizes the cache from what it measures
-    usual = dict(resolve(scenario.model_copy(update=dict.fromkeys(_OPTIONS))).scenario)
-    usual |= {"role": "both", "draft_tokens": engine.draft_tokens, "redundant_experts": 0}
-    fields |= {name: value for name, value in scenario if value != usual[name]}
+    usual = vars(resolve(scenario.model_copy(update=dict.fromkeys(_OPTIONS))).scenario)
+    usual = usual | {"role": "both", "draft_tokens": engine.draft_tokens, "redundant_experts": 0}
+    fields |= {name: value for name, value in vars(scenario).items() if value != usual[name]}
     if fields.get("max_graph_tokens") == 0:
         fields |= {"max_graph_tokens": None, "graphs": False}
     if engine.name == "deepinfer" and scenario.prefill_wait_steps == 0:
@@ -60,7 +60,9 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
     if needs_marlin(model, deployment.gpu, engine, deployment.layout):
         fields["expert_kernel"] = "marlin"
     stock = load_model(scenario.model)
-    changes = {key: value for key, value in model if value != getattr(stock, key)}
+    changes = (
+        {key: value for key, value in model if value != getattr(stock, key)} if model is not stock else {}
+    )
     fields |= {
         "model": stock.aliases[0] if stock.aliases else scenario.model.removesuffix("/config.json"),
         "expert_dtype": changes.pop("expert_dtype", None),
