@@ -157,3 +157,22 @@ def test_bad_input(fields):
 def test_a_config_file_plans_like_its_preset(shared, agents):
     found = plan(model=shared / "model/configs/DeepSeek-V4.1-Flash.json", concurrency=512, **AGENTS)
     assert [option.label for option in found.options] == [option.label for option in agents.options]
+
+
+@pytest.mark.parametrize("load", [{"concurrency": 512}, {"request_rate": 30}])
+def test_a_prefill_pool_has_room_for_the_prefixes_that_it_is_taken_to_hit(load):
+    traffic = {"input_tokens": 400_000, "cached_tokens": 399_500, "output_tokens": 2000}
+    found = plan(gpu="b200", engine="sglang", pools="split", **traffic, **load)
+    assert found.ok
+    for option in found.options:
+        prefill, decode = option.pools
+        kept = fit(prefill, input_tokens=399_500, output_tokens=1).resident_requests
+        assert kept >= decode.concurrency
+
+
+def test_no_option_sits_at_the_cache_cliff():
+    """With 16,384 batched tokens, 4 x TP2 is the published deployment whose hits collapsed."""
+    server = {"gpu": "mi355x", "engine": "vllm", "engine_version": "0.29.1", "mem_fraction": 0.9, "n_gpus": 8}
+    traffic = {"workload": "coding-agent", "concurrency": 256, "input_tokens": 134_000}
+    found = plan(pools="one", max_batched_tokens=16384, **server, **traffic)
+    assert found.ok and not any(fit(option.pools[0]).warnings for option in found.options)

@@ -134,3 +134,23 @@ def test_printed_tables_align_wide_and_wrapped_cells():
         "a         -",
         "b?",
     ]
+
+
+def test_varied_fields_give_every_combination(cli):
+    run = cli("estimate", "--vary", "tp=2,4", "--vary", "Input-Tokens=1k, 8Ki", "--json")
+    singles = [dsv41sim.estimate(tp=tp, input_tokens=tokens) for tp in (2, 4) for tokens in (1000, 8192)]
+    assert [row["ttft_ms"] for row in json.loads(run.stdout)] == [one.ttft_ms for one in singles]
+
+
+def test_the_best_case_that_runs_is_named_first():
+    found = dsv41sim.fit(gpu="h200", vary={"tp": [1, 3, 4, 8]})
+    first, second, *_ = str(found).splitlines()
+    assert first == "2 of 4 cases run."
+    assert second.startswith("Most KV tokens") and second.endswith("row 4 (tp=8).")
+    assert list(found.charts()[0].values) == ["3 (tp=4)", "4 (tp=8)"]
+
+
+@pytest.mark.parametrize("text", ["tp", "tp=", "tp=2,,4", "tpp=2", "input_tokens=128,000"])
+def test_a_bad_variation_is_refused(cli, text):
+    run = cli("fit", "--vary", text)
+    assert (run.exit_code, run.stdout, run.stderr.count("\n")) == (2, "", 1)

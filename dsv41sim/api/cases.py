@@ -1,21 +1,34 @@
-"""Many scenarios from a CSV file, one a row."""
+"""Many scenarios side by side: the rows of a CSV file, or every combination of some values."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
+from math import prod
 from typing import Any
 
-from dsv41sim.api.inputs import ScenarioLike, merged
 from dsv41sim.api.result import Result
-from dsv41sim.errors import InputError, nearest
+from dsv41sim.errors import InputError, nearest, unknown
 from dsv41sim.files import PathLike, read_text
 from dsv41sim.readers.table import table_rows
-from dsv41sim.report.view import Block, Table
+from dsv41sim.report.charts import Bars, Chart
+from dsv41sim.report.view import Block, Table, number
 from dsv41sim.spec.record import plain_key
 from dsv41sim.spec.scenario import Scenario
 
 MAX_CASES = 100_000
+MAX_DRAWN_CASES = 60
+TIE = 1.005  # figures within this ratio have no best
+Varied = Mapping[str, Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Column:
+    """One figure of the printed table. With `best` (min or max), its best case is named and it is drawn."""
+
+    label: str
+    read: Callable[[Any], Any]
+    best: Callable[..., Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,10 @@ class Case:
     error: str | None = None
     typed: str = ""  # the row's scenario fields, like `gpu=h200 tp=8`
 
+    @property
+    def label(self) -> str:
+        return next(iter(self.input.values()), self.typed)
+
     def to_dict(self) -> dict[str, Any]:
         return {"input": self.input, **(self.result.to_dict() if self.result else {"error": self.error})}
 
@@ -32,7 +49,7 @@ class Case:
 @dataclass(frozen=True)
 class Cases(Result):
     cases: list[Case]
-    _columns: Mapping[str, Callable[[Any], Any]]
+    _columns: Sequence[Column]
 
     @property
     def ok(self) -> bool:
@@ -53,26 +70,59 @@ class Cases(Result):
     def view(self) -> Sequence[Block]:
         rows, notes = [], []
         for row, case in enumerate(self.cases, 1):
-            cells = [cell(case.result) if case.result else None for cell in self._columns.values()]
-            rows.append([row, next(iter(case.input.values()), case.typed), *cells])
-            notes += [f"Row {row}: {case.error}"] if case.error else []
+            rows.append(
+                [row, case.label, *(case.result and column.read(case.result) for column in self._columns)]
+            )
+            if why := case.error or getattr(case.result, "reason", ""):
+                notes.append(f"Row {row}: {why}")
         unused = list(self.cases[0].input)
         if unused:
             notes.append(f"Columns not used, as they are not scenario fields: {', '.join(unused)}.")
-        return [Table(["Row", unused[0] if unused else "Case", *self._columns], rows), "\n".join(notes)]
+        winners = []
+        for column, values in self._ranked():
+            if column.best and TIE * min(values.values()) < max(values.values()):
+                name, word = column.best(values, key=values.get), "Most" if column.best is max else "Least"
+                winners.append(f"{word} {column.label}: {number(values[name])}, in row {name}.")
+        good = sum(case.result is not None and case.result.ok for case in self.cases)
+        headers = ["Row", unused[0] if unused else "Case", *(column.label for column in self._columns)]
+        return [
+            "\n".join([f"{good:,} of {len(self.cases):,} cases run.", *winners]),
+            Table(headers, rows),
+            "\n".join(notes),
+        ]
+
+    def charts(self) -> Sequence[Chart]:
+        ranked = self._ranked() if len(self.cases) <= MAX_DRAWN_CASES else ()
+        return [Bars(f"{column.label} by case", column.label, values) for column, values in ranked]
+
+    def _ranked(self) -> Iterator[tuple[Column, dict[str, float]]]:
+        """Each column that has a best value, with its figures by the name of the case."""
+        running = {
+            f"{row} ({case.label})": case.result
+            for row, case in enumerate(self.cases, 1)
+            if case.result and case.result.ok
+        }
+        for column in self._columns:
+            values = {name: value for name, result in running.items() if (value := column.read(result))}
+            if column.best and values:
+                yield column, values
 
 
 def run_cases(
     answer: Callable[..., Result],
-    path: PathLike,
-    columns: Mapping[str, Callable[[Any], Any]],
-    scenario: ScenarioLike,
-    fields: Mapping[str, Any],
+    columns: Sequence[Column],
+    base: Scenario,
+    path: PathLike | None,
+    vary: Varied | None,
 ) -> Cases:
-    """Answer each row, laid over the given scenario. `columns` says what the printed table shows."""
-    base, known, cases = merged(scenario, fields), Scenario.model_fields, []
-    for row in _rows(path):
+    """Answer each row of the file with each combination of the varied values, laid over `base`."""
+    known, cases = Scenario.model_fields, []
+    rows, axes = _rows(path) if path is not None else [{}], _axes(vary or {})
+    if not 0 < len(rows) * prod(map(len, axes.values())) <= MAX_CASES:
+        raise InputError(f"vary must give 1 to {MAX_CASES:,} cases. Give each field a value, or use sweep.")
+    for row, *values in product(rows, *axes.values()):
         own = {name: cell for name, cell in row.items() if name in known and cell}
+        own |= zip(axes, values, strict=True)
         others = {name: cell for name, cell in row.items() if name not in known}
         typed = " ".join(f"{name}={cell}" for name, cell in own.items())
         try:
@@ -80,6 +130,15 @@ def run_cases(
         except InputError as error:
             cases.append(Case(others, None, str(error), typed))
     return Cases(cases, columns)
+
+
+def _axes(vary: Varied) -> dict[str, list[Any]]:
+    for name, values in vary.items():
+        if plain_key(name) not in Scenario.model_fields:
+            raise unknown("field to vary", name, Scenario.model_fields)
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise InputError(f"vary takes a list for each field. Write {{{name!r}: [{values!r}, ...]}}.")
+    return {plain_key(name): list(values) for name, values in vary.items()}
 
 
 def _rows(path: PathLike) -> list[dict[str, str]]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.api.cases import Cases, run_cases
-from dsv41sim.api.inputs import ScenarioLike, scenario_from
+from dsv41sim.api.cases import Cases, Column, Varied, run_cases
+from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
 from dsv41sim.api.result import Result
 from dsv41sim.cost.constants import calibration_factors
 from dsv41sim.cost.deployment import Deployment
@@ -19,13 +19,22 @@ from dsv41sim.files import PathLike
 from dsv41sim.planning import predict, prices, trust
 from dsv41sim.planning.steady import Load, Steady, steady
 from dsv41sim.report.charts import Bars, Chart, Lines, Series
-from dsv41sim.report.serving import METRIC_LABELS, api_text, evidence_text, span, traffic_text
+from dsv41sim.report.serving import CACHED_NOTE, METRIC_LABELS, api_text, evidence_text, span, traffic_text
 from dsv41sim.report.view import Block, Table, number, percent, usd
 from dsv41sim.spec.scenario import Scenario
 
-_CASE_COLUMNS = {"Fits": attrgetter("fits")} | {
-    label: attrgetter(name) for name, label in METRIC_LABELS.items()
-}
+_CASE_COLUMNS = (
+    Column("Layout", lambda result: f"{result._deployment.replicas} x {result._deployment.layout}"),
+    Column("KV tokens", attrgetter("kv_tokens")),
+    *(
+        Column(METRIC_LABELS[name], attrgetter(name), best)
+        for name, best in (("step_ms", None), ("ttft_ms", min), ("tpot_ms", min), ("output_tok_s", max))
+    ),
+    Column("USD/hour", attrgetter("usd_per_hour")),
+    Column(
+        "Evidence", lambda result: result.evidence.level + ", if patched" * result._deployment.needs_patch
+    ),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +51,7 @@ class Estimate(Result):
     requests_s: float | None = None
     running_requests: float | None = None
     saturated: bool = False
+    kv_tokens: int  # the capacity of one attention rank
     usd_per_hour: float | None
     usd_per_million_input: float | None = None
     usd_per_million_output: float | None = None
@@ -123,16 +133,21 @@ class Estimate(Result):
 
 
 def estimate(
-    scenario: ScenarioLike = None, *, cases: PathLike | None = None, **fields: Any
+    scenario: ScenarioLike = None, *, cases: PathLike | None = None, vary: Varied | None = None, **fields: Any
 ) -> Estimate | Cases:
-    """Latency, throughput and cost under a load. `cases` is a CSV file of scenarios, one a row."""
-    if cases is not None:
-        return run_cases(estimate, cases, _CASE_COLUMNS, scenario, fields)
+    """Latency, throughput and cost under a load.
+
+    `cases` is a CSV file of scenarios, one a row. `vary` gives fields several values each, to be compared
+    side by side.
+    """
+    if cases is not None or vary:
+        return run_cases(estimate, _CASE_COLUMNS, merged(scenario, fields), cases, vary)
     deployment, memory = runnable(predict.with_traffic(scenario_from(scenario, fields)))
     resolved, price = deployment.scenario, prices.usd_per_gpu_hour(deployment)
     result = Estimate(
         fits=memory.fits,
         reason=memory.reason,
+        kv_tokens=memory.kv_tokens,
         usd_per_hour=price and round(price * resolved.n_gpus, 6),
         evidence=trust.evidence(deployment),
         nearest_run=trust.nearest_run(deployment),
@@ -251,5 +266,5 @@ def _queue_notes(result: Estimate, figures: dict[str, Any], load: Load) -> list[
         limit = "max_requests" if load.slots == scenario.max_requests else "the KV cache"
         notes.append(f"Requests queue: {limit} admits {load.slots:,.0f} on each attention rank.")
     if scenario.cached_tokens and scenario.role == "both":
-        notes.append("Cached tokens are taken as hits; `simulate` shows whether the cache keeps them.")
+        notes.append(CACHED_NOTE)
     return notes

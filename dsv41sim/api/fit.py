@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from dsv41sim.api.cases import Cases, run_cases
+from dsv41sim.api.cases import Cases, Column, Varied, run_cases
 from dsv41sim.api.fit_log import Comparison, explain_log
 from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
 from dsv41sim.api.result import Result
@@ -25,16 +25,18 @@ from dsv41sim.report.memory import engram_notes, resident_in_all, setup, verdict
 from dsv41sim.report.view import Block, Code, Table, gib
 from dsv41sim.spec.scenario import Scenario
 
-_CASE_COLUMNS = {
-    "Fits": lambda result: result.fits,
-    "Weights GiB": lambda result: result.weights_bytes / GIB,
-    "KV GiB": lambda result: result.kv_bytes / GIB,
-    "KV tokens": lambda result: result.kv_tokens,
-    "Logged": lambda result: result.logged_kv_tokens,
-    "Resident": lambda result: result.resident_requests,
-    "Host GiB": lambda result: result.host_bytes / GIB,
-    "Cause": lambda result: result.cause or "",
-}
+_CASE_COLUMNS = (
+    Column(
+        "Fits", lambda result: "if patched" if result.fits and result._deployment.needs_patch else result.fits
+    ),
+    Column("Layout", lambda result: str(result._deployment.layout)),
+    Column("Weights GiB", lambda result: result.weights_bytes / GIB),
+    Column("KV GiB", lambda result: result.kv_bytes / GIB),
+    Column("KV tokens", lambda result: result.kv_tokens, max),
+    Column("Logged", lambda result: result.logged_kv_tokens),
+    Column("Resident", lambda result: result.resident_requests, max),
+    Column("Host GiB", lambda result: result.host_bytes / GIB),
+)
 
 
 @dataclass(frozen=True)
@@ -144,17 +146,19 @@ def fit(
     *,
     log: PathLike | None = None,
     cases: PathLike | None = None,
+    vary: Varied | None = None,
     **fields: Any,
 ) -> "FitResult | Cases":
     """Whether a server starts with exactly these settings, what it holds, and the changes that help.
 
     `command` is a launch line to take settings from. `log` is a start-up log, which also anchors the
-    KV budget. `cases` is a CSV file of scenarios, one a row.
+    KV budget. `cases` is a CSV file of scenarios, one a row. `vary` gives fields several values each, to be
+    compared side by side.
     """
-    if cases is not None:
+    if cases is not None or vary:
         if log is not None:
-            raise InputError("log and cases are both set. Give one of them.")
-        return run_cases(fit, cases, _CASE_COLUMNS, scenario, fields)
+            raise InputError("log explains one server. Leave out cases and vary, or leave out log.")
+        return run_cases(fit, _CASE_COLUMNS, merged(scenario, fields), cases, vary)
     notes: list[str] = []
     comparisons: list[Comparison] = []
     unexplained = 0.0

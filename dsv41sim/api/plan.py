@@ -21,7 +21,7 @@ from dsv41sim.report import assumptions
 from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.launch import launch_command
 from dsv41sim.report.page import Cover
-from dsv41sim.report.serving import api_text, evidence_text, span, traffic_text
+from dsv41sim.report.serving import CACHED_NOTE, api_text, evidence_text, span, traffic_text
 from dsv41sim.report.view import Block, Code, Table, number, usd
 from dsv41sim.spec.record import Positive, Record
 from dsv41sim.spec.scenario import Gpus, Scenario
@@ -101,6 +101,7 @@ class Plan(Result):
             faster and f"More tokens/s for each user: {faster}.",
             unproven and f"Cheaper on paper, but by less than their error: {unproven}.",
             evidence_text(best.evidence, self.nearest_run),
+            CACHED_NOTE if self.scenario.cached_tokens else "",
         ]
         return [
             f"{answer}\nFor {traffic_text(self.scenario)}; {self._limits_text()}.",
@@ -201,8 +202,9 @@ def plan(
     """The `top` cheapest deployments. Scenario fields that are set are not searched.
 
     `pools` is `one`, `split` (prefill and decode apart) or `any`. With `margin`, an option must keep
-    up and meet the limits even at the slow end of its 80% interval. With a `trace`, its means
-    screen the options, and the finalists are replayed on `executor` or on local processes.
+    up and meet the limits even at the slow end of its 80% interval, and have twice the cache that its
+    prefixes need. With a `trace`, its means screen the options, and the finalists are replayed on
+    `executor` or on local processes.
     """
     if trace is not None:
         from dsv41sim.api.plan_replay import plan_for_trace

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dsv41sim.spec.record import Record
+from dsv41sim.errors import InputError
+from dsv41sim.spec.record import Record, plain_key
 from dsv41sim.spec.scenario import Scenario
 
 if TYPE_CHECKING:
@@ -18,6 +19,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, an
 Plot = Annotated[str | None, typer.Option(metavar="FILE", help="Save the picture as .png, .svg or .pdf")]
 Html = Annotated[str | None, typer.Option(metavar="FILE", help="Save one self-contained page to send on")]
 Cases = Annotated[str | None, typer.Option(metavar="FILE", help="A CSV file with one scenario a row")]
+Vary = Annotated[
+    list[str] | None, typer.Option(metavar="FIELD=A,B", help="Compare several values of a field; repeatable")
+]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a config key; repeatable")
 ]
@@ -39,6 +43,22 @@ def show(result: "Result", as_json: bool = False, plot: str | None = None, html:
     typer.echo(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
     if not result.ok:
         raise typer.Exit(1)
+
+
+def varied(texts: list[str] | None) -> dict[str, list[str]]:
+    """The values of `--vary`, by field."""
+    found: dict[str, list[str]] = {}
+    for text in texts or ():
+        name, _, listed = text.partition("=")
+        values = [value.strip() for value in listed.split(",")]
+        if not all(values) or any(
+            value.isdigit() and value[0] == "0" and len(value) == 3 for value in values
+        ):
+            raise InputError(
+                f"Cannot read --vary {text}. Write it like input_tokens=4096,128k: commas part values."
+            )
+        found.setdefault(plain_key(name), []).extend(values)
+    return found
 
 
 @cache

@@ -17,6 +17,9 @@ IMAGE_RESERVE_GIB = 0.1  # SGLang keeps this out of the KV budget for image feat
 # A start that failed with room for one buffer, and one that passed with room for two, set this.
 LIVE_LOGIT_BUFFERS = 2
 
+# Times the cache that sessions need at their mean length. Published hits fell at 1.4 and held at 2.6.
+SAFE_HEADROOM = 2
+
 Cause = Literal["weights", "fraction", "logits", "scratch", "window pool", "context", "graphs", "request"]
 
 

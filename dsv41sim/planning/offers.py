@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsv41sim.cost.deployment import Deployment
+from dsv41sim.cost.memory import SAFE_HEADROOM
 from dsv41sim.cost.startup import Started
 from dsv41sim.cost.step import StepModel
 from dsv41sim.planning import predict
@@ -56,6 +57,12 @@ class Bench:
         self.traffic = traffic
         self.gpus = np.array([deployment.layout.gpus for deployment in self.deployments])
         self.slots = np.array([predict.slots(*pair, traffic) for pair in started], dtype=float)
+        # Requests whose cached tokens each replica keeps.
+        self.prefixes = np.full(len(started), inf)
+        if traffic["cached_tokens"]:
+            tokens = int(traffic["input_tokens"] + traffic["output_tokens"] - 1)
+            kept = np.array([memory.resident_requests(tokens) for _, memory in started]) * self.steps.rig.dp
+            self.prefixes = kept / (SAFE_HEADROOM if margin else 1)
         found = [pool_evidence(deployment) for deployment in self.deployments]
         self.level = np.array([LEVELS.index(each.level) for each in found])
         self.margins = {

@@ -14,7 +14,7 @@ def one_pool_offers(bench: Bench, mode: str, limits: Limits) -> Offers | None:
         state = steady(bench.steps.take(kinds), bench.load(kinds, replicas, stressed=True), mode)
         ttft_ms = state.ttft_ms * bench.margins["ttft_ms"][kinds]
         tpot_ms = state.tpot_ms * bench.margins["tpot_ms"][kinds]
-        keeps_up = ~state.saturated | (mode == "burst")
+        keeps_up = (~state.saturated & (state.running <= bench.prefixes[kinds])) | (mode == "burst")
         return (
             keeps_up & (ttft_ms <= limits.ttft_ms) & (tpot_ms <= limits.tpot_ms),
             keeps_up,

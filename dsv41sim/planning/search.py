@@ -173,7 +173,7 @@ class _Market:
     def nearest(self, evaluated: int) -> Found:
         limits = self.limits
         if not self.keeps_up.any():
-            reason = f"{limits.max_gpus} GPUs cannot keep up with this load. Raise max_gpus."
+            reason = f"{limits.max_gpus} GPUs cannot serve this load and hold its cache. Raise max_gpus."
             best = np.argmin(np.where(self.allowed, self.ttft_ms, np.inf))
             nearest = (
                 self.choice(int(best)) if self.allowed[best] and np.isfinite(self.ttft_ms[best]) else None

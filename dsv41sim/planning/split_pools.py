@@ -64,7 +64,7 @@ class PrefillCurves:
 
 
 def split_offers(prefill: Bench, decode: Bench, vision: Bench | None, mode: str, limits: Limits) -> Offers:
-    """Each size of each decode pool, with the fewest prefill GPUs that feed it in time."""
+    """Each size of each decode pool, with the fewest prefill GPUs that feed it and keep its prefixes."""
     curves, traffic = PrefillCurves(prefill), decode.traffic
     vision_ms = traffic["images"] * vision.steps.image_ms[0] if vision else 0.0
 
@@ -81,9 +81,11 @@ def split_offers(prefill: Bench, decode: Bench, vision: Bench | None, mode: str,
     def weigh(kinds: Any, replicas: Any) -> tuple[Any, ...]:
         state, rate = decode_state(kinds, replicas, stressed=True)
         tpot_ms = state.tpot_ms * decode.margins["tpot_ms"][kinds]
-        return ~state.saturated & (tpot_ms <= limits.tpot_ms), ~state.saturated, tpot_ms, state.ttft_ms, rate
+        passes = ~state.saturated & (tpot_ms <= limits.tpot_ms)
+        users = np.full(len(kinds), traffic["concurrency"]) if mode != "poisson" else replicas * state.running
+        return passes, ~state.saturated, tpot_ms, state.ttft_ms, rate, users
 
-    kinds, counts, _, keeps_up, tpot_ms, first_step_ms, rate = refine(
+    kinds, counts, _, keeps_up, tpot_ms, first_step_ms, rate, users = refine(
         *replica_counts(decode.gpus, limits), weigh
     )
     held_rate = (
@@ -95,8 +97,10 @@ def split_offers(prefill: Bench, decode: Bench, vision: Bench | None, mode: str,
     room = (limits.max_gpus - other_gpus[:, None]) // prefill.gpus
     allowed_ms = limits.ttft_ms / prefill.margins["ttft_ms"] - other_ms[:, None]
     replica_rate = curves.along(curves.rates, curves.ttft_ms, allowed_ms, 0, None)
-    replicas = np.clip(np.ceil(held_rate / np.maximum(0.999 * replica_rate, 1e-12)), 1, np.maximum(room, 1))
-    usable = room >= 1
+    fewest = np.maximum(np.ceil(users[:, None] / prefill.prefixes), 1)
+    replicas = np.ceil(held_rate / np.maximum(0.999 * replica_rate, 1e-12))
+    replicas = np.clip(replicas, fewest, np.maximum(room, 1))
+    usable = room >= fewest
     if limits.exact_gpus:
         replicas = np.maximum(room, 1)
         usable &= other_gpus[:, None] + replicas * prefill.gpus == limits.exact_gpus

@@ -106,7 +106,7 @@ def nearest_run(deployment: Deployment) -> NearestRun:
 
 @cache
 def _run_columns() -> dict[str, Any]:
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"model": DEFAULT_MODEL, "generation": load_gpu(run.fields["gpu"]).generation, "scored": run.scored}
         | run.fields
         for run in published_runs()

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from dsv41sim.cost.defaults import request_tokens
 from dsv41sim.cost.deployment import Deployment
-from dsv41sim.cost.memory import Memory
+from dsv41sim.cost.memory import SAFE_HEADROOM, Memory
 from dsv41sim.cost.sharding import GIB, engram_table_bytes
 from dsv41sim.ledger.caches import kv_bytes_per_position
 from dsv41sim.report.view import gib
 
-SAFE_HEADROOM = 2  # times what the sessions need at their mean length
 USUAL_LENGTHS = (8 * 1024, 128 * 1024, 1024 * 1024)
 
 

@@ -5,6 +5,7 @@ from dsv41sim.planning.trust import Evidence, NearestRun
 from dsv41sim.report.view import number, usd
 from dsv41sim.spec.scenario import Scenario
 
+CACHED_NOTE = "Cached tokens are taken as hits; `simulate` shows whether the cache keeps them."
 METRIC_LABELS = {
     "ttft_ms": "TTFT ms",
     "tpot_ms": "TPOT ms",
