@@ -1,19 +1,24 @@
 """`measure` on the CPU, and as much of its GPU path as runs without one. No test judges a time."""
 
-from dataclasses import astuple
-from unittest.mock import patch
+import sys
+from contextlib import nullcontext
+from dataclasses import astuple, replace
+from types import SimpleNamespace
+from unittest.mock import call, create_autospec, patch
 
+import pandas
 import pytest
 
 import dsv41sim
 from dsv41sim import files
 from dsv41sim.cost.kernel import Kernel, kernel_us
+from dsv41sim.evidence.kernels import add_measured
 from dsv41sim.readers.config import load_model
 from dsv41sim.tiny.shapes import small
 
 torch = pytest.importorskip("torch")
 
-from dsv41sim.evidence import measure, measure_runs  # noqa: E402
+from dsv41sim.evidence import measure, measure_runs, measure_timer  # noqa: E402
 from dsv41sim.evidence.measure_operators import Operands, disagreement  # noqa: E402
 from dsv41sim.tiny.backends import TORCH, triton_backend  # noqa: E402
 from dsv41sim.tiny.generate import prefill, random_prompt, step  # noqa: E402
@@ -31,7 +36,7 @@ def test_a_quick_run_saves_what_it_shows(tmp_path, monkeypatch):
     monkeypatch.setattr(measure, "experiment", lambda *_: plan)
     result = dsv41sim.measure(tmp_path / "cpu.yaml", "cpu", quick=True)
     saved = files.read_yaml(tmp_path / "cpu.yaml")
-    assert result.ok and saved["complete"] and saved["format"] == 1
+    assert result.ok and not saved["complete"] and saved["format"] == 1
     assert saved["timings"] == result.timings and len(result.comparisons) == 1
     assert {row["family"] for row in result.timings} == {"gemm", "moe", "attention", "indexer", "topk", "mhc"}
     assert list(result.timings[0]) == ["family", "name", "shape", "bytes", "flops", "precision", "time_us"]
@@ -49,6 +54,61 @@ def test_a_wrong_kernel_and_a_failed_step_are_saved_and_stop_nothing(tmp_path, m
     assert [check["name"] for check in saved["checks"] if not check["ok"]] == ["sparse_attention"]
     assert saved["failures"] == [{"step": "whole runs", "error": "OutOfMemoryError: no room"}]
     assert saved["kernels"] and all(row["bound_us"] > 0 for row in saved["kernels"])
+
+
+class _OnCpu(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        moved = {"device": "cpu"} if (kwargs or {}).get("device") == "cuda" else {}
+        return func(*args, **(kwargs or {}) | moved)
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """Stand-ins for torch.cuda, with its functions' signatures. Every replay takes 0.25 ms."""
+    pytest.importorskip("triton")
+    names = "Stream current_stream stream synchronize CUDAGraph graph Event set_sync_debug_mode"
+    mocks = {name: create_autospec(getattr(torch.cuda, name)) for name in names.split()}
+    mocks["Event"].return_value.elapsed_time.return_value = 0.25
+    mocks["stream"].return_value = mocks["graph"].return_value = nullcontext()
+    mocks["is_available"] = lambda: True
+    mocks["get_device_name"] = lambda: "NVIDIA H100 80GB HBM3"
+    mocks["get_device_capability"] = lambda: (9, 0)
+    monkeypatch.setattr(measure_timer, "torch", SimpleNamespace(cuda=SimpleNamespace(**mocks)))
+    for name in ("is_available", "get_device_name", "get_device_capability"):
+        monkeypatch.setattr(torch.cuda, name, mocks[name])
+    with _OnCpu():
+        yield SimpleNamespace(**mocks)
+
+
+def test_a_gpu_run_writes_a_file_that_the_operator_fit_reads(cuda, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("dsv41sim.api.measure.load_model", lambda: MODEL)
+    monkeypatch.setattr(measure, "triton_backend", lambda: replace(TORCH))
+    monkeypatch.setitem(measure.COPY_BYTES, "cuda", 10**6)
+    monkeypatch.setattr(measure, "fit_and_predict", lambda *_: ({}, []))
+    result = dsv41sim.measure(quick=True)
+    assert result.ok and result.path == "measured-cuda-quick.yaml" and "6 of 6 kernels match" in str(result)
+    # Two rounds of a call fill the least graph, so each is charged half of a replay.
+    assert {row["time_us"] for row in result.timings} == {125}
+    assert files.read_yaml(result.path)["copy_gb_s"] == 2 * 10**6 / 125 / 1e3
+    rows = add_measured(pandas.DataFrame(), tmp_path)
+    assert len(rows) == len(result.timings) and set(rows.generation) == {"hopper"}
+
+
+def test_a_call_that_waits_is_refused_before_any_capture(cuda):
+    def waits():
+        if cuda.set_sync_debug_mode.call_args == call("error"):
+            raise RuntimeError("called a synchronizing CUDA operation")
+
+    with pytest.raises(RuntimeError, match="waits for this GPU"):
+        measure_timer.time_us([{"moe": [waits]}], "cuda", 1)
+    assert not cuda.graph.called and cuda.set_sync_debug_mode.call_args == call("default")
+
+
+def test_a_gpu_without_triton_is_refused(cuda, monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", None)
+    with pytest.raises(dsv41sim.InputError, match="need Triton"):
+        dsv41sim.measure()
 
 
 def test_bad_input_is_refused_before_any_work(cli, tmp_path):

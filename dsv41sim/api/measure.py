@@ -1,6 +1,6 @@
 """`measure`: timings on this device, and how well the time model predicts them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -13,9 +13,19 @@ from dsv41sim.report.view import Block, Table, percent
 
 Row = dict[str, Any]
 
+# What a kernel should reach. The second applies where a call moves enough bytes to dwarf its launch.
+TARGET_SPEED_UP = 2
+TARGET_OF_BOUND = 0.6
+LARGE_BYTES = 32 * 2**20
+
 
 def _shape(row: Row) -> str:
     return ", ".join(f"{name} {size}" for name, size in row["shape"].items())
+
+
+def _share(answers: Iterable[bool]) -> str:
+    found = list(answers)
+    return f"{sum(found)} of {len(found)}"
 
 
 @dataclass(frozen=True)
@@ -42,8 +52,9 @@ class MeasureResult(Result):
         return self.timings
 
     def view(self) -> Sequence[Block]:
-        within, right = (sum(row["ok"] for row in rows) for rows in (self.comparisons, self.checks))
-        kernels = f"{right} of {len(self.checks)} kernels match their twins."
+        failed: dict[str, list[str]] = {}
+        for row in self.failures:
+            failed.setdefault(row["error"], []).append(row["step"])
         runs = [
             [
                 row["name"],
@@ -65,18 +76,28 @@ class MeasureResult(Result):
             for row in self.kernels
         ]
         tables = [
-            Table(["Step", "Error"], [[row["step"], row["error"]] for row in self.failures], "Failed"),
+            Table(["Failed", "The first", "Error"], [[len(s), s[0], error] for error, s in failed.items()]),
             Table(["Kernel", "Error", "Matches its twin"], [list(row.values()) for row in self.checks]),
             Table(["Tiny model, not fitted", "Predicted", "Measured", "Error", "On target"], runs),
             Table(["Kernel", "Shape", "Time (us)", "Speed-up on twin", "Of bandwidth bound"], bounds),
         ]
-        return [
-            f"{self.device}: {within} of {len(self.comparisons)} predictions are on target. "
-            f"{kernels if self.checks else 'No Triton kernel ran.'}\n"
-            f"Saved to {self.path}, with {len(self.timings)} operator timings at V4.1's widths.\n"
-            f"{self.method}",
-            *(table for table in tables if table.rows),
-        ]
+        return ["\n".join(self._summary()), *(table for table in tables if table.rows)]
+
+    def _summary(self) -> Iterator[str]:
+        if self.failures:
+            yield f"{len(self.failures)} of the steps FAILED. The others are saved."
+        yield f"{self.device}: {_share(row['ok'] for row in self.comparisons)} predictions are on target."
+        if self.checks:
+            fast = _share(row["twin_us"] >= TARGET_SPEED_UP * row["time_us"] for row in self.kernels)
+            large = [row for row in self.kernels if row["bytes"] >= LARGE_BYTES]
+            near = _share(row["bound_us"] >= TARGET_OF_BOUND * row["time_us"] for row in large)
+            yield f"{_share(row['ok'] for row in self.checks)} kernels match their twins."
+            yield f"{fast} sizes are at least {TARGET_SPEED_UP}x as fast as the twin."
+            yield f"{near} large ones reach {TARGET_OF_BOUND:.0%} of the bandwidth bound."
+        else:
+            yield "No Triton kernel ran."
+        yield f"Saved to {self.path}, with {len(self.timings)} operator timings at V4.1's widths."
+        yield self.method
 
     def charts(self) -> Sequence[Chart]:
         runs = [row for row in self.comparisons if row["name"].endswith("(ms)")]
@@ -88,12 +109,13 @@ class MeasureResult(Result):
 def measure(out: PathLike | None = None, device: str | None = None, quick: bool = False) -> MeasureResult:
     """Time operators and the tiny model on `device` (cuda if there is one, else cpu).
 
-    Saves as it goes, to `out` or to measured-DEVICE.yaml. `quick` only tries each kind of step once.
+    Saves as it goes, to `out` or to measured-DEVICE.yaml. `quick` only tries each kind of step once,
+    and saves to a file of its own.
     """
     require_torch("measure")
     from dsv41sim.evidence.measure import Measurement, choose_device
 
     device = choose_device(device)
-    path = str(out or f"measured-{device}.yaml")
+    path = str(out or f"measured-{device}{'-quick' * quick}.yaml")
     document: Row = Measurement(load_model(), device, quick).run(path) | {"path": path}
     return MeasureResult(**{field.name: document[field.name] for field in fields(MeasureResult)})

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from datetime import date
 from functools import partial
-from importlib.metadata import version
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ from dsv41sim.spec.model import Model
 from dsv41sim.tiny.backends import TORCH, triton_backend
 
 FORMAT_VERSION = 1
-DEADLINE_S = 7 * 60  # no step starts later than this
+DEADLINE_S = 6 * 60  # no step starts later than this
 # BF16 keeps 8 bits, and a twin rounds its logits and weights to it where a kernel does not.
 FLOAT_TOLERANCE = 0.03
 # Operands are rotated until they outweigh any last-level cache, as a real model's layers do.
@@ -36,7 +37,10 @@ def choose_device(name: str | None) -> str:
         raise InputError(f"Unknown device {name!r}. Use cpu or cuda; CUDA_VISIBLE_DEVICES picks the GPU.")
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError("torch finds no CUDA device. Install a CUDA build of torch, or use the device cpu.")
-    return name or ("cuda" if torch.cuda.is_available() else "cpu")
+    device = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    if device == "cuda" and find_spec("triton") is None:
+        raise InputError("The GPU kernels need Triton. Install it (Linux only), or use the device cpu.")
+    return device
 
 
 class Measurement:
@@ -49,13 +53,15 @@ class Measurement:
         self.operands = Operands(model, device, torch.bfloat16 if gpu else torch.float32)
         self.repeats = 1 if quick else 15 if gpu else 4
         versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+        if gpu:  # the module's version: NVIDIA's containers give its package another name
+            versions |= {"cuda": str(torch.version.cuda), "triton": import_module("triton").__version__}
         self.document: dict[str, Any] = {
             "format": FORMAT_VERSION,
             "device": torch.cuda.get_device_name() if gpu else f"CPU ({platform.machine()})",
             "device_type": device,
             "date": date.today().isoformat(),
             "model": model.name,
-            "versions": versions | ({"cuda": torch.version.cuda, "triton": version("triton")} if gpu else {}),
+            "versions": versions,
             "method": f"{METHODS[device]} Repeats: {self.repeats}.",
             "complete": False,
             "copy_gb_s": None,
@@ -83,7 +89,7 @@ class Measurement:
                 files.write_yaml(path, self.document)
         finally:
             torch.set_num_threads(threads)
-        self.document["complete"] = True
+        self.document["complete"] = not self.quick and not self.document["failures"]
         files.write_yaml(path, self.document)
         return self.document
 
@@ -94,11 +100,12 @@ class Measurement:
                 (f"check {_label(make)}", partial(self._check, make))
                 for make in self.operands.kernel_checks()
             ]
-        steps.append(("whole runs", self._time_runs))
-        plan = self.operands.plan()
+        plan = self.operands.plan(self.device == "cuda" and torch.cuda.get_device_capability() >= (8, 9))
         if self.quick:  # the smallest case of each kind
             plan = list({make.func: make for make in reversed(plan)}.values())
-        return steps + [(_label(make), partial(self._time_case, make)) for make in plan]
+        steps += [(_label(make), partial(self._time_case, make)) for make in plan]
+        # Last, since they run the most code, and a fault on a GPU can end all that follows it.
+        return [*steps, ("whole runs", self._time_runs)]
 
     def _attempt(self, name: str, step: Callable[[], None], deadline: float) -> None:
         """Device time is rented, so one failure (out of memory, say) must not cost the other steps."""
@@ -116,7 +123,9 @@ class Measurement:
 
     def _time_copy(self) -> None:
         source, target = torch.ones(2, COPY_BYTES[self.device] // 4, device=self.device)
-        self.document["copy_gb_s"] = 2 * source.nbytes / self._mean_us([lambda: target.copy_(source)]) / 1e3
+        # A kernel, as the operators are: a plain copy may go to a GPU's copy engine.
+        copy_us = self._mean_us([partial(torch.neg, source, out=target)])
+        self.document["copy_gb_s"] = 2 * source.nbytes / copy_us / 1e3
 
     def _check(self, make: Callable[[], Case]) -> None:
         case = make()
@@ -150,6 +159,7 @@ class Measurement:
                 {
                     "name": case.name,
                     "shape": dict(case.shape),
+                    "bytes": case.bytes,
                     "time_us": kernel_us,
                     "twin_us": self._mean_us([partial(copy.run, TORCH) for copy in copies]),
                     "bound_us": case.bytes / self.document["copy_gb_s"] / 1e3,

@@ -13,7 +13,7 @@ from dsv41sim.tiny import formats
 from dsv41sim.tiny.backends import Backend
 from dsv41sim.tiny.twins import Mixer, Residual
 
-PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
+PRECISIONS = {torch.bfloat16: "bf16", torch.float32: "fp32"}
 DISTINCT_ENTRIES = 1024  # a large bank repeats these, since packing it afresh would take longer
 ENTRY_FORMATS = {"main": formats.MAIN, "index": formats.INDEX}
 
@@ -27,8 +27,8 @@ class Case:
     shape: dict[str, int]
     bytes: int
     flops: int
-    precision: str
     run: Callable[[Backend], Any]
+    precision: str
     has_kernel: bool = False
 
 
@@ -50,10 +50,9 @@ class Operands:
     def _chosen(self, batch: int, rows: int, count: int, among: int) -> Tensor:
         return torch.rand(batch, rows, among, device=self.device).topk(min(count, among)).indices
 
-    def _case(self, family: str, name: str, shape: dict[str, int], *rest: Any, **more: Any) -> Case:
-        size, flops, run = rest
-        more = {"precision": PRECISIONS[self.dtype]} | more
-        return Case(family, name, shape, size, flops, run=run, **more)
+    @property
+    def _case(self) -> "partial[Case]":
+        return partial(Case, precision=PRECISIONS[self.dtype])
 
     def gemm(self, name: str, m: int, n: int, k: int, fp8: bool) -> Case:
         x, weight = self._normal(m, k), self._normal(n, k)
@@ -87,8 +86,8 @@ class Operands:
         slots = torch.arange(rows, device=device)[:, None] + torch.arange(reach, device=device)
         bank = self._packed(batch, keys, e, formats.MAIN)
         selected = self._chosen(batch, rows, model.index_topk, keys)
-        touched = torch.zeros(batch, keys, device=device).scatter_(1, selected.flatten(1), 1)
-        size = 2 * query.nbytes + window.nbytes + int(touched.sum()) * bank.shape[-1]
+        touched = keys * (1 - (1 - selected.shape[-1] / keys) ** rows)  # distinct entries, on average
+        size = 2 * query.nbytes + window.nbytes + round(batch * touched) * bank.shape[-1]
         return self._case(
             "attention",
             "sparse_attention",
@@ -176,7 +175,7 @@ class Operands:
             partial(self.mhc, 5),
         ]
 
-    def plan(self) -> "list[partial[Case]]":
+    def plan(self, fp8_products: bool) -> "list[partial[Case]]":
         """What to time: from one row to sizes that fill a GPU, or to what a CPU does in a second."""
         model, gpu = self.model, self.device != "cpu"
         d, groups = model.hidden_size, model.o_groups
@@ -192,7 +191,6 @@ class Operands:
         chunk, contexts = (1024, (4096, 32768, 131072)) if gpu else (16, (4096, 32768))
         scans = [(batch, 1, keys) for batch in batches[:-1] for keys in contexts]
         scans += [(1, chunk, keys) for keys in contexts[:2]]
-        has_fp8 = gpu and torch.cuda.get_device_capability() >= (8, 9)
         experts = [(6, 1), (48, 1), (48, 16), (48, 128), (48, 1024)] if gpu else [(1, 1), (2, 8)]
         return [
             *(partial(self.pack, entry, 32 * count) for entry in ENTRY_FORMATS for count in rows),
@@ -205,7 +203,7 @@ class Operands:
             *(
                 partial(self.gemm, name, m, *sides, fp8)
                 for name, sides in linear.items()
-                for fp8 in ([False, True] if has_fp8 and name != "router" else [False])
+                for fp8 in ([False, True] if fp8_products and name != "router" else [False])
                 for m in rows
             ),
         ]

@@ -161,7 +161,12 @@ def predicted_us(model: Model, run: Run, kernels: dict[str, Kernel]) -> float:
     return sum(_demand_us(kernels[name], demand) for name, demand in demands(model, run).items())
 
 
-def _prepared(network: Network, run: Run) -> Callable[[], None]:
+def networks(model: Model, device: str, dtype: torch.dtype, backend: Backend) -> dict[bool, Network]:
+    """The same weights with candidate blocks, and without."""
+    return {on: Network(_variant(model, on), 0, dtype, device, backend) for on in (True, False)}
+
+
+def prepared(network: Network, run: Run) -> Callable[[], None]:
     """A function that does the run, from the same state each time."""
     state = network.new_state(run.past + run.rows, run.batch)
     tokens = random_prompt(network, run.past + run.rows, run.batch)
@@ -195,9 +200,9 @@ def fit_and_predict(
     plan: Experiment, device: str, dtype: torch.dtype, backend: Backend, repeats: int
 ) -> tuple[dict[str, Kernel], list[Comparison]]:
     """The fitted constants, and the predicted runs and speed-ups beside the measured ones."""
-    networks = {on: Network(_variant(plan.model, on), 0, dtype, device, backend) for on in (True, False)}
-    jobs = [_operator_calls(_prepared(networks[run.candidates], run)) for run in plan.fitted]
-    jobs += [{"whole": [_prepared(networks[run.candidates], run)]} for run in plan.predicted]
+    built = networks(plan.model, device, dtype, backend)
+    jobs = [_operator_calls(prepared(built[run.candidates], run)) for run in plan.fitted]
+    jobs += [{"whole": [prepared(built[run.candidates], run)]} for run in plan.predicted]
     times_us = time_us(jobs, device, repeats)
 
     timed = defaultdict(list)

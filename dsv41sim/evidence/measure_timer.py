@@ -2,6 +2,7 @@
 
 import random
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from math import ceil
@@ -43,15 +44,37 @@ def _cpu_us(jobs: Sequence[Mapping[str, Calls]], repeats: int) -> list[dict[str,
 
 
 def _cuda_us(calls: Calls, repeats: int) -> float:
+    _refuse_waits(calls)
     once_us = _graph_us(calls, repeats)
     rounds = ceil(LEAST_GRAPH_US / max(once_us, 5))
     return once_us if rounds == 1 else _graph_us([*calls] * rounds, repeats) / rounds
 
 
+def _refuse_waits(calls: Calls) -> None:
+    """Fail before a capture would. One that breaks midway leaves torch's stream, allocator and random
+    generator in capture mode, and every later step would fail with it."""
+    for call in calls:  # compiles kernels and fills lazy tables, which may wait
+        call()
+    with warnings.catch_warnings(action="ignore"):  # torch calls this mode a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        for call in calls:
+            call()
+    except RuntimeError as error:
+        if "synchronizing" not in str(error):
+            raise
+        raise RuntimeError(
+            "an operator waits for this GPU, so a CUDA graph cannot hold it. torch's grouped product does "
+            "so on GPUs for which it has no kernel: use an H100, H200 or B200."
+        ) from error
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
 def _graph_us(calls: Calls, repeats: int) -> float:
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):  # compiles kernels and fills lazy tables, which a capture cannot
+    with torch.cuda.stream(side):  # cuBLAS sets up a workspace for each stream that it meets
         for call in calls:
             call()
     torch.cuda.synchronize()
