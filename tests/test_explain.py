@@ -42,6 +42,34 @@ def test_a_free_symbol_can_be_differentiated_and_taken_to_a_limit():
     assert sympy.limit(keys.smooth, keys.symbols["context"], sympy.oo) == sympy.Rational(5, 2)
 
 
+@pytest.mark.parametrize(
+    ("text", "formula", "value"),
+    [
+        ("tokens_per_round([0.5, 0.2])", "rates_0*rates_1 + rates_0 + 1", 1.6),
+        ("team_time([3 s, 5 s], [1 s, 2 s])", "serial_0 + serial_1 + Max(parallel_0, parallel_1)", 8),
+        ("chain_length(0.5, 2)", "acceptance**(draft_tokens + 1)", 1.75),
+        ("chain_length(1, 2)", "draft_tokens + 1", 3),
+        ("interpolate(3, [0, 2, 4], [0, 10, 30])", "Max(x, xs_1)", 20),
+        ("effort_growth(100)", "Max(70, effort)", 2.5),
+        ("bank_bytes(context=1M)", "floor(N/2)", 890e6),
+    ],
+)
+def test_a_calls_numbers_are_put_into_its_formula(text, formula, value):
+    result = dsv41sim.explain(text)
+    assert formula in result.formula
+    assert [result.value, result.terms[0].value] == pytest.approx([value, value])
+
+
+def test_a_formula_with_a_free_symbol_is_shown_once():
+    result = dsv41sim.explain("bank_bytes", symbolic="context")
+    assert result.formula == "356*N + 1068*floor(N/2)"
+    assert str(result).count("floor") == result.to_latex().count("lfloor") == 1
+
+
+def test_solving_reaches_the_end_of_an_arguments_range():
+    assert dsv41sim.explain("effort_growth - 2", solve="effort").crossing == {"effort": 91}
+
+
 def test_solving_finds_where_v41_first_needs_fewer_flops():
     gap = 'decode_flops_weighted - decode_flops_weighted(model="deepseek-v4-flash")'
     result = dsv41sim.explain(gap, solve="context")

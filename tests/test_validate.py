@@ -88,6 +88,20 @@ def test_a_mismatch_is_listed_first(validation):
     assert "differ in 2 of 2" in text and "FLOPs: a" in text
 
 
+def test_agreement_is_shown_by_the_largest_case_of_each_kind(validation):
+    from dsv41sim.api.validate import ValidateResult
+
+    rows = [
+        validation.compare(f"small / {case} / FLOPs: {part}", size, size)
+        for case, size in (("decode at 9", 1), ("decode at 10", 20), ("prefill 9", 300))
+        for part in ("query", "head")
+    ]
+    assert ValidateResult(rows).view()[1].rows == [
+        ["small", "decode at 10", "FLOPs", 40, 40, 2],
+        ["small", "prefill 9", "FLOPs", 600, 600, 1],
+    ]
+
+
 @pytest.mark.parametrize("command", ["validate", "measure"])
 def test_without_torch_the_extra_is_named(cli, monkeypatch, command):
     monkeypatch.setitem(sys.modules, "torch", None)

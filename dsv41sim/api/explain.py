@@ -68,10 +68,10 @@ class Explanation(Result):
     model: str
     value: float
     unit: str
-    terms: list[Term]  # they add up to the value
+    formula: str  # if symbols were left free, in those alone
+    terms: list[Term]  # they add up to the formula and the value
     values: dict[str, float]  # put in for each symbol
     letters: dict[str, str]
-    substituted: str  # with the values put in, but for the symbols left free
     leaves_out: str
     crossing: dict[str, int | None]  # for the symbol solved for: where the sign first changes
     _expression: Any
@@ -109,12 +109,11 @@ class Explanation(Result):
 
     def view(self) -> Sequence[Block]:
         terms = Table(["Term", "Value", "Formula"], [[t.name, t.value, t.formula] for t in self.terms])
-        where = Table(["Where", "Is", "Value"], [[self.letters[k], k, v] for k, v in self.values.items()])
+        values = [[self.letters[name], name, f"{value:,.15g}"] for name, value in self.values.items()]
         return [
             self._headline(),
-            terms if len(self.terms) > 1 else Code(f"= {self.terms[0].formula}"),
-            where if self.values else "",
-            Code(f"= {self.substituted}") if self.substituted else "",
+            terms if len(self.terms) > 1 else Code(f"= {self.formula}"),
+            Table(["Where", "Is", "Value"], values) if values else "",
             self._limits(),
         ]
 
@@ -129,7 +128,6 @@ class Explanation(Result):
         ]
         where = [f"{latex(self._symbols[key])} = {value:.15g}" for key, value in self.values.items()]
         lines += ["&" + r",\; ".join(where[i : i + 8]) for i in range(0, len(where), 8)]
-        lines += [f"{name} &= {latex(self._expression)}"] * bool(self.substituted)
         lines.append(rf"{name} &= {self.value:.15g}\;{_words(self.unit)}")
         return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
@@ -184,25 +182,27 @@ def _explanation(
     head = tree.func if isinstance(tree, ast.Call) else tree
     sole = QUANTITIES.get(head.id) if isinstance(head, ast.Name) else None
     scope = formula.SymbolicScope(numbers.model, numbers.overrides, given=numbers.given)
-    found = (scope if all(each.symbolic for each in used) else numbers).terms(tree)
+    found = scope.terms(tree)
     parts = {name: formula.exact(part) for name, part in found.items() if part != 0 or len(found) == 1}
     total = sympy.Add(*parts.values())
     free = [scope.find(total, name) for name in [*names, *filter(None, [solve])]]
-    reduced = scope.with_values(total, free) if free else total
-    symbols = scope.symbols_in(total)
+    if free:
+        parts = {name: scope.with_values(part, free) for name, part in parts.items()}
+    symbols = {name: scope.symbols[name] for name in free} or scope.symbols_in(total)
+    total = sympy.Add(*parts.values())
     return Explanation(
         quantity=text,
         meaning=sole.meaning if sole else "",
         model=numbers.under_test.name,
         value=amount.value,
         unit=sole.unit if sole else "" if amount.dimension == COUNT else str(amount.dimension),
+        formula=str(total),
         terms=[Term(name, str(part), _number(scope.with_values(part)), part) for name, part in parts.items()],
         values={name: scope.values[name] for name in symbols},
         letters={name: symbol.name for name, symbol in symbols.items()},
-        substituted=str(reduced) if free else "",
         leaves_out="; ".join(dict.fromkeys(each.leaves_out for each in used if each.leaves_out)),
         crossing={free[-1]: scope.crossing(total, free[-1])} if solve else {},
-        _expression=reduced,
+        _expression=total,
         _symbols=symbols,
     )
 

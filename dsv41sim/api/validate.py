@@ -1,5 +1,6 @@
 """`validate`: the ledger against a real torch model."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from dsv41sim.evidence.validation import Comparison
 
 MOST_RANDOM_SHAPES = 1000
+MOST_MISMATCHES = 16
+_COLUMNS = ("Shape", "Case", "Quantity", "Predicted", "Observed")
 
 
 def require_torch(command: str) -> None:
@@ -39,39 +42,41 @@ class ValidateResult(Result):
         verdict = (
             f"The ledger and the torch model differ in {len(wrong)} of {total} comparisons."
             if wrong
-            else f"The ledger and the torch model agree in all {total} comparisons: {exact} exactly, and "
+            else f"The ledger and the torch model agree in all {total} comparisons:\n{exact} exactly, and "
             f"{total - exact} of expert load within sampling error."
         )
-        # A name is "shape / case / quantity: part"; the parts of a quantity share a line.
-        lines: dict[str, list[Comparison]] = {}
-        for row in self.comparisons:
-            lines.setdefault(row.name if self._details else row.name.partition(":")[0], []).append(row)
-        if not self._details:
-            lines = {name: rows for name, rows in lines.items() if not name.startswith("random")}
+        if self._details:
+            return [verdict, _listed(wrong, "Mismatches") if wrong else "", _listed(self.comparisons, "")]
+        if wrong:
+            return [verdict, _listed(wrong[:MOST_MISMATCHES], "The first mismatches"), "--details lists all."]
         return [
             verdict,
-            _table({row.name: [row] for row in wrong}, "Mismatches") if wrong else "",
-            _table(lines, ""),
-            ""
-            if self._details
-            else "Parts are compared singly and summed here. --details lists them and the random shapes.",
+            _digest(self.comparisons),
+            "Each line sums the parts of the largest case of its kind. --details lists every comparison.",
         ]
 
 
-def _table(lines: "dict[str, list[Comparison]]", title: str) -> Table:
-    return Table(
-        ["Shape", "Case", "Quantity", "Predicted", "Observed", "Agree"],
-        [
-            [
-                *name.split(" / "),
-                sum(row.predicted for row in rows),
-                sum(row.observed for row in rows),
-                all(row.ok for row in rows),
-            ]
-            for name, rows in lines.items()
-        ],
-        title,
-    )
+def _listed(rows: "list[Comparison]", title: str) -> Table:
+    lines = [[*row.name.split(" / "), row.predicted, row.observed, row.ok] for row in rows]
+    return Table([*_COLUMNS, "Agree"], lines, title)
+
+
+def _digest(rows: "list[Comparison]") -> Table:
+    """A line for each quantity; for FLOPs and bytes, one for each kind of case."""
+    kinds: dict[tuple[str, str], dict[tuple[str, str], list[Comparison]]] = {}
+    for row in rows:
+        shape, case, quantity = row.name.partition(":")[0].split(" / ")
+        kind = re.sub(r"\d", "", case) if quantity in ("FLOPs", "bytes") else ""
+        kinds.setdefault((quantity, kind), {}).setdefault((shape, case), []).append(row)
+    lines = []
+    for (quantity, _), cases in kinds.items():
+        sums = {
+            place: (sum(row.predicted for row in parts), sum(row.observed for row in parts))
+            for place, parts in cases.items()
+        }
+        largest = max(sums, key=sums.__getitem__)
+        lines.append([*largest, quantity, *sums[largest], len(cases)])
+    return Table([*_COLUMNS, "Cases"], lines)
 
 
 def validate(random_shapes: int = 2, seed: int = 0, details: bool = False) -> ValidateResult:

@@ -1,5 +1,6 @@
 """The ledger run on SymPy symbols: the formula behind a figure."""
 
+import ast
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import sympy
 
 from dsv41sim.errors import InputError, unknown
-from dsv41sim.evidence.quantity import PARAMETERS
+from dsv41sim.evidence.expression import call_arguments
+from dsv41sim.evidence.quantity import PARAMETERS, QUANTITIES, Parts
 from dsv41sim.evidence.scope import Scope
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.record import MAX_COUNT
@@ -93,16 +95,32 @@ class SymbolicScope(Scope):
         return model.model_copy(update=sizes | symbolic)
 
     def argument(self, name: str) -> Any:
-        value = super().argument(name)
-        return (
-            value
-            if isinstance(value, bool | str | tuple)
-            else self._symbol(name, value, PARAMETERS[name].low)
-        )
+        value, parameter = super().argument(name), PARAMETERS[name]
+        if isinstance(value, tuple):
+            return tuple(
+                self._symbol(f"{name}_{i}", each, parameter.low, False) for i, each in enumerate(value)
+            )
+        if isinstance(value, bool | str):
+            return value
+        return self._symbol(name, value, parameter.low, isinstance(parameter.default, int))
 
-    def _symbol(self, name: str, value: float, low: float) -> Expr:
+    def terms(self, node: ast.expr) -> Parts:
+        """A lone call keeps its formula: the numbers that it passes become their symbols' values."""
+        match node:
+            case ast.Call(func=ast.Name(id=name)) if name in QUANTITIES:
+                quantity = QUANTITIES[name]
+                arguments, keywords = call_arguments(node, self.lookup)
+                passed = dict(zip(quantity.parameters, arguments, strict=False)) | keywords
+                for key in (passed.keys() & quantity.parameters) - self.symbols.keys():
+                    value = PARAMETERS[key].accept(key, passed[key])
+                    if not any(isinstance(each, sympy.Basic) for each in sympy.flatten([value])):
+                        self.given = {**self.given, key: value}
+                        del passed[key]
+                return self.parts(quantity, [], passed)
+        return super().terms(node)
+
+    def _symbol(self, name: str, value: float, low: float, whole: bool = True) -> Expr:
         sign = {"positive": True} if low > 0 else {"nonnegative": True}
-        whole = isinstance(PARAMETERS[name].default, int) if name in PARAMETERS else True
         self.symbols[name] = sympy.Symbol(LETTERS.get(name, name), integer=whole or None, **sign)
         self.values[name] = value
         return self.symbols[name]
@@ -157,10 +175,12 @@ def smooth(formula: Expr, point: Mapping[Expr, float]) -> Expr:
     values = {symbol: exact(value) for symbol, value in point.items()}
 
     def taken(part: Expr) -> Expr:
+        if isinstance(part, sympy.Piecewise):
+            return next(piece for piece, holds in part.args if holds.xreplace(values))
         pick = max if isinstance(part, sympy.Max) else min  # a floor or a ceiling has one argument
         return pick(part.args, key=lambda argument: argument.xreplace(values))
 
-    kinks = (sympy.Min, sympy.Max, sympy.floor, sympy.ceiling)
+    kinks = (sympy.Min, sympy.Max, sympy.floor, sympy.ceiling, sympy.Piecewise)
     return formula.replace(lambda part: isinstance(part, kinks), taken)
 
 
@@ -175,9 +195,9 @@ def first_crossing(formula: Expr, symbol: Expr, limit: float) -> int | None:
 
     start, low, high = sign(1), 1, 2
     while sign(high) == start:
-        low, high = high, 2 * high
-        if high > limit:
+        if high >= limit:
             return None
+        low, high = high, min(2 * high, int(limit))
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if sign(middle) == start else (low, middle)

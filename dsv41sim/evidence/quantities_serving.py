@@ -1,15 +1,21 @@
 """The quantities of serving, agent work and training."""
 
-import numpy as np
+from itertools import accumulate, pairwise
+from operator import mul
 
 from dsv41sim.cost.speculation import tokens_per_step
 from dsv41sim.errors import InputError
 from dsv41sim.evidence.quantities_model import summed
 from dsv41sim.evidence.quantity import Parts, quantity
 from dsv41sim.ledger import agents, caches, counts, training
-from dsv41sim.ledger.numeric import Number
+from dsv41sim.ledger.numeric import Number, maximum, minimum
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.prices import api_prices
+
+
+def _numbers(*values: Number) -> bool:
+    """False on `explain`'s second pass, which has symbols in place of values already checked."""
+    return all(isinstance(value, int | float) for value in values)
 
 
 @quantity("slots")
@@ -31,16 +37,21 @@ def expert_slots(model: Model, ep: Number, redundant_experts: Number) -> Number:
     return counts.expert_slots(model.n_routed_experts, redundant_experts, ep)
 
 
-@quantity("tokens", symbolic=False)
-def tokens_per_round(model: Model, rates: tuple[float, ...]) -> float:
+@quantity("tokens")
+def tokens_per_round(model: Model, rates: tuple[Number, ...]) -> Number:
     """Tokens that a speculative step yields, the model's own included."""
-    return tokens_per_step(rates)
+    return tokens_per_step(rates) if _numbers(*rates) else 1 + sum(accumulate(rates, mul))
 
 
-@quantity("tokens", "the fall in acceptance along a real draft (see `speculate`)", symbolic=False)
-def chain_length(model: Model, acceptance: float, draft_tokens: int) -> float:
+@quantity("tokens", "the fall in acceptance along a real draft (see `speculate`)")
+def chain_length(model: Model, acceptance: Number, draft_tokens: Number) -> Number:
     """Tokens that a speculative step yields, where every draft has the same chance."""
-    return tokens_per_step([acceptance] * draft_tokens)
+    if _numbers(acceptance, draft_tokens):
+        return tokens_per_step([acceptance] * draft_tokens)
+    from sympy import Eq, Piecewise, S  # a free count of drafts needs the series' closed form
+
+    series = (1 - acceptance ** (draft_tokens + 1)) / (S.One - acceptance)
+    return Piecewise((draft_tokens + 1, Eq(acceptance, 1)), (series, True))
 
 
 @quantity("tokens per s", "prefill, and waiting for requests")
@@ -55,12 +66,15 @@ def speculative_speedup(model: Model, step: Number, accept_length: Number, plain
     return decode_rate(model, step, accept_length, 1) / decode_rate(model, plain_step, 1, 1)
 
 
-@quantity("", symbolic=False)
-def interpolate(model: Model, x: float, xs: tuple[float, ...], ys: tuple[float, ...]) -> float:
+@quantity("")
+def interpolate(model: Model, x: Number, xs: tuple[Number, ...], ys: tuple[Number, ...]) -> Number:
     """A published curve, read along straight lines between its points."""
-    if len(xs) != len(ys) or list(xs) != sorted(xs) or not xs[0] <= x <= xs[-1]:
+    if _numbers(x, *xs) and (len(xs) != len(ys) or list(xs) != sorted({*xs}) or not xs[0] <= x <= xs[-1]):
         raise InputError("interpolate needs rising xs that span x, and as many ys.")
-    return float(np.interp(x, xs, ys))
+    return ys[0] + sum(
+        (y1 - y0) * (minimum(maximum(x, x0), x1) - x0) / (x1 - x0)
+        for (x0, y0), (x1, y1) in pairwise(zip(xs, ys, strict=True))
+    )
 
 
 @quantity("x")
@@ -69,17 +83,18 @@ def amdahl_gain(model: Model, share: Number, speedup: Number) -> Number:
     return agents.amdahl_gain(share, speedup)
 
 
-@quantity("s", "the cost of coordination", symbolic=False)
-def team_time(model: Model, parallel: tuple[float, ...], serial: tuple[float, ...]) -> float:
+@quantity("s", "the cost of coordination")
+def team_time(model: Model, parallel: tuple[Number, ...], serial: tuple[Number, ...]) -> Number:
     """The critical path of tasks side by side, then tasks in a row."""
     times = {str(i): seconds for i, seconds in enumerate((*parallel, *serial))}
     names = list(times)
-    after = {name: names[:i] for i, name in enumerate(names) if i >= len(parallel)}
-    return sum(times[name] for name in agents.critical_path(times, after))
+    side_by_side, in_a_row = names[: len(parallel)], names[len(parallel) :]
+    after = {in_a_row[0]: side_by_side} | {name: [before] for before, name in pairwise(in_a_row)}
+    return agents.end_times(times, after)[names[-1]]
 
 
-@quantity("x", "the differences between tasks and scaffolds", symbolic=False)
-def effort_growth(model: Model, effort: int) -> float:
+@quantity("x", "the differences between tasks and scaffolds")
+def effort_growth(model: Model, effort: Number) -> Number:
     """Output tokens against those at effort 25, from the report's figures."""
     return agents.effort_growth(effort)
 
@@ -89,7 +104,7 @@ def api_cost(
     model: Model, context: Number, cached_tokens: Number, output_tokens: Number, band: str
 ) -> Number:
     """One request at DeepSeek's API prices."""
-    if isinstance(context - cached_tokens, int) and cached_tokens > context:
+    if _numbers(context, cached_tokens) and cached_tokens > context:
         raise InputError(f"cached_tokens is above context, which includes them. Use at most {context}.")
     return getattr(api_prices(), band).usd(context, cached_tokens, output_tokens)
 

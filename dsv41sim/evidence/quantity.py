@@ -87,7 +87,7 @@ PARAMETERS = {
     "pixels": Parameter("Pixels along a side of a square image, after resizing", 1302, low=1),
     "draft_tokens": Parameter("Drafts per step", 5, high=64),
     "acceptance": Parameter("A draft's chance, given those before it", 0.75, high=1),
-    "rates": Parameter("Each draft's chance, given those before it", (0.75,), high=1),
+    "rates": Parameter("Each draft's chance, given those before it", (0.9, 0.8, 0.7), high=1),
     "accept_length": Parameter("Tokens per step, the model's own included", 1.0, low=1),
     "requests": Parameter("Requests in a step", 1, low=1),
     "step": _time("Time of one step", 0.01),
@@ -96,9 +96,9 @@ PARAMETERS = {
     "speedup": Parameter("How many times as fast that part becomes", 2.0, low=1e-9),
     "parallel": _time("Times of tasks that run side by side", (0.0,), low=0),
     "serial": _time("Times of tasks that follow those, one by one", (0.0,), low=0),
-    "x": Parameter("Where to read a curve", 0.0),
-    "xs": Parameter("The curve's points along x", (0.0,)),
-    "ys": Parameter("Its values at those points", (0.0,)),
+    "x": Parameter("Where to read a curve", 0.5),
+    "xs": Parameter("The curve's points along x", (0.0, 1.0)),
+    "ys": Parameter("Its values at those points", (0.0, 1.0)),
     "number_format": Parameter("A small float format", "e2m1", choices=tuple(SMALL_FLOATS)),
     "effort": Parameter("Reasoning effort", 75, low=1, high=100),
     "band": Parameter("API price band", "peak", choices=("peak", "off_peak", "average")),
@@ -116,7 +116,6 @@ class Quantity:
     leaves_out: str
     parameters: tuple[str, ...]
     function: Callable[..., Number | Parts]  # of the model and the parameters; the parts add up
-    symbolic: bool  # False where the function takes numbers only
 
     @property
     def dimension(self) -> Dimension:
@@ -126,13 +125,13 @@ class Quantity:
 QUANTITIES: dict[str, Quantity] = {}
 
 
-def quantity(unit: str, leaves_out: str = "", symbolic: bool = True) -> Callable[[F], F]:
+def quantity(unit: str, leaves_out: str = "") -> Callable[[F], F]:
     """List a function under its own name. Its docstring says what it means."""
 
     def register(function: F) -> F:
         _, *parameters = inspect.signature(function).parameters
         name, meaning = function.__name__, inspect.getdoc(function) or ""
-        QUANTITIES[name] = Quantity(name, unit, meaning, leaves_out, tuple(parameters), function, symbolic)
+        QUANTITIES[name] = Quantity(name, unit, meaning, leaves_out, tuple(parameters), function)
         return function
 
     return register
