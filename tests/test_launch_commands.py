@@ -112,9 +112,9 @@ def test_commands_are_never_run_and_names_stay_text(tmp_path):
     read_command(f"vllm serve $(touch {marker}) `touch {marker}` -tp 2; touch {marker}")
     read_command(f"import deepinfer\nLLM(model=open({str(marker)!r}, 'w'))")
     assert not marker.exists()
-    preset = tmp_path / "a b;$(x).yaml"
-    preset.write_text(resolve(Scenario()).model.model_dump_json(exclude={"aliases"}))
-    assert shlex.split(dsv41sim.fit(model=preset).command)[2] == str(preset)
+    preset = tmp_path / "model.yaml"
+    preset.write_text(json.dumps(resolve(Scenario()).model.model_dump() | {"aliases": ["a b;$(x)"]}))
+    assert shlex.split(dsv41sim.fit(model=preset).command)[2] == "a b;$(x)"
 
 
 @pytest.mark.parametrize(
@@ -167,3 +167,22 @@ def test_real_vllm_log(shared):
     rows = {row.name: row.predicted / row.logged for row in result.log}
     for name in ("weights", "Engram in host RAM", "tokens, given the logged budget"):
         assert rows[name] == pytest.approx(1, abs=0.005)
+
+
+def test_a_lone_config_is_not_served_as_a_checkpoint(shared, tmp_path):
+    config = shared / "model/configs/DeepSeek-V4.1-Flash.json"
+    assert "serve deepseek-ai/DeepSeek-V4.1-Flash" in dsv41sim.fit(model=config).command
+    (tmp_path / "config.json").write_text(
+        config.read_text().replace('"index_topk": 512', '"index_topk": 256')
+    )
+    assert 'serve "$MODEL"' in dsv41sim.fit(model=tmp_path).command
+    (tmp_path / "model-00001.safetensors").touch()
+    assert f"serve {tmp_path} " in dsv41sim.fit(model=tmp_path / "config.json").command
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_attention_dp_on_blackwell_asks_for_the_fused_kernel(engine):
+    fused = dsv41sim.fit(engine=engine, gpu="gb300", dp=16).command
+    assert "mega" in fused and ("--headless" in fused) == (engine == "vllm")
+    assert parse_command(fused).notes == []
+    assert "mega" not in dsv41sim.fit(engine=engine, gpu="h200", dp=8).command

@@ -256,3 +256,8 @@ def test_each_fix_starts_with_the_tokens_that_it_promises(deployment):
             command=fix.command, gpu=deployment.gpu.name, engine_version=deployment.engine.version
         )
         assert (after.fits, after.kv_tokens) == (True, fix.kv_tokens)
+
+
+def test_a_fix_that_dies_on_long_prompts_is_not_first():
+    found = dsv41sim.fit(gpu="rtx-pro-6000", engine="sglang", tp=4, engram="host", draft_tokens=5)
+    assert ["dies on" in fix.cost for fix in found.fixes] == [False, True]

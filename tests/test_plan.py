@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from dsv41sim import InputError, Scenario, estimate, fit, plan
 from dsv41sim.cost.deployment import resolve
 from dsv41sim.readers.command import read_command
+from dsv41sim.spec.workload import load_workload
 
 AGENTS = {"workload": "coding-agent", "gpu": "b200", "max_gpus": 32, "max_ttft_ms": 2000, "max_tpot_ms": 20}
 
@@ -176,3 +177,45 @@ def test_no_option_sits_at_the_cache_cliff():
     traffic = {"workload": "coding-agent", "concurrency": 256, "input_tokens": 134_000}
     found = plan(pools="one", max_batched_tokens=16384, **server, **traffic)
     assert found.ok and not any(fit(option.pools[0]).warnings for option in found.options)
+
+
+def test_a_decode_pool_pays_for_streaming_as_one_pool_does():
+    load = {"gpu": "b200", "engine": "vllm", "dp": 8, "draft_tokens": 5, "concurrency": 1024}
+    load |= {"input_tokens": 16, "output_tokens": 4000}
+    one, split = (
+        plan(pools=pools, max_gpus=gpus, **load).options[0] for pools, gpus in (("one", 8), ("split", 16))
+    )
+    assert split.tpot_ms == pytest.approx(one.tpot_ms, rel=0.15)
+    assert split.tpot_ms > 1.2 * estimate(split.pools[1]).tpot_ms
+
+
+def test_sglang_pairs_only_equal_tp_under_dspark():
+    found = plan(gpu="b200", engine="sglang", concurrency=32, max_tpot_ms=4, pools="split", draft_tokens=5)
+    assert found.ok and all(o.pools[0].tp == o.pools[1].tp for o in (*found.options, *found.frontier))
+
+
+def test_sglang_encodes_images_in_its_prefill_pool():
+    fields = {
+        "gpu": "b200",
+        "engine": "sglang",
+        "dp": 2,
+        "input_tokens": 6000,
+        "concurrency": 8,
+        "pools": "split",
+    }
+    text, images = (plan(images=count, **fields).options[0] for count in (0, 4))
+    assert len(images.pools) == 2 and images.ttft_ms > text.ttft_ms
+
+
+def test_a_tpot_limit_is_not_met_by_starving_prefill():
+    found = plan(gpu="b200", engine="vllm", concurrency=512, max_tpot_ms=30, pools="one")
+    assert max(option.ttft_ms for option in (*found.options, *found.frontier)) < 3000
+
+
+def test_sessions_that_wait_for_tools_keep_their_cache():
+    option = plan(request_rate=50, **AGENTS).options[0]
+    assert fit(option.pools[0]).resident_requests > 2 * 50 * load_workload("coding-agent").tool_s
+
+
+def test_a_count_that_no_replica_divides():
+    assert "divides 3 GPUs" in plan(gpu="b200", n_gpus=3).reason

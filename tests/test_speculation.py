@@ -97,7 +97,7 @@ def test_logged_and_conditional_rates_agree():
 
 def test_a_serial_drafter_has_no_greedy():
     result = dsv41sim.speculate(model="deepseek-v3", tp=8)
-    assert result.loads[0].greedy_speedup is None and "V4.1's drafter" in str(result)
+    assert result.loads[0].greedy_speedup is None and "MTP drafter" in str(result)
     assert len(result.charts()[0].series) == 5
 
 
@@ -115,3 +115,8 @@ def test_a_serial_drafter_has_no_greedy():
 def test_refusals(cli, arguments, status, message):
     run = cli("speculate", *arguments)
     assert run.exit_code == status and message in run.output
+
+
+def test_each_drafter_has_its_own_acceptance():
+    one = dsv41sim.estimate(model="deepseek-v4-pro", gpu="b300", tp=8, draft_tokens=3, concurrency=1)
+    assert one.step_ms / one.tpot_ms == pytest.approx(2.49, rel=0.01)

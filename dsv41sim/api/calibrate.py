@@ -23,6 +23,7 @@ from dsv41sim.spec.scenario import Scenario
 
 MAX_RUNS = 2000
 FOLDS = 5
+MAX_ERROR_AFTER = 1.0
 SUSPECT_RATIO = 2.5  # between measured and predicted: more than published runs of one set-up differ by
 # What a run must state: one field of each group.
 _NEEDED = (("gpu",), ("engine",), ("n_gpus", "tp", "dp"), ("input_tokens",), ("concurrency", "request_rate"))
@@ -107,6 +108,11 @@ def calibrate(
     regression = fitting.regression_for(started, measured)
     logs = fitting.solve(regression)
     before, after = np.exp(regression.errors(0 * logs)), np.exp(regression.errors(logs))
+    if (left := np.abs(after - 1).mean()) > MAX_ERROR_AFTER:
+        raise InputError(
+            f"No calibration explains these runs: {percent(left)} of error is left, so nothing was written. "
+            "Check model, gpu, n_gpus, the layout and draft_tokens."
+        )
     calibration = Calibration(
         gpu=setups[0][0], engine=setups[0][1], factors=fitting.factors(logs), runs=len(runs)
     )

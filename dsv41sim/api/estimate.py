@@ -1,6 +1,6 @@
 """`estimate`: latency, throughput and cost of one deployment, and where the time goes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import isfinite
 from operator import attrgetter
@@ -142,7 +142,8 @@ def estimate(
     """
     if cases is not None or vary:
         return run_cases(estimate, _CASE_COLUMNS, merged(scenario, fields), cases, vary)
-    deployment, memory = runnable(predict.with_traffic(scenario_from(scenario, fields)))
+    given = scenario_from(scenario, fields)
+    deployment, memory = runnable(predict.with_traffic(given))
     resolved, price = deployment.scenario, prices.usd_per_gpu_hour(deployment)
     result = Estimate(
         fits=memory.fits,
@@ -151,7 +152,7 @@ def estimate(
         usd_per_hour=price and round(price * resolved.n_gpus, 6),
         evidence=trust.evidence(deployment),
         nearest_run=trust.nearest_run(deployment),
-        notes=[*deployment.notes, *_notes(deployment)],
+        notes=[*deployment.notes, *_notes(given, deployment)],
         scenario=resolved,
         _deployment=deployment,
     )
@@ -162,12 +163,13 @@ def estimate(
     return _timed(result, StepModel([deployment]), load)
 
 
-def _notes(deployment: Deployment) -> list[str]:
-    if deployment.scenario.calibration is None:
-        return []
-    if calibration_factors(deployment):
-        return ["Calibrated to your runs; the intervals are still those of published runs."]
-    return [f"{deployment.scenario.calibration} was fitted on another GPU or engine, and is not applied."]
+def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
+    if deployment.scenario.concurrency == 1 and not given.concurrency:
+        yield "No load was given, so this is one user. For costs, set concurrency or request_rate."
+    if given.calibration and calibration_factors(deployment):
+        yield "Calibrated to your runs; the intervals are still those of published runs."
+    elif given.calibration:
+        yield f"{given.calibration} was fitted on another GPU or engine, and is not applied."
 
 
 def _timed(result: Estimate, steps: StepModel, load: Load) -> Estimate:
@@ -199,7 +201,7 @@ def _timed(result: Estimate, steps: StepModel, load: Load) -> Estimate:
         time_shares=shares,
         amdahl_speedups={op: 1 / (1 - share) for op, share in shares.items() if share < 1},
         api=prices.api_bill(deployment, figures["requests_s"], hourly) if both_phases else None,
-        notes=result.notes + _queue_notes(result, figures, load),
+        notes=result.notes + _queue_notes(result, state, load),
         _batches=batches,
     )
 
@@ -260,9 +262,11 @@ def _shortfall(result: Estimate, figures: dict[str, Any], load: Load) -> str:
     )
 
 
-def _queue_notes(result: Estimate, figures: dict[str, Any], load: Load) -> list[str]:
+def _queue_notes(result: Estimate, state: Steady, load: Load) -> list[str]:
     scenario, notes = result.scenario, []
-    if figures["saturated"] and scenario.role == "both":
+    if state.backlog:
+        notes.append("Prompts queue for prefill all the time. Raise max_batched_tokens, or add GPUs.")
+    if state.saturated and scenario.role == "both":
         limit = "max_requests" if load.slots == scenario.max_requests else "the KV cache"
         notes.append(f"Requests queue: {limit} admits {load.slots:,.0f} on each attention rank.")
     if scenario.cached_tokens and scenario.role == "both":

@@ -12,6 +12,7 @@ from pydantic import Field, PositiveFloat
 from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
 from dsv41sim.api.result import Result
 from dsv41sim.cost.deployment import resolve
+from dsv41sim.cost.memory import memory
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.planning import predict, prices, trust
@@ -22,7 +23,7 @@ from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.launch import launch_command
 from dsv41sim.report.page import Cover
 from dsv41sim.report.serving import CACHED_NOTE, api_text, evidence_text, span, traffic_text
-from dsv41sim.report.view import Block, Code, Table, number, usd
+from dsv41sim.report.view import Block, Code, Table, gib, number, usd
 from dsv41sim.spec.record import Positive, Record
 from dsv41sim.spec.scenario import Gpus, Scenario
 
@@ -97,6 +98,7 @@ class Plan(Result):
             if option.usd_per_hour >= best.usd_per_hour and option.tpot_ms < FRONTIER_STEP * best.tpot_ms
         )
         remarks = [
+            _needs_text(best),
             api_text(self.api, best.usd_per_hour),
             faster and f"More tokens/s for each user: {faster}.",
             unproven and f"Cheaper on paper, but by less than their error: {unproven}.",
@@ -182,8 +184,23 @@ def _table(options: Sequence[Option]) -> Table:
 def _launch_text(pool: Scenario) -> str:
     deployment = resolve(pool)
     role = "" if pool.role == "both" else f" for {pool.role}"
-    times = "once" if deployment.replicas == 1 else f"{deployment.replicas} times"
-    return f"Launch {times}{role}, on {deployment.layout.gpus} GPUs{' each' * (deployment.replicas > 1)}:"
+    replicas = f"{deployment.replicas} replica{'s' * (deployment.replicas > 1)}"
+    return f"Launch {replicas} of {deployment.layout.gpus} GPU{'s' * (deployment.layout.gpus > 1)}{role}:"
+
+
+def _needs_text(option: Option) -> str:
+    """What the servers hold, and what they need beside the GPUs."""
+    deployments = [resolve(pool) for pool in option.pools]
+    first, memories = deployments[0], [memory(deployment) for deployment in deployments]
+    tokens, users = first.ranks * memories[0].kv_tokens, max(pool.concurrency or 0 for pool in option.pools)
+    each = f" ({tokens // users:,} for each user)" if users else ""
+    longest = min(pool.max_context or 0 for pool in option.pools if pool.role != "vision")
+    text = f"The cache holds {tokens:,} tokens{each}, in requests of up to {longest:,}."
+    if host_bytes := sum(found.host_bytes for found in memories):
+        text += f" Engram pins {gib(host_bytes)} of host RAM."
+    if len(deployments) > 1:
+        return f"{text} The pools need {first.engine.title}'s disaggregation router in front."
+    return text + " Route by prefix." * bool(first.replicas > 1 and first.scenario.cached_tokens)
 
 
 def plan(
@@ -261,7 +278,7 @@ def layout_label(pools: Sequence[Scenario]) -> str:
     deployments = [resolve(pool) for pool in pools]
     n_gpus = sum(deployment.scenario.n_gpus for deployment in deployments)
     layouts = " + ".join(
-        f"{each.replicas} x {each.layout}{'' if each.scenario.role == 'both' else ' ' + each.scenario.role}"
+        f"{each.replicas} x {each.layout} {each.scenario.role}".removesuffix(" both").replace("one GPU ", "")
         for each in deployments
     )
     first, drafts = deployments[0], max(pool.draft_tokens or 0 for pool in pools)

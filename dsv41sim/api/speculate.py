@@ -140,14 +140,15 @@ def speculate(
     scales either to that many tokens a step at `draft_tokens`.
     """
     given = _with_drafter(scenario_from(scenario, fields))
-    chances = position_rates(given.draft_tokens or 0, given.accept_length, _base_rates(acceptance, rates))
+    base = _base_rates(acceptance, rates, scenario_model(given).drafter)
+    chances = position_rates(given.draft_tokens or 0, given.accept_length, base)
     deployment, memory = runnable(given)
     lengths = [tokens_per_step(chances[:drafts]) for drafts in range(len(chances) + 1)]
     notes = list(deployment.notes)
     if not memory.fits:
         return SpeculateResult(deployment.scenario, list(chances), lengths, notes, memory.reason)
     if deployment.model.drafter != "dspark" and not (acceptance or rates or given.accept_length):
-        notes.append("Acceptance is that of V4.1's drafter. Give accept_length for this model's own.")
+        notes.append("Acceptance is that of V4-Pro's MTP drafter. Give accept_length for this model's own.")
     if 0 < deployment.model.dspark_block_size < len(chances):
         notes.append(f"DSpark is trained for {deployment.model.dspark_block_size} drafts; more are a guess.")
 
@@ -187,13 +188,13 @@ def _with_drafter(given: Scenario) -> Scenario:
     return given.model_copy(update=changes | {"draft_tokens": given.draft_tokens or default_drafts(model)})
 
 
-def _base_rates(acceptance: Rates, rates: Rates) -> tuple[float, ...]:
+def _base_rates(acceptance: Rates, rates: Rates, drafter: str | None) -> tuple[float, ...]:
     if acceptance and rates:
         raise InputError("Both acceptance and rates are given. Give one.")
     if rates:
         return _shares(rates, "rates")
     if not acceptance or (isinstance(acceptance, str) and acceptance[0].isalpha()):
-        return measured_rates(str(acceptance or DEFAULT_ACCEPTANCE).lower())
+        return measured_rates(str(acceptance or DEFAULT_ACCEPTANCE).lower(), drafter)
     survival = _shares(acceptance, "acceptance")
     if list(survival) != sorted(survival, reverse=True):
         raise InputError("acceptance cannot rise with position. Give conditional chances as rates.")

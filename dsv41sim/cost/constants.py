@@ -39,7 +39,7 @@ class Constants(NamedTuple):
     indexer_rate: Any = 1.0
     allreduce_rate: Any = 1.0
     alltoall_rate: Any = 1.5
-    shared_pool_prefill: Any = 1.2  # a prompt row in a pool that also decodes, over one in a prefill pool
+    live_prefill: Any = 1.2  # a prompt row in a pool that serves users, over one in a benchmark's fixed batch
     launch_overlap: Any = 0.3  # how far a long kernel hides its floor; 0 adds the two
     moe_overlap: Any = 0.5  # the same, for the exchange inside a fused expert kernel
     alltoall_growth: Any = 0.15  # its floor grows as the ranks to this power
@@ -56,6 +56,9 @@ class Constants(NamedTuple):
     step_ms: Any = 0.3  # between steps
     request_step_us: Any = 20.0  # scheduling one request of a rank, in a pool that serves users
     stream_row_us: Any = 3.0  # handling and streaming one decoded row on a host that serves users
+    stream_rows: Any = (
+        800.0  # where that cost levels off: wide EP in production keeps 80% of its offline rate
+    )
     draft_ms: Any = 0.4  # sampling drafts and judging them
     engram_fetch_us: Any = 50.0  # per table in host memory, beyond what prefetching hides
     rdma_read_us: Any = 0.025  # one Engram row, where it is fetched over the network

@@ -36,6 +36,10 @@ def features(given: Scenario, model: Model, engine: Engine, layout: Layout) -> d
     if not vision and (given.role == "vision" or (given.images and given.role in (None, "both"))):
         way_out = "Turn vision on" if model.vision_num_hidden_layers else "Choose a model with one"
         raise InputError(f"Images need the vision tower. {way_out}, or use images 0.")
+    if given.role == "vision" and not engine.vision_pools:
+        raise InputError(
+            f"{engine.title} cannot run this vision tower apart. Use role prefill, or engine vllm."
+        )
     return {
         "role": given.role or "both",
         "engram": (given.engram if model.engram_layer_ids else None) or engine.engram,

@@ -57,7 +57,7 @@ class Remedy:
 def remedies(
     given: Scenario, deployment: Deployment, found: Memory, unexplained_bytes: float = 0
 ) -> list[Remedy]:
-    """For a server that starts, changes by tokens gained. For one that does not, tuning comes first."""
+    """For a server that starts, changes by tokens gained. Else safe ones come first, then tuning."""
     singles = []
     length = request_tokens(given)
     serves = found.serves(length)
@@ -77,12 +77,12 @@ def remedies(
     if serves:
         return singles
     tuning = [remedy for remedy in singles if remedy.changes.keys().isdisjoint(_FEATURES)]
-    larger = [] if tuning else _other_layout(given, length)
+    larger = [] if any(not remedy.memory.danger for remedy in tuning) else _other_layout(given, length)
     if not tuning and len(changes := repairs(given, deployment, found, LIMITS)) > 1:
         trial = changed(given, deployment, changes, unexplained_bytes)
         tuning += [Remedy(changes, *trial)] if trial and trial[1].serves(length) else []
     losses = [remedy for remedy in singles if remedy not in tuning]
-    return tuning + losses + larger
+    return sorted(tuning + losses + larger, key=lambda remedy: bool(remedy.memory.danger))
 
 
 def _gains(after: Memory, before: Memory) -> bool:

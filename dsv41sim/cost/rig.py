@@ -14,7 +14,7 @@ from dsv41sim.cost.deployment import Deployment
 from dsv41sim.cost.experts import ExpertLoad, expert_load
 from dsv41sim.cost.kernel import kernels
 from dsv41sim.cost.layout import EXPERT_TILE, node_gpus
-from dsv41sim.cost.speculation import position_rates, tokens_per_step
+from dsv41sim.cost.speculation import accept_length
 from dsv41sim.ledger.weights import engram_lookups
 from dsv41sim.spec.gpu import Gpu
 
@@ -33,8 +33,8 @@ DEEPINFER_TAIL_ROWS = 140
 Rig = SimpleNamespace
 
 
-def rig(deployments: Sequence[Deployment]) -> Rig:
-    facts = [_facts(deployment) for deployment in deployments]
+def rig(deployments: Sequence[Deployment], live: bool) -> Rig:
+    facts = [_facts(deployment, live or deployment.scenario.role == "both") for deployment in deployments]
     columns = np.array([list(row.values()) for row in facts], dtype=float).T
     found = dict(zip(facts[0], columns, strict=True))
     found |= _stacked([_times(deployment) for deployment in deployments])
@@ -108,15 +108,10 @@ def accepted_tokens(deployment: Deployment) -> float:
     """Tokens per step, as stated or by default. Adaptive verification forgoes about the last draft."""
     scenario = deployment.scenario
     drafts = scenario.draft_tokens - (scenario.verify == "adaptive" and scenario.draft_tokens > 1)
-    return scenario.accept_length or _default_tokens(drafts)
+    return scenario.accept_length or accept_length(drafts, deployment.model.drafter)
 
 
-@cache
-def _default_tokens(drafts: int) -> float:
-    return tokens_per_step(position_rates(drafts))
-
-
-def _facts(deployment: Deployment) -> dict[str, float]:
+def _facts(deployment: Deployment, live: bool) -> dict[str, float]:
     scenario, model, gpu, engine = deployment.scenario, deployment.model, deployment.gpu, deployment.engine
     tp, pp, dp, _, cp = layout = deployment.layout
     width = model.moe_intermediate_size or EXPERT_TILE
@@ -155,12 +150,12 @@ def _facts(deployment: Deployment) -> dict[str, float]:
         "draft_passes": scenario.draft_tokens if model.drafter == "mtp" else min(scenario.draft_tokens, 1),
         "adaptive": scenario.verify == "adaptive",
         "accept_length": accepted_tokens(deployment),
-        "shared_pool": scenario.role == "both",
+        "live": live,
         # A replayed decoder has a fixed shape, so vLLM runs it as a graph in any step.
         "graphs_decoder": prefill_graphs and scenario.bounded_replay,
         "prefill_graph_tokens": scenario.max_graph_tokens * prefill_graphs,
-        # The published steps of prefill pools show no wait for the host, which runs ahead of a full queue.
-        "prefill_waits": scenario.role != "prefill" or not scenario.max_graph_tokens,
+        # The published steps of fixed prefill batches show no wait for the host, which runs ahead.
+        "prefill_waits": live or scenario.role != "prefill" or not scenario.max_graph_tokens,
         "decode_graph_tokens": scenario.max_graph_tokens,
         "chunk_tokens": scenario.max_batched_tokens,
         "wait_steps": max(scenario.prefill_wait_steps, 1),

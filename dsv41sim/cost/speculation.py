@@ -13,16 +13,17 @@ DEFAULT_ACCEPTANCE = "thinking"
 
 
 @cache
-def measured_lengths() -> dict[str, list[float]]:
-    """Measured tokens per step at 1, 2, ... drafts, by kind of traffic."""
+def measured_lengths() -> dict[str, dict[str, list[float]]]:
+    """Measured tokens per step at 1, 2, ... drafts, by drafter and kind of traffic."""
     return files.read_yaml(files.DATA / "models/measured/acceptance.yaml")["accept_lengths"]
 
 
-def measured_rates(name: str = DEFAULT_ACCEPTANCE) -> tuple[float, ...]:
+def measured_rates(name: str = DEFAULT_ACCEPTANCE, drafter: str | None = None) -> tuple[float, ...]:
     """Conditional acceptance rates behind one of the measured curves."""
-    if name not in measured_lengths():
-        raise unknown("acceptance", name, measured_lengths())
-    return conditional_rates(np.diff([1, *measured_lengths()[name]]).tolist())
+    curves = measured_lengths()[drafter or "dspark"]
+    if name not in curves:
+        raise unknown("acceptance", name, curves)
+    return conditional_rates(np.diff([1, *curves[name]]).tolist())
 
 
 def tokens_per_step(rates: Sequence[float]) -> float:
@@ -30,9 +31,10 @@ def tokens_per_step(rates: Sequence[float]) -> float:
     return 1 + float(np.cumprod(rates).sum())
 
 
-def accept_length(draft_tokens: int) -> float:
+@cache
+def accept_length(draft_tokens: int, drafter: str | None = None) -> float:
     """Tokens per step by default, the model's own included."""
-    return tokens_per_step(position_rates(draft_tokens))
+    return tokens_per_step(position_rates(draft_tokens, base=measured_rates(drafter=drafter)))
 
 
 @lru_cache(maxsize=256)

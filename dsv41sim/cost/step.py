@@ -62,12 +62,16 @@ class _Demand(NamedTuple):
 
 
 class StepModel:
-    """Step times of one deployment, or of many at once (then a batch holds one point for each)."""
+    """Step times of one deployment, or of many at once (then a batch holds one point for each).
 
-    def __init__(self, deployments: Deployment | Sequence[Deployment]) -> None:
+    A pool of one role is timed as a benchmark's fixed batch. A `live` one serves users, as a pool of both
+    roles always does, and pays for scheduling and streaming.
+    """
+
+    def __init__(self, deployments: Deployment | Sequence[Deployment], live: bool = False) -> None:
         self._single = isinstance(deployments, Deployment)
         listed = [deployments] if isinstance(deployments, Deployment) else deployments
-        self.rig = rig(listed)
+        self.rig = rig(listed, live)
         self.constants = constants(listed)
 
     def take(self, indexes: Any) -> Self:
@@ -130,9 +134,10 @@ class StepModel:
         drafting = 1e3 * k.draft_ms * (rows.runs[DRAFT] > 0)
         parts["draft"] = sum(time_us[DRAFT] for time_us in staged.values()) + drafting
         parts["sampling"] = k.sampling_passes * x.logits_us * (rows.both[HEAD] + rows.both[DRAFT])
+        streamed_rows = rows.host_rows / np.hypot(1, rows.host_rows / k.stream_rows)
         parts["host"] = (
             1e3 * k.step_ms
-            + x.shared_pool * (k.request_step_us * rows.requests + k.stream_row_us * rows.host_rows)
+            + x.live * (k.request_step_us * rows.requests + k.stream_row_us * streamed_rows)
             + self._launch_wait_us(batch, rows, sum(parts.values()))
         )
         return parts
@@ -153,7 +158,7 @@ class StepModel:
         prompts = np.minimum(batch.prefill_requests, batch.prefill_tokens)
         tokens = batch.prefill_tokens * share
         tail = np.minimum(tokens, np.maximum(prompts, 1e-9) * x.tail_rows * share)
-        slower = np.where(x.shared_pool, np.maximum(k.shared_pool_prefill, 1), 1)
+        slower = np.where(x.live, np.maximum(k.live_prefill, 1), 1)
 
         checked, drafted = requests * verified, requests * x.drafts
         decode = np.stack(np.broadcast_arrays(checked, checked, checked, drafted))

@@ -16,7 +16,7 @@ SPREADS = {
     "compute": 0.3,
     "indexer_rate": 0.3,
     "scan_tile_rows": 0.7,
-    "shared_pool_prefill": 0.2,
+    "live_prefill": 0.2,
     "step_ms": 0.5,
     "request_step_us": 0.7,
     "stream_row_us": 0.7,

@@ -29,14 +29,14 @@ _ENGINE = (
 )
 _GENERATION = dict.fromkeys(("launch", "compute", "indexer_rate"), 0.7)
 # Kernel timings stand behind the efficiencies, so those are held closer to their guesses.
-_HELD = ("_memory", "_compute", "_rate", "wave_share", "wave_steps")
+_HELD = ("_memory", "_compute", "_rate", "wave_share", "wave_steps", "stream_rows")
 SPREADS: dict[str, dict[str, float]] = {
     "all": {
         name: 0.25 if name.endswith(_HELD) else 0.7
         for name in Constants._fields
         if name not in ("memory", "compute")
     },
-    "vllm": _ENGINE | {"mixed_step_ms": 1.2, "shared_pool_prefill": 0.25},
+    "vllm": _ENGINE | {"mixed_step_ms": 1.2, "live_prefill": 0.25},
     "sglang": _ENGINE | {"wave_share": 0.6, "wave_steps": 1.2},
     "deepinfer": _ENGINE | {"engram_fetch_us": 1.5},
     "hopper": _GENERATION | {"scan_tile_rows": 1.3},

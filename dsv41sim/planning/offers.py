@@ -14,6 +14,7 @@ from dsv41sim.cost.step import StepModel
 from dsv41sim.planning import predict
 from dsv41sim.planning.steady import Load
 from dsv41sim.planning.trust import LEVELS, pool_evidence
+from dsv41sim.spec.workload import load_workload
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Bench:
 
     def __init__(self, started: Sequence[Started], traffic: dict[str, float], margin: bool) -> None:
         self.deployments = [deployment for deployment, _ in started]
-        self.steps = StepModel(self.deployments)
+        self.steps = StepModel(self.deployments, live=True)
         self.traffic = traffic
         self.gpus = np.array([deployment.layout.gpus for deployment in self.deployments])
         self.slots = np.array([predict.slots(*pair, traffic) for pair in started], dtype=float)
@@ -69,6 +70,12 @@ class Bench:
             metric: np.array([each.factor(metric) if margin else 1.0 for each in found])
             for metric in ("ttft_ms", "tpot_ms", "output_tok_s")
         }
+
+    def sessions(self, running: Any, replicas: Any) -> Any:
+        """A replica's conversations: those that run and, at a given rate, those that wait for a tool."""
+        workload = self.deployments[0].scenario.workload
+        tool_s = load_workload(workload).tool_s if workload else 0
+        return running + tool_s * self.traffic["request_rate"] / replicas
 
     def kind(self, at: int) -> tuple[Any, ...]:
         deployment = self.deployments[at]

@@ -1,5 +1,6 @@
 """Offers in which every replica both prefills and decodes."""
 
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,10 @@ def one_pool_offers(bench: Bench, mode: str, limits: Limits) -> Offers | None:
         state = steady(bench.steps.take(kinds), bench.load(kinds, replicas, stressed=True), mode)
         ttft_ms = state.ttft_ms * bench.margins["ttft_ms"][kinds]
         tpot_ms = state.tpot_ms * bench.margins["tpot_ms"][kinds]
-        keeps_up = (~state.saturated & (state.running <= bench.prefixes[kinds])) | (mode == "burst")
+        # A standing queue of prompts buys a low TPOT with a long TTFT. Only a stated limit allows that.
+        queued = state.saturated | (state.backlog & (limits.ttft_ms == inf))
+        kept = bench.sessions(state.running, replicas) <= bench.prefixes[kinds]
+        keeps_up = (~queued & kept) | (mode == "burst")
         return (
             keeps_up & (ttft_ms <= limits.ttft_ms) & (tpot_ms <= limits.tpot_ms),
             keeps_up,

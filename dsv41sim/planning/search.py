@@ -53,6 +53,8 @@ def search(given: Scenario, limits: Limits, pools: str, count: int) -> Found:
         return _nothing_starts(spaces, limits)
     market = _Market(priced, limits)
     evaluated = sum(offers.evaluated for offers, _ in priced)
+    if limits.exact_gpus and not market.buildable.any():
+        return _nothing_starts(spaces, limits)
     if not market.meets.any():
         return market.nearest(evaluated)
     doubtful = market.doubtful()
@@ -90,7 +92,8 @@ def _offers(found: Space, given: Scenario, limits: Limits) -> Iterator[tuple[Off
         alone = {"role": "vision", "tp": 1, "arrivals": "closed", "concurrency": 1, "request_rate": None}
         fields = given.model_dump(include={"model", "overrides", "usd_per_gpu_hour", *predict.TRAFFIC_FIELDS})
         tower = Scenario(**fields | alone, gpu=first.scenario.gpu, engine=first.scenario.engine)
-        vision = Bench([runnable(tower)], traffic, limits.margin) if given.images else None
+        apart = given.images and first.engine.vision_pools
+        vision = Bench([runnable(tower)], traffic, limits.margin) if apart else None
         yield split_offers(benches["prefill"], benches["decode"], vision, mode, limits), price
 
 
@@ -104,7 +107,10 @@ def _nothing_starts(spaces: list[Space], limits: Limits) -> Found:
         reason = f"No replica that starts divides {limits.exact_gpus} GPUs. Use max_gpus in place of n_gpus."
     else:
         cause = f" {next(reversed(failures))}" if failures else ""
-        reason = f"Nothing starts on {limits.max_gpus} GPUs or fewer.{cause} Allow more or larger GPUs."
+        reason = (
+            f"Nothing starts on {limits.max_gpus} GPUs or fewer.{cause} Allow more or larger GPUs; "
+            "where host memory is the GPU's, try engram disk."
+        )
     return Found([], [], [], None, "max_gpus", reason, 0)
 
 
@@ -124,6 +130,7 @@ class _Market:
             column("held_tpot_ms"),
         )
         self.allowed = column("n_gpus") <= limits.max_gpus
+        self.buildable = self.allowed & np.isfinite(self.ttft_ms)
         self.keeps_up = column("keeps_up") & self.allowed
         self.meets = self.keeps_up & (self.ttft_ms <= limits.ttft_ms) & (self.tpot_ms <= limits.tpot_ms)
 
@@ -175,9 +182,7 @@ class _Market:
         if not self.keeps_up.any():
             reason = f"{limits.max_gpus} GPUs cannot serve this load and hold its cache. Raise max_gpus."
             best = np.argmin(np.where(self.allowed, self.ttft_ms, np.inf))
-            nearest = (
-                self.choice(int(best)) if self.allowed[best] and np.isfinite(self.ttft_ms[best]) else None
-            )
+            nearest = self.choice(int(best)) if self.buildable[best] else None
             return Found([], [], [], nearest, "max_gpus", reason, evaluated)
         misses = {
             "max_ttft_ms": np.where(self.keeps_up, self.ttft_ms, 0) / limits.ttft_ms,

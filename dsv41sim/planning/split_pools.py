@@ -42,11 +42,11 @@ def _transfer_ms(bench: Bench) -> Any:
 class PrefillCurves:
     """Each prefill replica's TTFT against its request rate, KV transfer included: (replica, point)."""
 
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, images: float) -> None:
         kinds = np.repeat(np.arange(len(bench.deployments)), len(_WAITING))
         waiting = np.tile(_WAITING, len(bench.deployments))
         load = replace(bench.load(kinds, 1, stressed=False), requests=1 + waiting, output_tokens=1, varied=1)
-        state = closed(bench.steps.take(kinds), load)
+        state = closed(bench.steps.take(kinds), replace(load, images=images))
         shape = (len(bench.deployments), len(_WAITING))
         transfer_ms = _transfer_ms(bench)
         link_rate = MAX_USE * 1e3 * bench.gpus / transfer_ms
@@ -63,9 +63,17 @@ class PrefillCurves:
         return np.stack(columns, axis=1)
 
 
+def _can_pair(prefill: Bench, decode: Bench) -> Any:
+    """(decode replica, prefill replica). With DSpark, SGLang wants one attention TP in both."""
+    first, rig = decode.deployments[0], decode.steps.rig
+    strict = first.engine.name == "sglang" and first.model.drafter == "dspark"
+    return (rig.tp[:, None] == prefill.steps.rig.tp) | ~(strict & (rig.drafts[:, None] > 0))
+
+
 def split_offers(prefill: Bench, decode: Bench, vision: Bench | None, mode: str, limits: Limits) -> Offers:
     """Each size of each decode pool, with the fewest prefill GPUs that feed it and keep its prefixes."""
-    curves, traffic = PrefillCurves(prefill), decode.traffic
+    traffic = decode.traffic
+    curves = PrefillCurves(prefill, 0 if vision else traffic["images"])
     vision_ms = traffic["images"] * vision.steps.image_ms[0] if vision else 0.0
 
     def decode_state(kinds: Any, replicas: Any, stressed: bool) -> tuple[Steady, Any]:
@@ -82,7 +90,9 @@ def split_offers(prefill: Bench, decode: Bench, vision: Bench | None, mode: str,
         state, rate = decode_state(kinds, replicas, stressed=True)
         tpot_ms = state.tpot_ms * decode.margins["tpot_ms"][kinds]
         passes = ~state.saturated & (tpot_ms <= limits.tpot_ms)
-        users = np.full(len(kinds), traffic["concurrency"]) if mode != "poisson" else replicas * state.running
+        users = np.maximum(
+            traffic["concurrency"], (mode == "poisson") * replicas * decode.sessions(state.running, replicas)
+        )
         return passes, ~state.saturated, tpot_ms, state.ttft_ms, rate, users
 
     kinds, counts, _, keeps_up, tpot_ms, first_step_ms, rate, users = refine(
@@ -100,7 +110,7 @@ def split_offers(prefill: Bench, decode: Bench, vision: Bench | None, mode: str,
     fewest = np.maximum(np.ceil(users[:, None] / prefill.prefixes), 1)
     replicas = np.ceil(held_rate / np.maximum(0.999 * replica_rate, 1e-12))
     replicas = np.clip(replicas, fewest, np.maximum(room, 1))
-    usable = room >= fewest
+    usable = (room >= fewest) & _can_pair(prefill, decode)[kinds]
     if limits.exact_gpus:
         replicas = np.maximum(room, 1)
         usable &= other_gpus[:, None] + replicas * prefill.gpus == limits.exact_gpus

@@ -40,6 +40,7 @@ class Steady:
     decode: Batch
     prefill: Batch
     prefill_step_share: Any  # of the time, in steps that hold prompts
+    backlog: Any = False  # prompts stand in a queue that never drains
 
 
 def new_tokens(steps: StepModel, load: Load) -> Any:
@@ -69,7 +70,7 @@ def _prefilling(steps: StepModel, load: Load, tokens: Any, ranks: Any, riders: A
 
 
 def _prefill_ms(steps: StepModel, load: Load, batch: Batch) -> Any:
-    images = load.images * steps.rig.shared_pool * batch.prefill_tokens / new_tokens(steps, load)
+    images = load.images * batch.prefill_tokens / new_tokens(steps, load)
     return steps.step_ms(batch) + images * steps.image_ms
 
 
@@ -169,6 +170,7 @@ def closed(steps: StepModel, load: Load) -> Steady:
         decode=decode,
         prefill=prefill,
         prefill_step_share=prefill_step_share,
+        backlog=(x.mixes > 0) & (slack < 0) & (decode_steps > 0),
     )
 
 

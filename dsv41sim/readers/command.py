@@ -66,7 +66,7 @@ def interpret(line: LaunchLine) -> Reading:
         _vllm_cache(fields, settings, flashinfer)
     if fields.pop("graphs", True) is False:
         fields["max_graph_tokens"] = 0
-    for helper in ("nodes", "expert_kernel"):
+    for helper in ("nodes", "expert_kernel", "fused_tokens", "image_role"):
         fields.pop(helper, None)
     return Reading(fields | ({"overrides": overrides} if overrides else {}), notes + _unmodelled(settings))
 

@@ -1,14 +1,17 @@
 """The command that starts one replica of a deployment."""
 
 import json
+import os
 import shlex
+from glob import glob
 from typing import Any
 
 from dsv41sim.cost.deployment import Deployment, resolve
 from dsv41sim.cost.layout import needs_marlin
 from dsv41sim.readers.command import REMARK
-from dsv41sim.readers.config import load_model
+from dsv41sim.readers.config import load_model, model_names
 from dsv41sim.spec.flags import Settings, write_flags
+from dsv41sim.spec.model import Model
 
 # These decide whether a server starts, so they are printed even at their defaults.
 _LIMITS = ("mem_fraction", "max_context", "max_batched_tokens", "max_requests")
@@ -23,7 +26,9 @@ _OPTIONS = (
     "prefill_wait_steps",
     "verify",
 )
-_PLACEHOLDERS = ("$NODE_RANK", "$HEAD_HOST", "$HEAD_ADDRESS")
+_PLACEHOLDERS = ("$NODE_RANK", "$HEAD_HOST", "$HEAD_ADDRESS", "$MODEL")
+_LABELS = {"name", "aliases", "source"}
+FUSED_TOKENS = 8192  # of a rank in one step: SGLang's default bound for MegaMoE
 
 
 def launch_command(deployment: Deployment) -> str:
@@ -38,6 +43,9 @@ def launch_command(deployment: Deployment) -> str:
     else:
         model = [_word(flags.pop("--model"))] if "--model" in flags else []
         text = " ".join([*environment, deployment.engine.program, *model, *_arguments(flags)])
+        if deployment.nodes > 1:
+            headless = "; add --headless where NODE_RANK is above 0" * (deployment.engine.name == "vllm")
+            text += f"  # on each of {deployment.nodes} nodes{headless}"
     unprinted = _unprinted(deployment, fields)
     return f"{text}  {REMARK} {' '.join(unprinted)}" if unprinted else text
 
@@ -59,17 +67,46 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
         fields |= {"drafter": model.drafter, "verified_tokens": scenario.draft_tokens + 1}
     if needs_marlin(model, deployment.gpu, engine, deployment.layout):
         fields["expert_kernel"] = "marlin"
+    elif _fuses_experts(deployment):
+        verified_tokens = scenario.max_requests * (1 + scenario.draft_tokens)
+        chunk_tokens = scenario.max_batched_tokens * (scenario.role != "decode")
+        fields |= {"expert_kernel": "fused", "fused_tokens": max(verified_tokens, chunk_tokens, FUSED_TOKENS)}
+    if scenario.images or scenario.role == "vision":
+        fields["image_role"] = scenario.role
     stock = load_model(scenario.model)
     changes = (
         {key: value for key, value in model if value != getattr(stock, key)} if model is not stock else {}
     )
     fields |= {
-        "model": stock.aliases[0] if stock.aliases else scenario.model.removesuffix("/config.json"),
+        "model": _checkpoint(scenario.model, stock),
         "expert_dtype": changes.pop("expert_dtype", None),
         "overrides": changes or None,
         "nodes": deployment.nodes if deployment.nodes > 1 else None,
     }
     return fields | _layout(deployment)
+
+
+def _fuses_experts(deployment: Deployment) -> bool:
+    """Whether to ask for MegaMoE. Blackwell's times under attention DP are fitted to runs that use it."""
+    layout, model = deployment.layout, deployment.model
+    supported = model.architecture in ("v4", "v4.1") and model.expert_dtype == "mxfp4" and layout.cp == 1
+    return (
+        supported and deployment.gpu.generation == "blackwell" and layout.dp > 1 and layout.expert_cuts == 1
+    )
+
+
+def _checkpoint(name: str, model: Model) -> str:
+    """Where the weights are. A config file that is not in its checkpoint's folder has none beside it."""
+    if model.aliases:
+        return model.aliases[0]
+    folder = name.removesuffix("config.json") or "."
+    if glob("*.safetensors", root_dir=os.path.expanduser(folder)) or not os.path.exists(
+        os.path.expanduser(name)
+    ):
+        return os.path.expanduser(folder).rstrip("/")
+    shape = model.model_dump(exclude=_LABELS)
+    presets = map(load_model, model_names())
+    return next((each.aliases[0] for each in presets if each.model_dump(exclude=_LABELS) == shape), "$MODEL")
 
 
 def _layout(deployment: Deployment) -> dict[str, Any]:

@@ -71,6 +71,7 @@ class Engine(Record):
     batches_in_flight: int = 2  # that vLLM keeps window pages for
     kept_scale_bytes: dict[Generation, int] = Field(default_factory=dict)  # a second copy of MXFP4 scales
     expert_tile: dict[Generation, int] = Field(default_factory=dict)  # padding of widths, if not 128
+    vision_pools: bool = True  # it can run the vision tower as a server of its own
     expands_dense: bool = False  # BF16 copies of FP8 weights on GPUs with slow MXFP8 kernels
     engram_over_dp: bool = False  # vLLM cuts tables on the GPU over a node's DP ranks too
     workspace_keys: int = 0  # index keys gathered per position of the longest context

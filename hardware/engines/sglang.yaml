@@ -31,6 +31,7 @@ context_gib: 2.2
 expert_tile: {hopper: 64}
 logits_cap_gib: 2
 pads_pages: true
+vision_pools: false  # --encoder-only refuses these architectures
 
 releases:
   1.0.1: {}
@@ -80,8 +81,9 @@ flags:
   - {field: max_graph_tokens, name: --cuda-graph-max-bs-decode, aliases: [--cuda-graph-max-bs], unit: request}
   - {field: graphs, name: --disable-cuda-graph, values: {false: true}}
   - {field: expert_kernel, name: --moe-runner-backend, values: {marlin: marlin}}
+  - {field: expert_kernel, name: --moe-a2a-backend, values: {fused: megamoe}}
+  - {field: fused_tokens, name: SGLANG_OPT_DEEPGEMM_MEGA_MOE_NUM_MAX_TOKENS_PER_RANK}
   - {field: expert_dtype, name: SGLANG_DSV4_FP4_DEQUANT, values: {fp8: 1}}
   - {field: role, name: --disaggregation-mode, values: {prefill: prefill, decode: decode, both: "null"}}
-  - {field: role, name: --encoder-only, values: {vision: true}}
   - {field: overrides, name: --json-model-override-args}
   - {field: nodes, name: --nnodes, needs: {--node-rank: $NODE_RANK, --dist-init-addr: $HEAD_ADDRESS}}

@@ -111,6 +111,9 @@ flags:
   - {field: role, name: --kv-transfer-config.kv_role, values: {prefill: kv_producer, decode: kv_consumer},
      needs: {--kv-transfer-config.kv_connector: NixlConnector}}
   - {field: role, name: --mm-encoder-only, values: {vision: true}}
+  - {field: image_role, name: --ec-transfer-config.ec_role, values: {vision: ec_producer, prefill: ec_consumer},
+     needs: {--ec-transfer-config.ec_connector: ECMooncakeConnector}}
+  - {field: expert_kernel, name: --moe-backend, values: {fused: deep_gemm_mega_moe}}
   - {field: overrides, name: --hf-overrides}
   - {field: nodes, name: --nnodes, aliases: [-n], needs: {--node-rank: $NODE_RANK, --master-addr: $HEAD_HOST}}
 short_flags: {-sc: --speculative-config, -ac: --attention-config, -cc: --compilation-config}
