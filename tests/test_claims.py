@@ -185,6 +185,22 @@ def test_bad_claims_are_refused(cli, claims, stated, expression, message):
     assert "claim c0" in run.stderr
 
 
+@pytest.mark.parametrize(
+    ("stated", "expression"),
+    [
+        ("$0.04", "api_cost"),
+        ("$1.2B", "1.2 billion * USD"),
+        ("$2/h", "48 USD / day"),
+        ("$1.20 per M tokens", "api_cost(context=1, output_tokens=1M) / 1M"),
+        ("about 5 min", "300 seconds"),
+        ("≈890 B", "kv_bytes_per_position"),
+        ("<= 0.9", 'fit("weights_bytes", tp=4, n_routed_experts=320) / fit("weights_bytes", tp=4)'),
+    ],
+)
+def test_figures_as_people_write_them(claims, stated, expression):
+    dsv41sim.check(claims({"stated": stated, "expression": expression})).assert_ok()
+
+
 def test_bad_files_are_refused(claims):
     good = {"stated": "4", "expression": "banks"}
     for entries, top, message in [

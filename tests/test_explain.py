@@ -60,6 +60,19 @@ def test_a_calls_numbers_are_put_into_its_formula(text, formula, value):
     assert [result.value, result.terms[0].value] == pytest.approx([value, value])
 
 
+@pytest.mark.parametrize("key", ["engram_n_heads", "engram_max_ngram_size", "engram_vocab_size", "hc_mult"])
+def test_a_free_symbol_gives_what_setting_its_key_does(key):
+    result = dsv41sim.explain("total_params", symbolic=key)
+    changed = dsv41sim.explain("total_params", overrides={key: 2 * result.values[key]}).value
+    formula = result.expression.subs(result.symbols[key], 2 * result.values[key])
+    assert float(formula) == pytest.approx(changed, rel=1e-5)
+
+
+def test_a_dense_model_has_no_distinct_experts():
+    with pytest.raises(InputError, match="no routed experts"):
+        dsv41sim.explain("distinct_experts", "deepseek-v1")
+
+
 def test_a_formula_with_a_free_symbol_is_shown_once():
     result = dsv41sim.explain("bank_bytes", symbolic="context")
     assert result.formula == "356*N + 1068*floor(N/2)"

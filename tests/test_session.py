@@ -52,6 +52,14 @@ def test_gains_obey_amdahls_law():
         assert gain.total == pytest.approx(1 - share + share * gain.model_time)
 
 
+def test_waiting_for_a_slot_is_a_part_of_its_own():
+    fields = {"tp": 4, "input_tokens": 5000, "max_requests": 8, "draft_tokens": 5}
+    full, crowded = (dsv41sim.session(turns=1, concurrency=n, **fields).seconds for n in (8, 80))
+    first_s = dsv41sim.estimate(concurrency=80, output_tokens=1000, lengths="varied", **fields).ttft_ms / 1e3
+    assert "queue" not in full and crowded["prefill"] == pytest.approx(full["prefill"])
+    assert crowded["queue"] + crowded["prefill"] == pytest.approx(first_s)
+
+
 def test_effort_follows_the_reported_growth():
     low, high = (dsv41sim.session(effort=effort, turns=1).turns[0].output_tokens for effort in (25, "max"))
     assert high / low == pytest.approx(2.5, rel=0.01)
@@ -89,6 +97,7 @@ def test_a_deployment_that_does_not_fit_is_a_no(cli):
     ("fields", "message"),
     [
         ({"effort": 101}, "effort"),
+        ({"effort": "medium"}, "low, high, max"),
         ({"turns": 500}, "fewer turns"),
         ({"request_rate": 2}, "closed load"),
         ({"team": {"a": {"after": "b"}, "b": {"after": "a"}}}, "wait for each other"),

@@ -50,7 +50,16 @@ def test_loading_hides_when_a_token_loads_sooner_than_it_trains():
     assert dsv41sim.training("deepseek-v3").image_loading is None
 
 
-@pytest.mark.parametrize("fields", [{"utilisation": 35}, {"n_gpus": 100}, {"zero": 4}, {"token": 1}])
+def test_an_unset_layout_suits_the_gpus_and_too_few_are_a_no(cli):
+    run = cli("training", "--n-gpus", 8, "--json")
+    assumed = json.loads(run.stdout)["assumptions"]
+    assert run.exit_code == 1 and [assumed[key] for key in ("pp", "ep", "engram_ranks")] == [1, 8, 8]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"utilisation": 35}, {"n_gpus": 100, "ep": 8}, {"ep": 256}, {"pp": 64}, {"zero": 4}, {"token": 1}],
+)
 def test_refusals(fields):
     with pytest.raises(InputError, match=next(iter(fields))):
         dsv41sim.training(**fields)

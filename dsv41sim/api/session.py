@@ -93,8 +93,8 @@ class SessionResult(Result):
             f"pauses aside, and {usd(self.usd)} of GPU time: {place}, {scenario.concurrency} in flight.\n"
             f"The last prompt has {self.turns[-1].input_tokens:,} tokens, and "
             f"{percent(self.hit_rate or 0)} of all input hits the cache.\n"
-            f"DeepSeek's API, at its prices of {api_prices().date}, would bill {usd(self.api_usd['peak'])} "
-            f"at peak and {usd(self.api_usd['off_peak'])} off-peak.",
+            f"DeepSeek's V4.1 API, at its prices of {api_prices().date}, would bill "
+            f"{usd(self.api_usd['peak'])} at peak and {usd(self.api_usd['off_peak'])} off-peak.",
             Table(["Part", "Seconds", "Share", "Cost"], parts),
             Table(["Gain from", "Whole task", "Model time", "Cost"], gains),
             "A row of dashes does not run on this deployment." * any(g.total is None for g in self.gains),

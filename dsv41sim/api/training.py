@@ -63,6 +63,10 @@ class TrainingResult(Result):
     image_loading: ImageLoading | None
     assumptions: dict[str, Any]  # the defaults in use that DeepSeek does not report
 
+    @property
+    def ok(self) -> bool:
+        return self.state_bytes <= self.gpu_memory_bytes
+
     def records(self) -> Sequence[Any]:
         return self.families
 
@@ -77,7 +81,7 @@ class TrainingResult(Result):
             for f in self.families
         ]
         rent = f" (${self.usd:,.0f} rented)" if self.usd else ""
-        room = "within" if self.state_bytes <= self.gpu_memory_bytes else "MORE THAN"
+        room = "within" if self.ok else "MORE THAN"
         assumed = ", ".join(f"{name} {value}" for name, value in self.assumptions.items())
         return [
             f"{self.model}, {number(run.tokens / 1e12)}T tokens: {self.steps:,.0f} steps, "
@@ -122,7 +126,8 @@ class TrainingResult(Result):
 def training(model: PathLike = DEFAULT_MODEL, overrides: Any = None, **fields: Any) -> TrainingResult:
     """The arithmetic of a pre-training run. `fields` are those of `spec.training.Run`."""
     spec = model_from(model, overrides)
-    run = Run.parse({name: value for name, value in fields.items() if value is not None})
+    given = Run.parse({name: value for name, value in fields.items() if value is not None})
+    run = given.laid_out(spec)
     gpu = load_gpu(run.gpu)
     gpu_flops_s = run.utilisation * gpu.peak_flops("bf16")
     stages, families = _stages(spec, run, gpu_flops_s), ledger.families(spec, run)
@@ -142,9 +147,9 @@ def training(model: PathLike = DEFAULT_MODEL, overrides: Any = None, **fields: A
         gpu_memory_bytes=gpu.memory_bytes,
         image_loading=_image_loading(spec, run, stages, gpu_flops_s),
         assumptions={
-            name: "a whole sequence" if field.default is None else field.default
+            name: "a whole sequence" if field.default is None else getattr(run, name)
             for name, field in Run.model_fields.items()
-            if not field.json_schema_extra and name not in run.model_fields_set
+            if not field.json_schema_extra and name not in given.model_fields_set
         },
     )
 

@@ -42,7 +42,9 @@ def parse(text: str) -> ast.expr:
     """The syntax tree of `text`, once it is known to be small."""
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"The expression is longer than {MAX_CHARACTERS} characters.")
-    too_deep = InputError(f"The expression is nested more than {MAX_DEPTH} deep.")
+    too_deep = InputError(
+        f"The expression is nested more than {MAX_DEPTH} deep, counting each + or * in a row."
+    )
     open_brackets = 0
     for character in text:
         open_brackets += (character in "([{") - (character in ")]}")
@@ -52,7 +54,8 @@ def parse(text: str) -> ast.expr:
     try:
         tree = ast.parse(source, mode="eval").body
     except (SyntaxError, ValueError) as error:
-        raise InputError(f"Cannot read the expression {text[:80]!r}: {error.args[0]}.") from None
+        cause = "write numbers with no commas or leading zeros" if "zeros" in error.args[0] else error.args[0]
+        raise InputError(f"Cannot read the expression {text[:80]!r}: {cause}.") from None
     level: list[ast.AST] = [tree]
     for _ in range(MAX_DEPTH + 1):
         level = [child for node in level for child in ast.iter_child_nodes(node)]

@@ -55,6 +55,7 @@ LETTERS = {
     "intermediate_size": "f_d",
     "hc_mult": "n",
     "engram_max_ngram_size": "g",
+    "engram_vocab_size": "V_g",
     "engram_n_heads": "H_g",
     "engram_head_dim": "e_g",
     "dspark_n_routed_experts": "E_s",
@@ -87,12 +88,12 @@ class SymbolicScope(Scope):
             numbers = {key: value for key, value in model if type(value) is int and value > 0}
             free = numbers.keys() - {*SCHEDULE_KEYS, *changes}
             sizes = {key: self._symbol(key, numbers[key], low=1) for key in free}
-            if "engram_num_embeddings" not in changes:
-                tables = enumerate(model.engram_num_embeddings)
-                sizes["engram_num_embeddings"] = tuple(
-                    self._symbol(f"engram_rows_{i}", n, 1) for i, n in tables
-                )
-        return model.model_copy(update=sizes | symbolic)
+        found = model.model_copy(update=sizes | symbolic)
+        if "engram_num_embeddings" in changes:
+            return found
+        growth = _hashed_rows(found) - _hashed_rows(model)
+        tables = tuple(rows + growth for rows in model.engram_num_embeddings)
+        return found.model_copy(update={"engram_num_embeddings": tables})
 
     def argument(self, name: str) -> Any:
         value, parameter = super().argument(name), PARAMETERS[name]
@@ -151,6 +152,11 @@ class SymbolicScope(Scope):
             if name in (key, symbol.name):
                 return key
         raise unknown("symbol in this formula", name, symbols)
+
+
+def _hashed_rows(model: Model) -> Expr:
+    """An Engram table's rows, but for the few that round each head's share up to a prime."""
+    return model.engram_vocab_size * model.engram_n_heads * (model.engram_max_ngram_size - 1)
 
 
 def exact(value: Any) -> Expr:

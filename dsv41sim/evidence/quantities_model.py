@@ -82,6 +82,8 @@ def active_moe_params(model: Model) -> Parts:
 @quantity("experts", "the skew of real routing, which touches fewer (see `experts`)")
 def distinct_experts(model: Model, rows: Number) -> Number:
     """Routed experts of a layer that a step touches under uniform routing."""
+    if not model.n_routed_experts:
+        raise Absent(f"{model.name} has no routed experts. Choose a model that has them.")
     return flops.uniform_distinct_experts(model.n_routed_experts, model.num_experts_per_tok, rows)
 
 

@@ -18,6 +18,7 @@ from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.task import Task
 from dsv41sim.spec.training import Run
 
+_COMMAND_FIELDS = {*Scenario.model_fields, *Task.model_fields, *Run.model_fields} - {"overrides"}
 # A result's key ends in its unit.
 _KEY_UNITS = {
     "bytes": "B",
@@ -95,10 +96,12 @@ class Scope:
                 f'{name} takes a key of its result in quotes, then fields: {name}("KEY", gpu="h200").'
             )
         fields = {key: _plain(key, value) for key, value in keywords.items()}
-        for key in fields.keys() - {*Scenario.model_fields, *Task.model_fields, *Run.model_fields}:
-            raise unknown(f"field of {name}", key, Scenario.model_fields)
+        changes = {key: fields.pop(key) for key in fields.keys() - _COMMAND_FIELDS}
+        for key in changes.keys() - CONFIG_KEYS:
+            raise unknown(f"field of {name}", key, [*Scenario.model_fields, *CONFIG_KEYS])
         if "model" not in fields:
-            fields |= {"model": self.model, "overrides": self.overrides}
+            fields["model"], changes = self.model, {**self.overrides, **changes}
+        fields["overrides"] = changes
         result = self.commands[name](**fields | {"model": self._located(str(fields["model"]))}).to_dict()
         key, figures = arguments[0], [key for key, value in result.items() if isinstance(value, int | float)]
         if key not in figures:

@@ -45,12 +45,12 @@ _NOUNS = (
     "token position param parameter weight layer bank row element step expert image patch key "
     "block slot channel container head tensor request GPU rank sequence entry entries patches x"
 )
-_SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "minute": 60, "h": 3600, "hour": 3600}
+_SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
+_TIME_WORDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
 _SINGULAR = {
     **{noun: Amount(1) for noun in _NOUNS.split()},
     **{f"{prefix}FLOP": Amount(size, FLOPS) for prefix, size in {"": 1, **DECIMAL}.items()},
-    **{name: Amount(_SECONDS[name], SECONDS) for name in ("minute", "hour")},
-    "day": Amount(86400, SECONDS),
+    **{name: Amount(size, SECONDS) for name, size in _TIME_WORDS.items()},
     "byte": Amount(1, BYTES),
     "bit": Amount(1 / 8, BYTES),
 }
@@ -67,7 +67,7 @@ UNITS = {
 }
 
 _FIGURE = re.compile(
-    r"(?P<bound><=|>=|)\s*~?\s*"
+    r"(?P<bound><=|>=|)\s*(?:[~≈]|about)?\s*(?P<dollars>\$?)"
     r"(?:1\s*/\s*(?P<parts>[1-9]\d{0,8})"
     r"|(?P<digits>[-+]?(?:\d{1,3}(?:,\d{3}){1,9}|\d{1,30})(?:\.\d{1,30})?(?:[eE][-+]?\d{1,2})?))"
     r"(?![\d,.])(?P<unit>.{0,60})"
@@ -119,9 +119,12 @@ def parse_figure(text: str, dimension: Dimension | None = None) -> Figure:
     if not match:
         raise InputError(
             f"Cannot read the figure {text[:60]!r}: write a number and its unit, such as "
-            "'890 B', '552 billion', '27%' or '1/4', with a point before any decimals."
+            "'890 B', '552 billion', '27%', '1/4' or '<= 1 kB', with a point before any decimals."
         )
     unit = match["unit"]
+    if match["dollars"]:  # `$6.7M` is 6.7M USD, and `$2/h` is 2 USD/h
+        amount, rate = re.split(r"(?=/| per |$)", unit, maxsplit=1)
+        unit = f"{amount} USD{rate}"
     # `552B` counts billions and `890B` counts bytes: only the other side can tell them apart.
     billions = not (dimension and dimension.B) and re.match(r"B\b", unit)
     scale = parse_unit("billion" + unit[1:] if billions else unit)

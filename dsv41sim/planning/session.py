@@ -110,8 +110,14 @@ def timing(
 
     plain, replayed = served(turns.cached_tokens, 0.0), served(turns.cached_tokens - replay_rows, 0.0)
     whole = served(turns.cached_tokens - replay_rows, turns.images * scenario.vision)
-    # A part is what it adds to the time to the first token.
-    firsts_s = np.minimum.accumulate([state["ttft_ms"] / 1e3 for state in (whole, replayed, plain)])
+
+    def queue_s(state: dict[str, Any]) -> Any:
+        """The wait for a free slot, by Little's law."""
+        return state["saturated"] * (scenario.concurrency - state["running_requests"]) / state["requests_s"]
+
+    # A part is what it adds to the time from admission to the first token.
+    states = (whole, replayed, plain)
+    firsts_s = np.minimum.accumulate([state["ttft_ms"] / 1e3 - queue_s(state) for state in states])
     on_gpus = {
         "vision": firsts_s[0] - firsts_s[1],
         "replay": firsts_s[1] - firsts_s[2],
@@ -124,9 +130,9 @@ def timing(
     usd = {name: turn_usd * before_decode * on_gpus[name] / firsts_s[0] for name in on_gpus}
     usd["decode"] = turn_usd * (1 - before_decode)
     transfer_s = transfer_bytes / (1e9 * (task.transfer_gb_s or deployment.gpu.scale_out_gb_s))
-    return Timing(
-        {"transfer": transfer_s, **on_gpus, "tools": turns.tool_s}, usd, replay_rows, transfer_bytes
-    )
+    queue = {"queue": queue_s(whole)} if whole["saturated"].any() else {}
+    seconds = {**queue, "transfer": transfer_s, **on_gpus, "tools": turns.tool_s}
+    return Timing(seconds, usd, replay_rows, transfer_bytes)
 
 
 def switches(deployment: Deployment) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -20,14 +20,22 @@ DEFAULT_TRAFFIC = {"input_tokens": 211_000, "cached_tokens": 200_000, "output_to
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
 
+def _effort(value: Any) -> Any:
+    word = str(value).lower()
+    if word.isalpha() and word not in _EFFORT_NAMES:
+        raise ValueError(f"{word[:20]!r} is no level. Use 1 to 100, or one of {', '.join(_EFFORT_NAMES)}.")
+    return _EFFORT_NAMES.get(word, value)
+
+
 class Task(Record):
     turns: Annotated[Positive, Field(le=10_000)] = Field(12, description="Model calls")
     tool_tokens: Count = Field(15_000, description="Text that each tool call returns")
     tool_images: Count = Field(0, description="Images that each tool call returns")
     tool_s: Seconds = Field(5, description="Seconds that each tool call takes")
-    effort: Annotated[
-        Positive, Field(le=100), BeforeValidator(lambda value: _EFFORT_NAMES.get(str(value).lower(), value))
-    ] = Field(DEFAULT_EFFORT, description="Reasoning effort, 1 to 100; output_tokens is that at 75")
+    effort: Annotated[Positive, Field(le=100), BeforeValidator(_effort)] = Field(
+        DEFAULT_EFFORT,
+        description="Reasoning effort: 1 to 100, low, high or max; output_tokens is that at 75",
+    )
     pauses: Count = Field(1, description="Times that the user is away, spread between the turns")
     pause_s: Seconds = Field(1800, description="Seconds of each pause, and of the one before the first turn")
     gpu_ttl_s: Seconds = Field(60, description="Seconds that an idle cache stays on the GPU")

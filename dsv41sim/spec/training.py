@@ -1,9 +1,12 @@
 """A pre-training run. The defaults are V4.1's where DeepSeek reports them, and assumptions elsewhere."""
 
+from math import gcd
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
+from dsv41sim.errors import InputError
+from dsv41sim.spec.model import Model
 from dsv41sim.spec.record import Count, Positive, Record
 
 
@@ -39,14 +42,19 @@ class Run(Record):
     image_bytes: Positive = Field(500_000, description="Stored size of one full-size image")
     storage_gb_s: float = Field(0.1, ge=1e-9, description="Storage bandwidth per GPU")
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.n_gpus % (self.pp * self.ep):
-            raise ValueError(
-                f"n_gpus ({self.n_gpus}) is no multiple of pp x ep ({self.pp} x {self.ep}). Change one."
-            )
-        if self.engram_ranks > self.n_gpus:
-            raise ValueError(
-                f"engram_ranks ({self.engram_ranks}) is above n_gpus. Use at most {self.n_gpus}."
-            )
-        return self
+    def laid_out(self, model: Model) -> Self:
+        """The run with its layout checked. Sizes that are unset shrink to suit the GPUs and the model."""
+        given, gpus, layers = self.model_fields_set, self.n_gpus, model.num_hidden_layers
+        experts = model.n_routed_experts
+        ep = self.ep if "ep" in given else gcd(self.ep, experts, gpus // self.pp if "pp" in given else gpus)
+        pp = self.pp if "pp" in given else gcd(self.pp, gpus // ep)
+        ranks = self.engram_ranks if "engram_ranks" in given else min(self.engram_ranks, gpus)
+        if gpus % (pp * ep):
+            raise InputError(f"n_gpus ({gpus}) is no multiple of pp x ep ({pp} x {ep}). Change one.")
+        if experts % ep:
+            raise InputError(f"ep ({ep}) does not divide the {experts} routed experts. Use one that does.")
+        if pp > layers:
+            raise InputError(f"pp ({pp}) is above the model's layers. Use at most {layers}.")
+        if ranks > gpus:
+            raise InputError(f"engram_ranks ({ranks}) is above n_gpus. Use at most {gpus}.")
+        return self.model_copy(update={"pp": pp, "ep": ep, "engram_ranks": ranks})
