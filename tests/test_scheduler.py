@@ -24,10 +24,10 @@ ROOMY = Rules(kv_tokens=10**6, max_requests=100, max_batched_tokens=100)
 
 
 def serve(rules, requests, dp=1, leaps=True, check=lambda replica: None):
-    """Requests are (arrival, prompt, output, steps, path); gives them back with their finish times."""
+    """Requests are (arrival, prompt, output, steps, path, tail); gives them back with their finish times."""
     ends, ranks = {}, [Rank(number, rules, []) for number in range(dp)]
     replica = Replica(ranks, rules, TIMES, lambda request, now_s: ends.update({request.index: now_s}), leaps)
-    sent = [Request(i, *fields, 0) for i, fields in enumerate(requests)]
+    sent = [Request(i, *fields[:5], 0, *fields[5:]) for i, fields in enumerate(requests)]
     for request in [*sent, None]:
         while replica.end_s < (request.arrival_s if request else np.inf):
             replica.advance()
@@ -123,6 +123,9 @@ def test_tokens_are_conserved_within_the_pool_and_leaps_change_nothing(drawn, ru
     computed = sum(rank.prefilled_tokens for rank in ranks)
     assert computed > needed if any(r.preemptions for r in sent) else computed == needed
     assert serve(rules, requests, dp, leaps=False)[1] == pytest.approx(ends)
+    shared, tails = paths.split_tails()
+    without_tails = list(zip(arrivals, inputs, outputs, steps, shared, tails.tolist(), strict=True))
+    assert serve(rules, without_tails, dp, check=check)[1] == pytest.approx(ends)
 
 
 LAYOUTS = [{"tp": 4, "draft_tokens": 5}, {"dp": 4, "ep": 4}, {"engine": "sglang", "tp": 4, "ep": 4}]

@@ -14,6 +14,7 @@ import pytest
 import dsv41sim
 from dsv41sim import InputError, Scenario
 from dsv41sim.readers.trace import build_trace
+from dsv41sim.readers.trace_prefixes import Paths
 from dsv41sim.simulation.reuse import measure_reuse
 from dsv41sim.simulation.traffic import with_conversations
 
@@ -25,7 +26,7 @@ def conversations(count, turns=4, tokens=50_000, gap_s=1000.0, **columns):
     """Conversations that take turns, each growing by 1,000 tokens."""
     session, turn = np.tile(np.arange(count), turns), np.repeat(np.arange(turns), count)
     prompts = tokens + 1000 * turn
-    paths = [((strand, size),) for strand, size in zip(session.tolist(), prompts.tolist(), strict=True)]
+    paths = Paths(np.column_stack([session, prompts]), [1] * len(prompts))
     return build_trace(
         "t", (turn + session / count) * gap_s, prompts, 5, session=session, paths=paths, **columns
     )

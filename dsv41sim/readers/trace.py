@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dsv41sim.readers.trace_prefixes import Path
+from dsv41sim.readers.trace_prefixes import Paths
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -30,7 +30,7 @@ class Trace:
     images: Ints
     session: Ints  # the conversation, or NO_SESSION
     pause_s: Floats  # from the previous answer of the conversation to this request
-    paths: list[Path]  # the cacheable part of the prompt; empty where the trace does not say
+    paths: Paths  # the cacheable part of the prompt; empty where the trace does not say
 
     def __len__(self) -> int:
         return len(self.arrival_s)
@@ -41,11 +41,7 @@ class Trace:
 
     @property
     def has_prefixes(self) -> bool:
-        return any(self.paths)
-
-    @property
-    def has_sessions(self) -> bool:
-        return bool((self.session != NO_SESSION).any())
+        return self.paths.strands > 0
 
     def conversations(self) -> Ints:
         """Each request's conversation, numbered by first arrival. A lone request is its own."""
@@ -76,7 +72,7 @@ def build_trace(
     images: ArrayLike = 0,
     session: ArrayLike = NO_SESSION,
     pause_s: ArrayLike = 0.0,
-    paths: list[Path] | None = None,
+    paths: Paths | None = None,
 ) -> Trace:
     """Sort columns by arrival, ties in the given order, and start the clock at the first."""
     times = np.asarray(arrival_s, dtype=np.float64)
@@ -94,5 +90,5 @@ def build_trace(
         images=counts(images),
         session=counts(session),
         pause_s=np.broadcast_to(np.asarray(pause_s, dtype=np.float64), times.shape)[order],
-        paths=[paths[i] for i in order.tolist()] if paths else [()] * len(times),
+        paths=paths.take(order) if paths else Paths([], np.zeros(len(times), np.int64)),
     )

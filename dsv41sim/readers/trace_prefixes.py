@@ -6,13 +6,72 @@ conversation lie on one strand, so a cache works per span and never per block.
 """
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from struct import Struct
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 Span = tuple[int, int]  # a strand, and the tokens used from its start
 Path = tuple[Span, ...]  # from the start of the prompt on
 
 ID_BYTES = 8
 HEAD_BYTES = 4 * ID_BYTES
+SPAN = Struct("2q")
+
+
+class Paths:
+    """Many prompts' paths, kept as one table of spans. Indexing makes a `Path`."""
+
+    def __init__(self, spans: ArrayLike, counts: ArrayLike) -> None:
+        """`spans` has a row of strand and tokens for each span; `counts` says how many each prompt has."""
+        self._bytes = np.asarray(spans, np.int64).tobytes()
+        self._offsets = array("q", (SPAN.size * np.append(0, np.cumsum(counts, dtype=np.int64))).tobytes())
+
+    @classmethod
+    def of(cls, paths: Sequence[Path]) -> Self:
+        numbers = chain.from_iterable(chain.from_iterable(paths))
+        return cls(np.fromiter(numbers, np.int64), list(map(len, paths)))
+
+    def __getitem__(self, prompt: int) -> Path:
+        start, end = self._offsets[prompt], self._offsets[prompt + 1]
+        return tuple(SPAN.iter_unpack(self._bytes[start:end])) if end > start else ()
+
+    def __iter__(self) -> Iterator[Path]:
+        return map(self.__getitem__, range(len(self._offsets) - 1))
+
+    @property
+    def spans(self) -> NDArray[np.int64]:
+        return np.frombuffer(self._bytes, np.int64).reshape(-1, 2)
+
+    @property
+    def strands(self) -> int:
+        """One more than the highest strand's number."""
+        return int(self.spans[:, 0].max(initial=-1)) + 1
+
+    def take(self, prompts: NDArray[np.int64], copy: ArrayLike = 0) -> "Paths":
+        """These prompts' paths. Prompts of different copies share no strand."""
+        starts = self._starts()
+        counts = np.diff(starts)[prompts]
+        rows = np.repeat(starts[prompts] + counts - counts.cumsum(), counts) + np.arange(counts.sum())
+        spans = self.spans.take(rows, axis=0)
+        spans[:, 0] += np.repeat(np.broadcast_to(copy, counts.shape), counts) * self.strands
+        return Paths(spans, counts)
+
+    def split_tails(self) -> tuple["Paths", NDArray[np.int64]]:
+        """The paths without the strands that only one prompt uses, and each prompt's tokens in those."""
+        strands, tokens = self.spans.T
+        shared = np.bincount(strands)[strands] > 1
+
+        def per_prompt(values: NDArray[np.generic]) -> NDArray[np.int64]:
+            return np.diff(np.append(0, values.cumsum())[self._starts()])
+
+        return Paths(self.spans.compress(shared, axis=0), per_prompt(shared)), per_prompt(tokens * ~shared)
+
+    def _starts(self) -> NDArray[np.int64]:
+        return np.asarray(self._offsets) // SPAN.size
 
 
 def pack_ids(block_ids: Sequence[int]) -> bytes:
@@ -25,7 +84,7 @@ def prompt_paths(
     input_tokens: Sequence[int],
     block_tokens: Sequence[int],
     scopes: Sequence[int],
-) -> list[Path]:
+) -> Paths:
     """Each prompt's path. Two prompts of one scope share the blocks before their first
     differing id, so it does not matter whether an id hashes its block or its whole prefix.
     """
@@ -43,7 +102,7 @@ def prompt_paths(
             spans.append((strand, end_tokens - start // ID_BYTES * block))
             start = end
         paths[request] = tuple(spans)
-    return paths
+    return Paths.of(paths)
 
 
 def _common_bytes(ids: bytes, longer: bytes) -> int:

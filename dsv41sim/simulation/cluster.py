@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from heapq import heappop, heappush, heapreplace
-from itertools import chain
-from math import inf
+from math import inf, nextafter
 from struct import Struct
 from typing import Any
 
@@ -21,7 +20,7 @@ from dsv41sim.simulation.tiers import Tier
 PROGRESS_EVERY = 4096  # requests
 RECORD = Struct(f"{len(RECORD_FIELDS)}d")
 STOPPED_SHARE = 0.1  # of the clients
-DELIVERY = -1  # sorts before replicas, so a step sees all that arrives as it starts
+DELIVERY = -(10**9)  # plus a request's index. Sorts before replicas: a step sees all that comes as it starts
 
 
 def replay(
@@ -38,7 +37,10 @@ def replay(
     Each client plays one conversation after another, and waits for each answer.
     """
     with collector_paused():
-        return _Cluster(trace, site, concurrency, seed, progress, leaps).run()
+        cluster = _Cluster(trace, site, concurrency, seed, progress, leaps)
+        outcome = cluster.run()
+        vars(cluster).clear()  # its replicas call it back, and such a cycle is slow to collect
+    return outcome
 
 
 class _Servers:
@@ -51,6 +53,7 @@ class _Servers:
         tiers: Callable[[], list[Tier]],
         done: Callable[[Request, float], None],
         first_number: int,
+        strands: int,
         leaps: bool,
     ) -> None:
         self.replicas: list[Replica] = []
@@ -64,7 +67,7 @@ class _Servers:
             for i in range(pool.dp)
             for number, replica in enumerate(self.replicas)
         ]
-        self.router = Router(router, len(self.places))
+        self.router = Router(router, len(self.places), strands)
 
 
 class _Cluster:
@@ -85,15 +88,17 @@ class _Cluster:
             lambda: site.host() + store,
             self._hand_over if site.decode else self._complete,
             0,
+            trace.paths.strands,
             leaps,
         )
         self.back = site.decode and _Servers(
-            site.decode, "least_loaded", list, self._complete, site.front.replicas, leaps
+            site.decode, "least_loaded", list, self._complete, site.front.replicas, 0, leaps
         )
-        self.replicas = self.front.replicas + (self.back.replicas if self.back else [])
-        # (time, a replica's number or DELIVERY, the request as a tie-break, what to call, with what)
-        self.events: list[tuple[float, int, int, Any, Any]] = []
-        self.records = bytearray()
+        self.last = self.back or self.front
+        # A heap of (time, a replica's number or DELIVERY, the replica or request), which ends at inf.
+        self.events: list[tuple[float, int, Any]] = [(inf, DELIVERY - 1, None)]
+        self.records = np.full((len(trace), len(RECORD_FIELDS)), np.nan).data
+        self.ended = 0
         self.stopped_s: list[float] = []  # when each client ran out of requests
         self.link_free_s = [0.0] * len(self.front.places)
         self.tokeniser_free_s = [0.0] * len(self.front.places)
@@ -102,49 +107,50 @@ class _Cluster:
         self.refusals = site.refusals(trace)
         outputs = np.maximum(trace.output_tokens, 1)  # an empty answer still ends with a token
         steps = decode_steps(site.decode or site.front, outputs, concurrency, seed)
-        self.inputs, self.outputs = trace.input_tokens.tolist(), outputs.tolist()
-        self.steps, self.known_hits = steps.tolist(), trace.cached_tokens.tolist()
-        self.tokenise_s, self.host_s = (times.tolist() for times in site.front.host_s(trace))
-        self.vision_s = (trace.images * (site.image_s if trace.images.any() else 0.0)).tolist()
-        self.refused = (self.refusals != "").tolist()
+        # Views give plain numbers, as lists would, without an object for each.
+        self.inputs, self.outputs = trace.input_tokens.data, outputs.data
+        self.steps, self.known_hits = steps.data, trace.cached_tokens.data
+        self.tokenise_s, self.host_s = (times.data for times in site.front.host_s(trace))
+        self.vision_s = (trace.images * (site.image_s if trace.images.any() else 0.0)).data
+        self.paths, tails = trace.paths.split_tails()
+        self.tails = tails.data
+        self.refused = (self.refusals != "").data
 
         self.chained = concurrency is not None
         firsts, following = _turns(trace)
         opens = np.zeros(len(trace), bool)
         opens[firsts] = trace.session[firsts] >= 0
-        self.opens, self.following = opens.tolist(), following.tolist()
-        self.pause_s = trace.pause_s.tolist()
-        starters, start_s = np.arange(len(trace)), trace.arrival_s
+        self.opens, self.following = opens.data, following.data
+        self.pause_s = trace.pause_s.data
         self.unplayed = iter(firsts[concurrency or len(firsts) :].tolist())
-        if concurrency:
-            starters = firsts[:concurrency]
-            start_s = trace.pause_s[starters]
-        order = np.argsort(start_s, kind="stable")
-        self.starts = zip(start_s[order].tolist(), starters[order].tolist(), strict=True)
+        self.arrival_s = np.append(trace.arrival_s, inf).data
+        starts = [(self.pause_s[index], index) for index in firsts[: concurrency or 0].tolist()]
+        self.arrivals = [*sorted(starts or [(self.arrival_s[0], 0)]), (inf, -1)]  # another heap
 
     def run(self) -> Outcome:
-        events, replicas, arrive = self.events, self.replicas, self._arrive
-        for start_s, index in chain(self.starts, [(inf, -1)]):
-            while events and events[0][0] < start_s:
-                time_s, number, _, handle, subject = heappop(events)
-                if number == DELIVERY:
-                    handle(subject, time_s)
-                    continue
-                replica = replicas[number]
-                if replica.end_s == time_s:  # else the run was cut short since
-                    replica.advance()
-                    while replica.end_s < start_s and not (events and events[0][0] <= replica.end_s):
-                        replica.advance()
-                    if replica.end_s < inf:
-                        heappush(events, (replica.end_s, number, 0, None, None))
-            if index >= 0:
-                arrive(index, start_s)
-        table = np.frombuffer(self.records).reshape(-1, len(RECORD_FIELDS))
+        events, arrivals = self.events, self.arrivals
+        while True:
+            if events[0][0] < arrivals[0][0]:
+                time_s, number, subject = events[0]
+                if number < 0:
+                    heappop(events)
+                    self._deliver(subject, time_s)
+                elif subject.end_s == time_s and subject.advance() < inf:
+                    heapreplace(events, (subject.end_s, number, subject))  # all that it added comes later
+                else:  # it is idle now, or that run was cut short
+                    heappop(events)
+            else:
+                time_s, index = heappop(arrivals)
+                if time_s == inf:
+                    break
+                if not self.chained:
+                    heappush(arrivals, (self.arrival_s[index + 1], index + 1))
+                self._arrive(index, time_s)
         pools = [self.front.replicas] + ([self.back.replicas] if self.back else [])
         # Rates leave out the end of a closed loop, where the load falls away; a burst is all end.
         repeats = 0 < len(self.stopped_s) < len(self.trace)
         loaded_until_s = self.stopped_s[int(STOPPED_SHARE * len(self.stopped_s))] if repeats else inf
-        return Outcome.collect(self.trace, table, self.refusals, pools, loaded_until_s)
+        return Outcome.collect(self.trace, np.asarray(self.records), self.refusals, pools, loaded_until_s)
 
     def _arrive(self, index: int, now_s: float) -> None:
         request = Request(
@@ -153,8 +159,9 @@ class _Cluster:
             self.inputs[index],
             self.outputs[index],
             self.steps[index],
-            self.trace.paths[index],
+            self.paths[index],
             self.known_hits[index],
+            self.tails[index],
             self.vision_s[index],
         )
         if self.refused[index]:
@@ -170,35 +177,36 @@ class _Cluster:
             request.vision_s = 0.0
         if self.back:
             request.steps = 0
-        heappush(self.events, (ready_s, DELIVERY, index, self._deliver, request))
+        heappush(self.events, (ready_s, DELIVERY + index, request))
 
     def _deliver(self, request: Request, now_s: float) -> None:
-        servers = self.back if self.back and request.received else self.front
-        place = request.place = servers.router.route(request, self.opens[request.index])
+        servers = self.last if request.received else self.front
+        place = request.place = servers.router.route(request, self.opens[request.index] > 0)
         number, replica, rank = servers.places[place]
         if not request.received:
             request.rank = rank.number
         if replica.submit(rank, request, now_s):
-            heappush(self.events, (replica.end_s, number, 0, None, None))
+            heappush(self.events, (replica.end_s, number, replica))
 
     def _hand_over(self, request: Request, now_s: float) -> None:
         """Send a prompt's KV to the decode pool, over its prefill rank's link."""
-        self.front.router.loads[request.place] -= 1
+        self.front.router.leaves(request.place)
         request.steps, request.place = self.steps[request.index], -1
         if not request.steps:
             self._complete(request, now_s)
             return
         sent_s = max(now_s, self.link_free_s[request.rank]) + self.site.transfer_s(request.prompt)
         self.link_free_s[request.rank] = request.first_token_s = sent_s
-        request.received, request.path = True, ()
-        heappush(self.events, (sent_s, DELIVERY, request.index, self._deliver, request))
+        request.received, request.path, request.tail = True, (), 0
+        heappush(self.events, (nextafter(sent_s, inf), DELIVERY + request.index, request))
 
     def _complete(self, request: Request, now_s: float) -> None:
         index = request.index
         if request.place >= 0:
-            (self.back or self.front).router.loads[request.place] -= 1
-        self.records += RECORD.pack(
-            index,
+            self.last.router.leaves(request.place)
+        RECORD.pack_into(
+            self.records,
+            index * RECORD.size,
             request.arrival_s,
             request.admitted_s,
             request.first_token_s,
@@ -210,19 +218,19 @@ class _Cluster:
             request.replayed,
             request.preemptions,
             request.memory_share,
-            request.prompt + request.output,
         )
         if self.chained:
             follower = self.following[index]
             if follower < 0:
                 follower = next(self.unplayed, -1)
             if follower >= 0:
-                sent_s = now_s + self.pause_s[follower]
-                heappush(self.events, (sent_s, DELIVERY, follower, self._arrive, follower))
+                heappush(self.arrivals, (now_s + self.pause_s[follower], follower))
             else:
                 self.stopped_s.append(now_s)
-        if self.progress and not len(self.records) % (PROGRESS_EVERY * RECORD.size):
-            self.progress(len(self.records) // RECORD.size)
+        if self.progress:
+            self.ended += 1
+            if not self.ended % PROGRESS_EVERY:
+                self.progress(self.ended)
 
 
 def _turns(trace: Trace) -> tuple[Ints, Ints]:

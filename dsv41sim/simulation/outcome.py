@@ -13,7 +13,6 @@ from dsv41sim.simulation.replica import Replica
 from dsv41sim.simulation.tiers import TIER_NAMES
 
 RECORD_FIELDS = (
-    "request",
     "arrival_s",
     "admitted_s",
     "first_token_s",
@@ -25,7 +24,6 @@ RECORD_FIELDS = (
     "replayed_tokens",
     "preemptions",
     "memory_share",
-    "final_tokens",  # its prompt and all that it generated
 )
 TIMELINE_POINTS = 60
 
@@ -68,11 +66,12 @@ class Outcome:
         loaded_until_s: float,
     ) -> Self:
         ranks = [rank for pool in pools for replica in pool for rank in replica.ranks]
-        if not np.array_equal(np.sort(records[:, 0]), np.arange(len(trace))):
-            raise RuntimeError(f"the replay ended {len(records)} of {len(trace)} requests")
+        columns = dict(zip(RECORD_FIELDS, records.T, strict=True))
+        if unfinished := np.isnan(columns["finish_s"]).sum():
+            raise RuntimeError(f"the replay lost {unfinished} of {len(trace)} requests")
         return cls(
             trace,
-            dict(zip(RECORD_FIELDS, records[np.argsort(records[:, 0])].T, strict=True)),
+            columns,
             refusals,
             sum(rank.prefilled_tokens for rank in ranks),
             max(rank.peak_tokens / rank.rules.kv_tokens for rank in ranks),

@@ -1,31 +1,31 @@
 """A prefix cache of finite size and lifetime, for a GPU's pool or a tier behind it."""
 
+from bisect import insort
 from collections import deque
-from math import inf
+from dataclasses import dataclass
+from math import ceil, inf
 
 from dsv41sim.readers.trace_prefixes import Path
 
+NO_STRAND = -1
 
-class Strand:
-    """What one cache holds of a strand: always its first `cached` tokens."""
 
-    __slots__ = ("cached", "holders", "key", "pinned", "released_s", "uses", "window_number")
+@dataclass(slots=True, eq=False)
+class _Piece:
+    """Tokens of one strand that were let go at one time, and that nobody has used since."""
 
-    def __init__(self, key: int) -> None:
-        self.key = key
-        self.cached = 0
-        self.pinned = 0  # the longest of `holders`
-        self.holders: list[int] = []  # tokens held by each running request
-        self.uses: list[tuple[int, int]] = []  # (tokens, use number): ever newer and shorter
-        self.released_s = inf
-        self.window_number = inf  # how many windows had been saved when this strand's was
+    strand: int
+    tokens: int
+    released_s: float
+    window_number: int  # how many windows had been saved by then
+    older: "_Piece | None"  # the piece that follows it on the strand
 
 
 class PrefixCache:
     """Least recently used, a prompt's tail before its head. Running requests pin their prompts.
 
-    Sliding windows are saved apart from the banks, one per request, with their own capacity and
-    lifetime.
+    Of each strand it holds the front: first what is pinned, then ever older pieces. Sliding windows
+    are saved apart from the banks, one per request, with their own capacity and lifetime.
     """
 
     def __init__(self, lifetime_s: float = inf, windows: float = inf, window_lifetime_s: float = inf) -> None:
@@ -34,83 +34,97 @@ class PrefixCache:
         self.window_lifetime_s = window_lifetime_s
         self.cached_tokens = 0  # pinned ones included
         self.pinned_tokens = 0
-        self._strands: dict[int, Strand] = {}
-        self._uses: deque[tuple[Strand, int, float]] = deque()  # (strand, use number, time)
-        self._use_count = 0
+        self._holders: dict[int, list[int]] = {}  # strand -> tokens that each running request holds, sorted
+        self._newest: dict[int, _Piece] = {}  # by strand
+        self._pieces: deque[_Piece] = deque()  # the oldest first
         self._window_count = 0
 
     def match(self, path: Path, now_s: float) -> tuple[int, int, int]:
         """Leading tokens of the prompt that are: cached, cached with a window, pinned."""
         cached = with_window = pinned = 0
-        for key, tokens in path:
-            strand = self._strands.get(key)
-            if strand is None:
-                break
-            cached += tokens if tokens < strand.cached else strand.cached
-            pinned += tokens if tokens < strand.pinned else strand.pinned
-            if self.windows and (
-                strand.holders
-                or (
-                    self._window_count - strand.window_number < self.windows
-                    and now_s - strand.released_s <= self.window_lifetime_s
-                )
-            ):
+        for strand, tokens in path:
+            holders = self._holders.get(strand)
+            found = holders[-1] if holders else 0
+            if found >= tokens:
+                pinned += tokens
+            else:
+                pinned += found
+                piece = self._newest.get(strand)
+                while piece and found < tokens:
+                    found += piece.tokens
+                    piece = piece.older
+            cached += tokens if tokens < found else found
+            if self.windows and found and (holders or self._has_window(self._newest[strand], now_s)):
                 with_window = cached
-            if strand.cached < tokens:
+            if found < tokens:
                 break
         return cached, with_window, pinned
 
     def pin(self, path: Path) -> None:
         """Cache a prompt, and keep it until it is released."""
-        for key, tokens in path:
-            strand = self._strands.get(key)
-            if strand is None:
-                strand = self._strands[key] = Strand(key)
-            strand.holders.append(tokens)
-            if tokens > strand.pinned:
-                self.pinned_tokens += tokens - strand.pinned
-                strand.pinned = tokens
-                if tokens > strand.cached:
-                    self.cached_tokens += tokens - strand.cached
-                    strand.cached = tokens
+        for strand, tokens in path:
+            if holders := self._holders.get(strand):
+                more = tokens - holders[-1]
+                insort(holders, tokens)
+                if more <= 0:
+                    continue
+            else:
+                self._holders[strand], more = [tokens], tokens
+            self.pinned_tokens += more
+            piece = self._newest.pop(strand, None)
+            while piece and piece.tokens <= more:
+                more -= piece.tokens
+                piece.tokens, piece = 0, piece.older
+            if piece:
+                piece.tokens -= more
+                self._newest[strand] = piece
+            else:
+                self.cached_tokens += more
 
-    def release(self, path: Path, now_s: float) -> None:
-        """Leave a pinned prompt in the cache as the most recently used."""
+    def release(self, path: Path, now_s: float, tail_tokens: int = 0) -> None:
+        """Leave a pinned prompt as the most recently used, with a tail that takes room and is never hit."""
         self._window_count += 1
-        for key, tokens in reversed(path):
-            strand = self._strands[key]
-            holders, uses = strand.holders, strand.uses
-            holders.remove(tokens)
-            if tokens == strand.pinned and tokens not in holders:
-                strand.pinned = max(holders) if holders else 0
-                self.pinned_tokens -= tokens - strand.pinned
-            while uses and uses[-1][0] <= tokens:
-                uses.pop()
-            self._use_count += 1
-            uses.append((tokens, self._use_count))
-            self._uses.append((strand, self._use_count, now_s))
-            strand.released_s, strand.window_number = now_s, self._window_count
+        if tail_tokens:
+            self.cached_tokens += tail_tokens
+            self._pieces.append(_Piece(NO_STRAND, tail_tokens, now_s, 0, None))
+        for strand, tokens in path[::-1]:
+            holders = self._holders[strand]
+            if len(holders) == 1:
+                del self._holders[strand]
+            elif holders[-1] == tokens:
+                del holders[-1]
+                tokens -= holders[-1]
+            else:
+                holders.remove(tokens)
+                continue
+            if tokens:
+                self.pinned_tokens -= tokens
+                piece = _Piece(strand, tokens, now_s, self._window_count, self._newest.get(strand))
+                self._newest[strand] = piece
+                self._pieces.append(piece)
 
     def trim(self, capacity_tokens: float, now_s: float) -> None:
         """Evict what has expired, then the least recently used until the rest fits."""
-        queue, expired_before_s = self._uses, now_s - self.lifetime_s
-        while queue:
-            strand, number, used_s = queue[0]
-            excess = self.cached_tokens - capacity_tokens
-            if excess <= 0 and used_s >= expired_before_s:
-                return
-            uses = strand.uses
-            if uses and uses[0][1] == number:  # else a newer use covers all of this one
-                needed = uses[1][0] if len(uses) > 1 else 0
-                freed = strand.cached - (needed if needed > strand.pinned else strand.pinned)
-                if freed > excess and used_s >= expired_before_s:
-                    freed = -int(-excess // 1)
-                    strand.cached -= freed
-                    self.cached_tokens -= freed
-                    return
-                strand.cached -= freed
-                self.cached_tokens -= freed
-                del uses[0]
-                if not strand.cached:
-                    del self._strands[strand.key]
-            queue.popleft()
+        pieces = self._pieces
+        while pieces:
+            piece = pieces[0]
+            if piece.tokens:
+                if now_s - piece.released_s <= self.lifetime_s:
+                    excess = self.cached_tokens - capacity_tokens
+                    if excess <= 0.0:
+                        return
+                    if (freed := ceil(excess)) < piece.tokens:
+                        piece.tokens -= freed
+                        self.cached_tokens -= freed
+                        return
+                self.cached_tokens -= piece.tokens
+                piece.tokens, piece.older = 0, None
+                if self._newest.get(piece.strand) is piece:
+                    del self._newest[piece.strand]
+            pieces.popleft()
+
+    def _has_window(self, piece: _Piece, now_s: float) -> bool:
+        return (
+            self._window_count - piece.window_number < self.windows
+            and now_s - piece.released_s <= self.window_lifetime_s
+        )

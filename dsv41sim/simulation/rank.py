@@ -1,13 +1,12 @@
 """One attention rank: its queue, its running requests and its share of KV memory."""
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
-from heapq import heapify, heappop, heappush
+from heapq import heapify, heappush
 from math import ceil, inf
 
 from dsv41sim.readers.trace_prefixes import Path
-from dsv41sim.simulation.prefix_cache import PrefixCache
+from dsv41sim.simulation.prefix_cache import NO_STRAND, PrefixCache
 from dsv41sim.simulation.tiers import Tier
 
 SLACK_TOKENS = 1e-6  # running sums of fractional tokens round
@@ -44,8 +43,9 @@ class Request:
     steps: int  # decode steps still to come
     path: Path
     known_hit: int
+    tail: int = 0  # cacheable tokens after its path, which no other request has
     vision_s: float = 0.0  # to encode its images, while that is still to do
-    ready_s: float = 0.0  # reached its rank's queue
+    ready_s: float = 0.0  # reached its rank's queue; once admitted, when its KV is on the GPU
     admitted_s: float = -1.0
     first_token_s: float = -1.0
     rank: int = -1  # that prefilled it
@@ -58,7 +58,7 @@ class Request:
     memory_share: float = 0.0  # of its rank's pool in use once it was admitted
     received: bool = False  # its KV and first token came from a prefill pool
     todo: int = 0  # prompt tokens still to compute
-    held: Path = ()  # pinned in the rank's cache
+    held: Path | None = None  # pinned in the rank's cache; None if none of it will stay there
     private: float = 0.0  # pool room outside the cache
     rate: float = 0.0  # tokens per decode step
     start_step: int = 0
@@ -81,83 +81,86 @@ class Rank:
         self.decoding: list[tuple[int, int, Request]] = []  # heap by last step
         self.running = 0
         self.blocked = False  # the head of the queue does not fit until something leaves
-        self.spare_tokens = rules.kv_tokens  # were every running request at its end, and sharing nothing
+        self.spare_tokens = int(rules.kv_tokens)  # were every running request at its end, and sharing nothing
         self.rate = 0.0
         self.context_base = 0.0
         self.private_base = 0.0
         self.peak_tokens = 0.0
         self.prefilled_tokens = 0
-        self._overhead_tokens = ceil(rules.request_tokens) + rules.snapshot_tokens
+        self._fixed_tokens = rules.request_tokens + rules.snapshot_tokens  # of each running request
+        self._overhead_tokens = ceil(self._fixed_tokens)
 
     def free_tokens(self, step: int) -> float:
         """Pool room that no running request needs. Cached prefixes give way."""
         used = self.cache.pinned_tokens + self.private_base + self.rate * step
         return self.rules.kv_tokens - used + SLACK_TOKENS
 
-    def admit(self, now_s: float, step: int) -> tuple[Request, float] | None:
-        """Start the head of the queue if its whole prompt fits. Also gives when its KV is here."""
-        rules, cache, request = self.rules, self.cache, self.waiting[0]
-        path = held = request.path
+    def admit(self, request: Request, step: int, now_s: float) -> bool:
+        """Start the head of the queue, if its whole prompt fits."""
+        rules, cache = self.rules, self.cache
+        room = rules.kv_tokens - (self.private_base + self.rate * step)  # for the cache
         hit = with_window = pinned = shared = 0
-        private = self.private_base + self.rate * step
-        if path and rules.keeps_prefixes:
-            cache.trim(rules.kv_tokens - private, now_s)
+        held = request.held = (
+            request.path if rules.keeps_prefixes and (request.path or request.tail) else None
+        )
+        if held is not None:
+            if cache.cached_tokens > room or rules.prefix_lifetime_s < inf:
+                cache.trim(room, now_s)
             if rules.windows_per_request:
                 cache.windows = rules.windows - self.running * rules.windows_per_request
-            hit, with_window, pinned = cache.match(path, now_s)
-            if rules.snapshot_tokens:
-                held = (*path, (~request.index, rules.snapshot_tokens))
+            hit, with_window, pinned = cache.match(held, now_s)
             for _, tokens in held:
                 shared += tokens
-        else:
-            held = ()
-        own = rules.request_tokens + (request.prompt - shared if request.prompt > shared else 0)
-        used = cache.pinned_tokens + private + shared - pinned + own
-        next_step = self.rate + rules.rows_per_decode
-        if self.running and (self.running >= rules.max_requests or used + next_step > rules.kv_tokens):
+        own = self._fixed_tokens + (request.prompt - shared if request.prompt > shared else 0)
+        free = room - own - (cache.pinned_tokens + shared - pinned)
+        if self.running and (self.running >= rules.max_requests or free < self.rate + rules.rows_per_decode):
             self.blocked = True
-            return None
+            return False
 
         self.waiting.popleft()
         self.running += 1
         self.spare_tokens -= request.prompt + request.output + self._overhead_tokens
         self.private_base += own
-        request.private, request.held = own, held
+        request.private = own
         if held:
             cache.pin(held)
         if request.received:
             request.received, request.todo = False, 0
-            return request, now_s
-        return request, self._reuse(request, hit, with_window, used, now_s)
+            return True
+        self._reuse(request, hit, with_window, now_s)
+        if request.admitted_s < 0.0:
+            request.admitted_s, request.memory_share = now_s, 1.0 - free / rules.kv_tokens
+        if held is not None and rules.prefill_tokens_ratio:
+            batches = 2 * rules.max_batched_tokens  # are in flight
+            room -= own + rules.prefill_tokens_ratio * (request.todo if request.todo < batches else batches)
+            if cache.cached_tokens > room:
+                cache.trim(room, now_s)
+        return True
 
-    def _reuse(self, request: Request, hit: int, with_window: int, used: float, now_s: float) -> float:
-        """Settle what a request must compute, given its match on the GPU. Gives when the rest is loaded."""
+    def _reuse(self, request: Request, hit: int, with_window: int, now_s: float) -> None:
+        """Settle what a request must load and compute, given its match on the GPU."""
         rules, known = self.rules, request.known_hit
-        if rules.replay_tokens is None:
-            hit = with_window
+        replay = rules.replay_tokens
+        if replay is None:
+            hit, replay = with_window, 0
         if known > hit and rules.keeps_prefixes:
             hit, with_window = known, known if rules.windows else 0
-        gpu_hit, source, loaded_s = hit, 0, now_s
+        gpu_hit, source = hit, 0
         for tier in self.tiers:
             found, found_window = tier.match(request.path, now_s)
             if known > found:
                 found, found_window = known, known if tier.cache.windows else 0
             with_window = max(with_window, found_window)
             if found > hit:
-                loaded_s = max(loaded_s, tier.load(found - hit, now_s))
+                request.ready_s = max(request.ready_s, tier.load(found - hit, now_s))
                 hit, source = found, tier.number
-        replayed = min(hit, rules.replay_tokens or 0) if with_window < hit else 0
+        replayed = 0 if with_window >= hit else replay if replay < hit else hit
         if hit > request.prompt:
             hit, gpu_hit = request.prompt, min(gpu_hit, request.prompt)
         request.todo = request.prompt - hit + replayed or 1  # the last token gives the logits
-        if rules.prefill_tokens_ratio and request.held:  # two batches are in flight
-            windows = rules.prefill_tokens_ratio * min(request.todo, 2 * rules.max_batched_tokens)
-            self.cache.trim(rules.kv_tokens - used + self.cache.pinned_tokens - windows, now_s)
-        if request.admitted_s < 0:
-            request.admitted_s, request.memory_share = now_s, used / rules.kv_tokens
+        if not request.preemptions:
             request.hit, request.gpu_hit, request.hit_tier = hit, gpu_hit, source
             request.replayed = replayed
-        return loaded_s
 
     def start_decoding(self, request: Request, step: int) -> None:
         request.rate = rate = (request.output - 1) / request.steps
@@ -167,21 +170,25 @@ class Rank:
         self.private_base -= rate * step
         heappush(self.decoding, (step + request.steps, request.index, request))
 
-    def finish(self, step: int, now_s: float, done: Callable[[Request, float], None]) -> None:
-        """Let go of the requests whose last decode step this was."""
-        decoding = self.decoding
-        while decoding and decoding[0][0] <= step:
-            request = heappop(decoding)[2]
-            self.release(request, step, now_s)
-            done(request, now_s)
+    def make_room(self, step: int, now_s: float) -> None:
+        """Preempt until the next step fits."""
+        while self.decoding and self.running > 1 and self.free_tokens(step + 1) < 0:
+            self._preempt(step, now_s)
 
-    def preempt(self, step: int, now_s: float) -> None:
+    def _preempt(self, step: int, now_s: float) -> None:
         """Send the newest decoding request back to the queue; it will compute its KV again."""
         entry = max(self.decoding, key=lambda entry: (entry[2].start_step, entry[1]))
         self.decoding.remove(entry)
         heapify(self.decoding)
         request = entry[2]
         steps_done, rate = step - request.start_step, request.rate
+        if request.tail and request.held is not None:  # it will be back for its tail, so that needs a name
+            span = (NO_STRAND - 1 - request.index, request.tail)
+            self.cache.pin((span,))
+            self.private_base -= request.tail
+            request.private -= request.tail
+            request.path = request.held = (*request.held, span)
+            request.tail = 0
         self.release(request, step, now_s)
         produced = 1 + int(rate * steps_done)
         request.prompt += produced
@@ -197,9 +204,10 @@ class Rank:
         private = self.private_base + self.rate * step
         if cache.pinned_tokens + private > self.peak_tokens:
             self.peak_tokens = cache.pinned_tokens + private
-        if request.held:
-            cache.trim(self.rules.kv_tokens - private, now_s)  # what decoding has pushed out
-            cache.release(request.held, now_s)
+        if request.held is not None:
+            if cache.cached_tokens + private > self.rules.kv_tokens:  # what decoding has pushed out
+                cache.trim(self.rules.kv_tokens - private, now_s)
+            cache.release(request.held, now_s, request.tail + self.rules.snapshot_tokens)
         self.running -= 1
         self.spare_tokens += request.prompt + request.output + self._overhead_tokens
         self.blocked = False

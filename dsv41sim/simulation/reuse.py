@@ -7,7 +7,6 @@ the stack, and how old, each reused piece of a prompt was.
 
 from array import array
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 
@@ -104,10 +103,8 @@ def measure_reuse(trace: Trace) -> Reuse:
 
 def repeated_tokens(trace: Trace) -> int:
     """Cacheable tokens beyond the first copy of each: a quick figure for an unlimited cache's hits."""
-    strand, tokens = (
-        np.fromiter(chain.from_iterable(chain.from_iterable(trace.paths)), np.int64).reshape(-1, 2).T
-    )
-    longest = np.zeros(strand.max(initial=0) + 1, np.int64)
+    strand, tokens = trace.paths.spans.T
+    longest = np.zeros(trace.paths.strands, np.int64)
     np.maximum.at(longest, strand, tokens)
     return int(tokens.sum() - longest.sum())
 

@@ -1,5 +1,7 @@
 """Routers: which attention rank, over all replicas of a pool, gets a request."""
 
+from array import array
+from collections import defaultdict
 from typing import Literal
 
 from dsv41sim.simulation.rank import Request
@@ -7,47 +9,53 @@ from dsv41sim.simulation.rank import Request
 RouterName = Literal["round_robin", "least_loaded", "prefix_aware"]
 
 MIN_MATCH_SHARE = 0.5  # a shorter match is likely a system prompt, which every rank soon has
-OVERLOAD_RATIO = 2.0
+OVERLOAD_RATIO = 2
 OVERLOAD_REQUESTS = 32  # moving a long conversation costs its whole prefill, so it takes a wide gap
 
 
 class Router:
     """Knows what a real one would: the requests outstanding at each place, and what it sent where."""
 
-    def __init__(self, name: RouterName, places: int) -> None:
-        self.loads = [0] * places
+    def __init__(self, name: RouterName, places: int, strands: int) -> None:
         self._in_turn = name == "round_robin" or places == 1
         self._by_prefix = name == "prefix_aware" and places > 1
         self._last = -1
-        self._homes: dict[int, tuple[int, int]] = {}  # strand -> (place, tokens sent there)
+        self._loads = [0] * places
+        self._least = 0  # of the loads
+        # Places by load, in the order that they reached it: ties go round, and so spread over the caches.
+        self._by_load: dict[int, dict[int, None]] = defaultdict(dict, {0: dict.fromkeys(range(places))})
+        self._homes = array("i", [0]) * strands  # where each strand was sent
+        self._sent_tokens = array("i", [0]) * strands
 
     def route(self, request: Request, opens_conversation: bool) -> int:
-        """Choose a place. The caller takes one off its load when the request leaves."""
-        loads, by_prefix = self.loads, self._by_prefix and request.path
-        place = self._home(request) if by_prefix and not opens_conversation else -1
-        if place < 0:
-            if self._in_turn:
-                place = (self._last + 1) % len(loads)
-            else:  # ties go round in turn, so that light traffic still spreads over the caches
-                place = (loads + loads).index(min(loads), self._last + 1) % len(loads)
-            self._last = place
-        if by_prefix:
-            homes = self._homes
-            for strand, tokens in request.path:
-                if strand not in homes or tokens >= homes[strand][1]:
-                    homes[strand] = (place, tokens)
-        loads[place] += 1
+        """Choose a place, and count the request there until it `leaves`."""
+        loads, by_load, sent_tokens = self._loads, self._by_load, self._sent_tokens
+        path = request.path if self._by_prefix else ()
+        matched = place = 0
+        for strand, tokens in path:
+            if not (sent := sent_tokens[strand]):
+                break
+            matched += tokens if tokens < sent else sent
+            place = self._homes[strand]
+        if self._in_turn:
+            place = self._last = (self._last + 1) % len(loads)
+        elif (
+            matched < MIN_MATCH_SHARE * request.prompt
+            or opens_conversation
+            or loads[place] > OVERLOAD_REQUESTS + OVERLOAD_RATIO * self._least
+        ):
+            place = next(iter(by_load[self._least]))
+        for strand, tokens in path:
+            if tokens >= sent_tokens[strand]:
+                self._homes[strand], sent_tokens[strand] = place, tokens
+        load = loads[place] = loads[place] + 1
+        by_load[load][place] = by_load[load - 1].pop(place)
+        if not by_load[self._least]:
+            self._least = load
         return place
 
-    def _home(self, request: Request) -> int:
-        """Where most of the prompt was last sent; -1 if nowhere, or if that place is far the busier."""
-        matched, place = 0, -1
-        for strand, tokens in request.path:
-            if strand not in self._homes:
-                break
-            place, sent = self._homes[strand]
-            matched += tokens if tokens < sent else sent
-        if matched < MIN_MATCH_SHARE * request.prompt:
-            return -1
-        excess = self.loads[place] - OVERLOAD_REQUESTS
-        return -1 if excess > 0 and excess > OVERLOAD_RATIO * min(self.loads) else place
+    def leaves(self, place: int) -> None:
+        load = self._loads[place] = self._loads[place] - 1
+        self._by_load[load][place] = self._by_load[load + 1].pop(place)
+        if load < self._least:
+            self._least = load

@@ -75,7 +75,7 @@ class Pool:
     def rules(self) -> Rules:
         scenario, engine, pages = self.deployment.scenario, self.deployment.engine.name, self.memory.pool
         rules = Rules(
-            kv_tokens=self.memory.kv_tokens,
+            kv_tokens=float(self.memory.kv_tokens),
             max_requests=scenario.max_requests,
             max_batched_tokens=scenario.max_batched_tokens,
             request_tokens=pages.request_bytes / self.bytes_per_token + pages.page_tokens / 2,

@@ -129,7 +129,7 @@ def recompute_usd_per_million(trace: Trace, pool: Pool) -> float | None:
         return None
     lengths, chunk = trace.input_tokens.astype(float), pool.rules.max_batched_tokens
     past = min((lengths**2).sum() / max(lengths.sum(), 1), pool.deployment.scenario.max_context) / 2
-    step_s = pool.times.step_s([(0, 0.0, chunk, float(past), 1)] * pool.dp)
+    step_s = pool.times.step_s([(0, 0.0, chunk, int(past), 1)] * pool.dp)
     return pool.usd_per_hour / 3600 * step_s / (chunk * pool.dp * pool.replicas) * 1e6
 
 

@@ -66,8 +66,7 @@ class Tier:
         self.free_s = max(self.free_s, now_s) + (tokens + self.snapshot_tokens) / self.tokens_per_s
         return self.free_s
 
-    def save(self, path: Path, request: int, now_s: float) -> None:
-        if path:
-            held = (*path, (~request, self.snapshot_tokens)) if self.snapshot_tokens else path
-            self.cache.pin(held)
-            self.cache.release(held, now_s)
+    def save(self, path: Path, tail_tokens: int, now_s: float) -> None:
+        if path or tail_tokens:
+            self.cache.pin(path)
+            self.cache.release(path, now_s, tail_tokens + self.snapshot_tokens)

@@ -6,8 +6,8 @@ from math import ceil, sqrt
 import numpy as np
 
 from dsv41sim.errors import InputError
-from dsv41sim.readers.trace import NO_SESSION, Floats, Trace, build_trace, collector_paused
-from dsv41sim.readers.trace_prefixes import Path
+from dsv41sim.readers.trace import NO_SESSION, Floats, Trace, build_trace
+from dsv41sim.readers.trace_prefixes import Paths
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import Workload
 
@@ -44,7 +44,6 @@ def uniform_traffic(scenario: Scenario, requests: int | None, seed: int) -> Trac
     )
 
 
-@collector_paused()
 def conversation_traffic(scenario: Scenario, workload: Workload, requests: int | None, seed: int) -> Trace:
     """Clients that each hold one growing conversation after another, with the scenario's mean
     lengths. Each is met part-way through a conversation, whose earlier turns count as cached.
@@ -93,8 +92,8 @@ def conversation_traffic(scenario: Scenario, workload: Workload, requests: int |
     arrival_s, prompts, outputs, cached, session, pause_s = table[:, np.argsort(table[0])[:count]]
     if scenario.request_rate and not scenario.concurrency:
         arrival_s = arrival_s * clients / cycle_s / scenario.request_rate
-    opening: Path = ((SHARED_STRAND, shared),) if shared else ()
-    spans = zip(session.astype(int).tolist(), (prompts - shared).astype(int).tolist(), strict=True)
+    opening = [np.full(count, SHARED_STRAND), np.full(count, shared)] if shared else []
+    spans = np.column_stack([*opening, session, prompts - shared])
     return build_trace(
         f"generated {workload.name} traffic",
         arrival_s,
@@ -104,7 +103,7 @@ def conversation_traffic(scenario: Scenario, workload: Workload, requests: int |
         images=scenario.images or 0,
         session=session,
         pause_s=pause_s,
-        paths=[(*opening, span) for span in spans],
+        paths=Paths(spans, np.full(count, spans.shape[1] // 2)),
     )
 
 
@@ -115,7 +114,6 @@ def faster(trace: Trace, rate_scale: float) -> Trace:
     return replace(trace, arrival_s=trace.arrival_s / rate_scale)
 
 
-@collector_paused()
 def with_conversations(trace: Trace, count: int, seed: int) -> Trace:
     """A random `count` of the trace's conversations, over the same time.
 
@@ -127,7 +125,6 @@ def with_conversations(trace: Trace, count: int, seed: int) -> Trace:
     start_s = trace.arrival_s[np.unique(conversation, return_index=True)[1]]
     have = len(start_s)
     _check_size(len(trace) * count // have)
-    strands = 1 + max((strand for path in trace.paths for strand, _ in path), default=0)
     copies = ceil(count / have)
     in_last = rng.permutation(have) < count - (copies - 1) * have
     rows = np.concatenate([np.tile(np.arange(len(trace)), copies - 1), np.flatnonzero(in_last[conversation])])
@@ -144,10 +141,7 @@ def with_conversations(trace: Trace, count: int, seed: int) -> Trace:
         images=trace.images[rows],
         session=np.where(trace.session[rows] == NO_SESSION, NO_SESSION, conversation[rows] + copy * have),
         pause_s=trace.pause_s[rows],
-        paths=[
-            tuple((strand + number * strands, tokens) for strand, tokens in trace.paths[row])
-            for row, number in zip(rows.tolist(), copy.tolist(), strict=True)
-        ],
+        paths=trace.paths.take(rows, copy),
     )
 
 
