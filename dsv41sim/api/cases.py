@@ -1,6 +1,7 @@
 """Many scenarios side by side: the rows of a CSV file, or every combination of some values."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
@@ -68,13 +69,14 @@ class Cases(Result):
         return [case.to_dict() for case in self.cases]
 
     def view(self) -> Sequence[Block]:
-        rows, notes = [], []
+        rows, refusals = [], defaultdict(list)
         for row, case in enumerate(self.cases, 1):
             rows.append(
                 [row, case.label, *(case.result and column.read(case.result) for column in self._columns)]
             )
             if why := case.error or getattr(case.result, "reason", ""):
-                notes.append(f"Row {row}: {why}")
+                refusals[why].append(str(row))
+        notes = [f"Row {', '.join(places)}: {why}" for why, places in refusals.items()]
         unused = list(self.cases[0].input)
         if unused:
             notes.append(f"Columns not used, as they are not scenario fields: {', '.join(unused)}.")

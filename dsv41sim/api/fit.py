@@ -110,7 +110,10 @@ class FitResult(Result):
 
     def _breakdown_table(self) -> Table:
         """Weights on the left, and the rest on the right."""
-        cells = [(name, f"{size / GIB:.2f}") for name, size in self.breakdown.items()]
+        never_had = () if self.fits else ("kv pages", "free")
+        cells = [
+            (name, f"{size / GIB:.2f}") for name, size in self.breakdown.items() if name not in never_had
+        ]
         count = len(weights_on_gpu(self._deployment))
         rows = [
             [*left, *right] for left, right in zip_longest(cells[:count], cells[count:], fillvalue=("", ""))
