@@ -242,3 +242,8 @@ def test_reports_keep_users_text_as_text(cli, claims, tmp_path):
     assert r"| \<b\>\|\[x\](y)? | fail |" in cli("check", path, "--format", "markdown").stdout
     with pytest.raises(AssertionError, match="stated 5, computed 4"):
         dsv41sim.check(path).assert_ok()
+
+
+def test_a_missed_bound_gets_no_likely_cause():
+    claims = dsv41sim.check(overrides={"head_dim": 256}).claims
+    assert [(c.status, c.note) for c in claims if c.id == "flops-above-v4"] == [("fail", "")]

@@ -10,7 +10,8 @@ ONE_TURN = '{"timestamp": %d, "input_length": 1024, "output_length": 50, "hash_i
 # The reader's own files, as the examples name them.
 FILES = {
     "trace.jsonl": "".join(ONE_TURN % (300 * turn, 1 + turn) for turn in range(60)),
-    "counts.csv": "layer,expert,count\n" + "".join(f"0,{e},{1 + 7 * e % 50}\n" for e in range(384)),
+    "counts.csv": "layer,expert,count\n"
+    + "".join(f"{i // 384},{i % 384},{i % 50}\n" for i in range(40 * 384)),
     "runs.csv": "input_tokens,concurrency,tpot_ms\n2000,1,1.9\n2000,16,4\n2000,128,12\n",
 }
 FILES["next_day.csv"] = FILES["counts.csv"]
@@ -25,7 +26,7 @@ def commands(page):
     return re.findall(r"(?:^|^\$ |&& )dsv41sim (?!validate|measure)(.*)", page.read_text(), re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
 def test_commands_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "hardware").symlink_to(ROOT / "hardware")

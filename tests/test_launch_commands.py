@@ -8,10 +8,15 @@ from test_memory import deployments
 import dsv41sim
 from dsv41sim.cost.deployment import resolve
 from dsv41sim.errors import InputError
-from dsv41sim.readers.command import parse_command, read_command
+from dsv41sim.readers.command import parse_command
 from dsv41sim.readers.log import read_log
 from dsv41sim.report.launch import launch_command
 from dsv41sim.spec.scenario import Scenario
+
+
+def read_command(text):
+    return parse_command(text).fields
+
 
 GIB = 2**30
 MODEL = "deepseek-ai/DeepSeek-V4.1-Flash"

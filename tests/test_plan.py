@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from dsv41sim import InputError, Scenario, estimate, fit, plan
 from dsv41sim.cost.deployment import resolve
-from dsv41sim.readers.command import read_command
+from dsv41sim.readers.command import parse_command
 from dsv41sim.spec.workload import load_workload
 
 AGENTS = {"workload": "coding-agent", "gpu": "b200", "max_gpus": 32, "max_ttft_ms": 2000, "max_tpot_ms": 20}
@@ -70,7 +70,7 @@ def test_every_pool_starts_and_its_command_reads_back(agents):
     for option in options:
         for pool, command in zip(option.pools, option.commands, strict=True):
             assert fit(pool).fits
-            read = resolve(Scenario.parse(read_command(command) | {"gpu": pool.gpu})).scenario
+            read = resolve(Scenario.parse(parse_command(command).fields | {"gpu": pool.gpu})).scenario
             for name in (
                 "tp",
                 "dp",

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dsv41sim.cost.batch import Batch
 from dsv41sim.cost.deployment import resolve
-from dsv41sim.cost.step import Batch, StepModel
+from dsv41sim.cost.step import StepModel
 from dsv41sim.ledger import flops
 from dsv41sim.ledger.operators import operators
 from dsv41sim.readers.config import model_names

@@ -11,10 +11,11 @@ import numpy as np
 from dsv41sim.api.cases import Cases, Column, Varied, run_cases
 from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
 from dsv41sim.api.result import Result
+from dsv41sim.cost.batch import Batch
 from dsv41sim.cost.constants import calibration_factors
 from dsv41sim.cost.deployment import Deployment
 from dsv41sim.cost.startup import runnable
-from dsv41sim.cost.step import Batch, StepModel
+from dsv41sim.cost.step import StepModel
 from dsv41sim.files import PathLike
 from dsv41sim.planning import predict, prices, trust
 from dsv41sim.planning.steady import Load, Steady, steady

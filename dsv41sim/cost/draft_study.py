@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from dsv41sim.cost import eagle
+from dsv41sim.cost.batch import Batch
 from dsv41sim.cost.deployment import Deployment, resolve
 from dsv41sim.cost.placement import Floats
 from dsv41sim.cost.speculation import position_rates, tokens_per_step
-from dsv41sim.cost.step import Batch, StepModel
+from dsv41sim.cost.step import StepModel
 from dsv41sim.cost.verification import StepCurve, greedy_round
 from dsv41sim.spec.scenario import Scenario
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from operator import mul
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def measured_rates(name: str = DEFAULT_ACCEPTANCE, drafter: str | None = None) -
 
 def tokens_per_step(rates: Sequence[float]) -> float:
     """The model's own token, plus each draft's chance that it and all before it are accepted."""
-    return 1 + float(np.cumprod(rates).sum())
+    return 1 + sum(accumulate(rates, mul))
 
 
 @cache

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dsv41sim.cost.batch import Batch, Rows, batch_rows, flattened
 from dsv41sim.cost.constants import Constants, constants
 from dsv41sim.cost.datasheet import DECODER, DRAFT, ENCODER, HEAD, SPLIT, WHOLE
 from dsv41sim.cost.deployment import Deployment
@@ -18,36 +18,6 @@ DISPATCH_AND_COMBINE = 1.5  # rows of hidden width in BF16: out in FP8, back in 
 VISION_EFFICIENCY = 0.45  # of the BF16 peak; no published timing exists to fit it to
 LARGE_STEP_TOKENS = 5500.0  # mixing costs vLLM dearly in steps of 8K tokens, and little in those of 4K
 LAUNCH_OVERLAP_POWER = 4  # how sharply a step turns from host-bound to GPU-bound
-
-
-@dataclass(frozen=True)
-class Batch:
-    """One step of the busiest attention rank. Fields are floats, or arrays that broadcast."""
-
-    decode_requests: Any = 0.0
-    context_tokens: Any = 0.0  # mean over those requests
-    prefill_tokens: Any = 0.0
-    prefill_past_tokens: Any = 0.0  # mean positions before each prompt's tokens in this step
-    prefill_requests: Any = 1.0
-    verify_rows: Any = None  # per request; the drafts and the model's own row if unset
-    decode_ranks: Any = None  # attention ranks with such a load; all if unset
-    prefill_ranks: Any = None
-
-
-class _Rows(NamedTuple):
-    """Rows of one rank and of all ranks, as (stage, point); and where they stand in their sequences."""
-
-    decode: Any
-    prefill: Any
-    both: Any
-    group: Any
-    runs: Any  # passes that a stage makes in this step
-    requests: Any
-    prompts: Any
-    context: Any
-    prompt_context: Any
-    rows_per_request: Any
-    host_rows: Any  # decoded by the ranks that share a host
 
 
 class _Demand(NamedTuple):
@@ -105,12 +75,12 @@ class StepModel:
 
     def breakdown_ms(self, batch: Batch) -> dict[str, Any]:
         """The step's time by operator. The drafter's operators are together under `draft`."""
-        flat, shape = _flattened(batch)
+        flat, shape = flattened(batch)
         return {name: self._shaped(1e-3 * time_us, shape) for name, time_us in self._parts_us(flat).items()}
 
     def datasheet_ms(self, batch: Batch) -> dict[str, tuple[float, float]]:
         """For one point: each operator's time for its bytes, and for its FLOPs with tile padding."""
-        demands = self._demands(self._rows(_flattened(batch)[0]))
+        demands = self._demands(batch_rows(flattened(batch)[0], self.rig, self.constants))
         stages = np.array([[1e-3]] * DRAFT + [[0]])
         return {
             name: (float(np.sum(stages * demand.memory_us)), float(np.sum(stages * demand.compute_us)))
@@ -121,7 +91,8 @@ class StepModel:
         return values.reshape(shape)[()] if self._single else values
 
     def _parts_us(self, batch: Batch) -> dict[str, Any]:
-        x, k, rows = self.rig, self.constants, self._rows(batch)
+        x, k = self.rig, self.constants
+        rows = batch_rows(batch, x, k)
         staged = {name: self._kernel_us(demand, rows) for name, demand in self._demands(rows).items()}
         staged |= {
             "norms": x.layers * rows.both / x.cp_in_rank * k.elementwise_passes * x.row_us,
@@ -142,45 +113,7 @@ class StepModel:
         )
         return parts
 
-    def _rows(self, batch: Batch) -> _Rows:
-        x, k = self.rig, self.constants
-        verified = batch.verify_rows
-        if verified is None:
-            verified = (
-                1 + x.drafts * (1 + x.adaptive * x.drafts * batch.decode_requests / k.adaptive_rows) ** -0.25
-            )
-        # A pipeline works on `pp` parts of the batch at once, and a step takes one part through every stage.
-        requests = np.maximum(batch.decode_requests / x.pp, np.minimum(batch.decode_requests, 1))
-        decode_ranks = x.dp if batch.decode_ranks is None else batch.decode_ranks
-        prefill_ranks = x.dp if batch.prefill_ranks is None else batch.prefill_ranks
-        sharing_ranks = np.minimum(prefill_ranks * x.cp_ranks, x.dp)
-        share = prefill_ranks / sharing_ranks / x.pp
-        prompts = np.minimum(batch.prefill_requests, batch.prefill_tokens)
-        tokens = batch.prefill_tokens * share
-        tail = np.minimum(tokens, np.maximum(prompts, 1e-9) * x.tail_rows * share)
-        slower = np.where(x.live, np.maximum(k.live_prefill, 1), 1)
-
-        checked, drafted = requests * verified, requests * x.drafts
-        decode = np.stack(np.broadcast_arrays(checked, checked, checked, drafted))
-        prefill = np.stack(np.broadcast_arrays(tokens * slower, tail * slower, prompts * share, 0.0))
-        runs = np.ones_like(decode)
-        runs[DRAFT] = x.draft_passes * np.minimum(requests, 1)
-        piece = batch.prefill_tokens / np.maximum(prompts, 1)
-        return _Rows(
-            decode,
-            prefill,
-            both=decode + prefill,
-            group=decode * decode_ranks + prefill * sharing_ranks,
-            runs=runs,
-            requests=requests,
-            prompts=prompts * share,
-            context=batch.context_tokens,
-            prompt_context=batch.prefill_past_tokens + piece / 2,
-            rows_per_request=verified,
-            host_rows=requests * (1 + x.drafts) * np.minimum(decode_ranks, x.host_ranks),
-        )
-
-    def _demands(self, rows: _Rows) -> dict[str, _Demand]:
+    def _demands(self, rows: Rows) -> dict[str, _Demand]:
         scan, select = self._indexer(rows)
         return {
             "experts": self._experts(rows),
@@ -191,7 +124,7 @@ class StepModel:
             "mhc": self._mhc(rows),
         }
 
-    def _kernel_us(self, demand: _Demand, rows: _Rows) -> Any:
+    def _kernel_us(self, demand: _Demand, rows: Rows) -> Any:
         floor_us, memory_efficiency, compute_efficiency = getattr(self.rig, f"{demand.family}_kernel")
         k = self.constants
         kernel = Kernel(
@@ -204,7 +137,7 @@ class StepModel:
         floor_us = floor_us / (1 + k.small_batch_gain / (1 + (rows.both[ENCODER] / k.small_batch_rows) ** 2))
         return smooth_max(demand.floors * floor_us, work_us, 1 + k.launch_overlap)
 
-    def _dense(self, rows: _Rows) -> _Demand:
+    def _dense(self, rows: Rows) -> _Demand:
         x, k = self.rig, self.constants
         own_rows = rows.decode + rows.prefill / x.cp_in_rank
 
@@ -216,7 +149,7 @@ class StepModel:
         floors = x.gemm_calls * rows.runs
         return _Demand("gemm", floors, memory_us, compute_us, k.gemm_memory, k.gemm_compute)
 
-    def _experts(self, rows: _Rows) -> _Demand:
+    def _experts(self, rows: Rows) -> _Demand:
         x, k = self.rig, self.constants
         group = rows.group / np.maximum(rows.runs, 1)
         distinct, pairs = np.empty_like(group), np.empty_like(group)
@@ -232,7 +165,7 @@ class StepModel:
         floors = x.moe_layers * rows.runs
         return _Demand("moe", floors, memory_us, compute_us, k.moe_memory, k.moe_compute)
 
-    def _keys_us(self, family: str, rows: _Rows, tile_rows: Any = 0.0) -> tuple[Any, Any, Any]:
+    def _keys_us(self, family: str, rows: Rows, tile_rows: Any = 0.0) -> tuple[Any, Any, Any]:
         """Reading keys, multiplying by them, and writing their scores."""
 
         def table(name: str) -> Any:
@@ -257,7 +190,7 @@ class StepModel:
         prefill = part(own_rows, rows.prompts, rows.prompt_context, table("prompt_compute_us"))
         return decode[0] + prefill[0], decode[1] + prefill[1], decode[2] + prefill[2]
 
-    def _attention(self, rows: _Rows) -> _Demand:
+    def _attention(self, rows: Rows) -> _Demand:
         x, k = self.rig, self.constants
         read_us, compute_us, _ = self._keys_us("attention", rows)
         own_rows = rows.decode + rows.prefill / x.cp_in_rank
@@ -267,20 +200,20 @@ class StepModel:
         rate = k.attention_rate
         return _Demand("attention", x.layers * rows.runs, memory_us, compute_us, rate, rate)
 
-    def _indexer(self, rows: _Rows) -> tuple[_Demand, _Demand]:
+    def _indexer(self, rows: Rows) -> tuple[_Demand, _Demand]:
         floors, rate = self.rig.scan_calls * rows.runs, self.constants.indexer_rate
         read_us, compute_us, score_us = self._keys_us("scan", rows, self.constants.scan_tile_rows)
         return _Demand("indexer", floors, read_us, compute_us, rate, rate), _Demand(
             "topk", floors, score_us, 0.0, rate
         )
 
-    def _mhc(self, rows: _Rows) -> _Demand:
+    def _mhc(self, rows: Rows) -> _Demand:
         x = self.rig
         own_rows = rows.decode + rows.prefill / x.cp_in_rank
         memory_us = x.mhc_read_us * rows.runs + x.mhc_traffic_us * own_rows
         return _Demand("mhc", x.mhc_calls * rows.runs, memory_us, x.mhc_compute_us * own_rows)
 
-    def _exchange_us(self, rows: _Rows, experts_us: Any) -> Any:
+    def _exchange_us(self, rows: Rows, experts_us: Any) -> Any:
         x, k = self.rig, self.constants
         sent_bytes = rows.both * x.row_bytes
 
@@ -304,7 +237,7 @@ class StepModel:
         total_us[ENCODER] += sent_bytes[ENCODER] * x.hop_byte_us + (x.pp - 1) * x.alltoall_kernel[0]
         return total_us
 
-    def _launch_wait_us(self, batch: Batch, rows: _Rows, gpu_us: Any) -> Any:
+    def _launch_wait_us(self, batch: Batch, rows: Rows, gpu_us: Any) -> Any:
         """Outside a captured graph the host launches each kernel, and the GPU may have to wait for it."""
         x, k, tokens = self.rig, self.constants, batch.prefill_tokens
         prefills = tokens > 0
@@ -317,13 +250,6 @@ class StepModel:
         large = 1 / (1 + (LARGE_STEP_TOKENS / np.maximum(tokens, 1)) ** 6)
         launch_us += 1e3 * k.mixed_step_ms * large * np.minimum(rows.requests, 1)
         return smooth_max(gpu_us, eager * launch_us / x.pp, LAUNCH_OVERLAP_POWER) - gpu_us
-
-
-def _flattened(batch: Batch) -> tuple[Batch, tuple[int, ...]]:
-    given = {name: value for name, value in vars(batch).items() if value is not None}
-    arrays = dict(zip(given, np.broadcast_arrays(*given.values()), strict=True))
-    flat = Batch(**{name: np.ravel(array).astype(float) for name, array in arrays.items()})
-    return flat, arrays["decode_requests"].shape
 
 
 def _padded(size: Any, tile: Any) -> Any:

@@ -71,6 +71,8 @@ def add_measured(timings: "DataFrame", folder: Path = MEASURED_FOLDER) -> "DataF
     parts = [timings]
     for path in sorted(folder.glob("*.yaml")):
         document = files.read_yaml(path)
+        if not all(check["ok"] for check in document.get("checks", ())):
+            raise InputError(f"In {path} a kernel differs from its twin. Mend it, and measure again.")
         if document["device_type"] != "cpu" and document["timings"]:
             rows = pandas.DataFrame(document["timings"]).replace({"precision": {"fp16": "bf16"}})
             rows = rows.assign(

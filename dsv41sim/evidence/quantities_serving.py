@@ -1,7 +1,6 @@
 """The quantities of serving, agent work and training."""
 
-from itertools import accumulate, pairwise
-from operator import mul
+from itertools import pairwise
 
 from dsv41sim.cost.speculation import tokens_per_step
 from dsv41sim.errors import InputError
@@ -40,7 +39,7 @@ def expert_slots(model: Model, ep: Number, redundant_experts: Number) -> Number:
 @quantity("tokens")
 def tokens_per_round(model: Model, rates: tuple[Number, ...]) -> Number:
     """Tokens that a speculative step yields, the model's own included."""
-    return tokens_per_step(rates) if _numbers(*rates) else 1 + sum(accumulate(rates, mul))
+    return tokens_per_step(rates)
 
 
 @quantity("tokens", "the fall in acceptance along a real draft (see `speculate`)")

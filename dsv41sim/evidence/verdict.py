@@ -65,6 +65,8 @@ def judge(claim: Claim, scope: Scope) -> Verdict:
         )
     elif claim.known:
         status, note = "known", claim.known
+    elif figure.high - figure.low == float("inf"):  # any large enough slip would meet a bound
+        status, note = "fail", ""
     else:
         causes = (cause for cause, value in _slips(tree, scope, figure, computed) if figure.admits(value))
         status, note = "fail", next((f"Likely cause: {cause}." for cause in causes), "")

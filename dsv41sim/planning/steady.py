@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.cost.step import Batch, StepModel
+from dsv41sim.cost.batch import Batch
+from dsv41sim.cost.step import StepModel
 
 OVERLOAD_HORIZON_MS = 600_000  # an overloaded queue grows for ever: latency is that of its first 10 minutes
 ROOT_STEPS = 7

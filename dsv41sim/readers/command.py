@@ -32,12 +32,8 @@ class Reading:
     notes: list[str]  # what was assumed, and what is not modelled
 
 
-def read_command(text: str) -> dict[str, Any]:
-    """The scenario fields that a launch command sets. It is parsed, never run."""
-    return parse_command(text).fields
-
-
 def parse_command(text: str) -> Reading:
+    """The scenario fields that a launch command sets. It is parsed, never run."""
     reading = interpret(split_launch_line(str(text)))
     remarked = dict(re.findall(r"\b(\w{1,30})=(\w+)", text.partition(REMARK)[2].partition("\n")[0]))
     return Reading(reading.fields | remarked, reading.notes)
@@ -66,8 +62,8 @@ def interpret(line: LaunchLine) -> Reading:
         _vllm_cache(fields, settings, flashinfer)
     if fields.pop("graphs", True) is False:
         fields["max_graph_tokens"] = 0
-    for helper in ("nodes", "expert_kernel", "fused_tokens", "image_role"):
-        fields.pop(helper, None)
+    for derived in ("nodes", "expert_kernel", "fused_tokens", "image_role"):
+        fields.pop(derived, None)
     return Reading(fields | ({"overrides": overrides} if overrides else {}), notes + _unmodelled(settings))
 
 

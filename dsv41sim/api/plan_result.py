@@ -1,0 +1,183 @@
+"""What `plan` returns, and how it is shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dsv41sim.api.result import Result
+from dsv41sim.cost.deployment import resolve
+from dsv41sim.cost.memory import memory
+from dsv41sim.planning import prices, trust
+from dsv41sim.planning.search import FRONTIER_STEP
+from dsv41sim.report import assumptions
+from dsv41sim.report.charts import Chart, Lines, Series
+from dsv41sim.report.page import Cover
+from dsv41sim.report.serving import CACHED_NOTE, api_text, evidence_text, span, traffic_text
+from dsv41sim.report.view import Block, Code, Table, gib, number, usd
+from dsv41sim.spec.scenario import Scenario
+
+SHOWN_OPTIONS = 6
+
+
+@dataclass(frozen=True)
+class Option:
+    label: str
+    pools: list[Scenario]
+    n_gpus: int
+    usd_per_hour: float
+    ttft_ms: float
+    tpot_ms: float
+    output_tok_s: float
+    requests_s: float
+    all_in_usd_per_million_output: float  # the whole bill over the output tokens
+    intervals: dict[str, tuple[float, float]]
+    evidence: trust.Evidence
+    commands: list[str]  # one for each pool; run it once for each replica
+
+
+@dataclass(frozen=True)
+class Plan(Result):
+    evaluated: int
+    options: list[Option]
+    unproven: list[Option]  # cheaper on paper than a better-evidenced option, by less than their error
+    frontier: list[Option]  # each dearer than the last, and quicker for each user
+    nearest: Option | None  # where nothing meets the limits
+    binding: str | None
+    reason: str
+    api: prices.ApiBill | None
+    nearest_run: trust.NearestRun | None
+    limits: dict[str, Any]
+    scenario: Scenario
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.options)
+
+    def records(self) -> Sequence[Any]:
+        return self.options
+
+    def view(self) -> Sequence[Block]:
+        best = self.options[0] if self.options else self.nearest
+        if best is None or self.nearest_run is None:
+            return [f"No plan. {self.reason}"]
+        answer = (
+            f"Cheapest: {best.label}, at {usd(best.usd_per_hour)}/hour."
+            if self.ok
+            else f"No plan. {self.reason}"
+        )
+        cheaper = [option for option in self.unproven if option.usd_per_hour < best.usd_per_hour]
+        unproven = "; ".join(f"{option.label} at {usd(option.usd_per_hour)}" for option in cheaper[:2])
+        surest = next((option for option in self.options if option.evidence.level != "guess"), best)
+        if surest is not best:
+            answer += (
+                f"\nThat is a guess. Cheapest with evidence: {surest.label}, at {usd(surest.usd_per_hour)}."
+            )
+        faster = ", ".join(
+            f"{1e3 / option.tpot_ms:,.0f} for {usd(option.usd_per_hour)}"
+            for option in self.frontier
+            if option.usd_per_hour >= best.usd_per_hour and option.tpot_ms < FRONTIER_STEP * best.tpot_ms
+        )
+        remarks = [
+            _needs_text(best),
+            api_text(self.api, best.usd_per_hour),
+            faster and f"More tokens/s for each user: {faster}.",
+            unproven and f"Cheaper on paper, but by less than their error: {unproven}.",
+            evidence_text(best.evidence, self.nearest_run),
+            CACHED_NOTE if self.scenario.cached_tokens else "",
+        ]
+        return [
+            f"{answer}\nFor {traffic_text(self.scenario)}; {self._limits_text()}.",
+            _table(self.options[:SHOWN_OPTIONS] or [best]),
+            *(
+                block
+                for pair in zip(map(_launch_text, best.pools), map(Code, best.commands), strict=True)
+                for block in pair
+            ),
+            "\n".join(filter(None, remarks)),
+        ]
+
+    def _limits_text(self) -> str:
+        latencies = {"TTFT": self.limits["max_ttft_ms"], "TPOT": self.limits["max_tpot_ms"]}
+        stated = [f"{name} under {limit:,g} ms" for name, limit in latencies.items() if limit]
+        margin = " with a margin for error" if stated and self.limits["margin"] else ""
+        return f"{' and '.join(stated) or 'no latency limit'}{margin}; {self.evaluated:,} deployments weighed"
+
+    def charts(self) -> Sequence[Chart]:
+        if not self.options:
+            return ()
+        names = [option.label.split(",")[0] for option in self.frontier]
+        shown = [
+            replace(_curve("quickest at each price", self.frontier), notes=names),
+            replace(_curve("the plan", self.options[:1]), points=True),
+        ]
+        if others := self.options[1:]:
+            shown.append(replace(_curve("other options", others), points=True, x_interval=None))
+        if limit_ms := self.limits["max_tpot_ms"]:
+            dollars = sorted(y for series in shown for y in series.y)
+            shown.append(Series("TPOT limit", [1e3 / limit_ms] * 2, [dollars[0], dollars[-1]], guide=True))
+        labels = "Output tokens/s for each user, with its 80% interval", "USD per hour"
+        return [Lines("What more speed costs", *labels, shown, log_x=True, log_y=True)]
+
+    def cover(self) -> Cover:
+        if not self.options:
+            return Cover("Deployment plan")
+        best, weighed = self.options[0], [*self.options[:SHOWN_OPTIONS], *self.frontier]
+        figures = assumptions.bill(best.usd_per_hour) | {
+            "Per million output tokens": usd(best.all_in_usd_per_million_output),
+            "First token": f"{number(best.ttft_ms)} ms",
+            "Tokens/s for each user": number(1e3 / best.tpot_ms),
+        }
+        if self.api:
+            figures["DeepSeek's API, per hour"] = usd(self.api.usd_per_hour)
+        lines = [
+            *assumptions.price_lines([pool for option in weighed for pool in option.pools]),
+            *assumptions.pool_lines(best.pools),
+            f"The load lasts all day, lengths are {self.scenario.lengths}, and every cached token is a hit. "
+            "Latencies are medians; about four measurements in five should fall in an 80% interval.",
+            assumptions.TERMS,
+        ]
+        return Cover("Deployment plan", figures, lines)
+
+
+def _curve(label: str, options: Sequence[Option]) -> Series:
+    """Dollars against each user's tokens/s."""
+    slow, quick = ([1e3 / option.intervals["tpot_ms"][end] for option in options] for end in (1, 0))
+    speeds, dollars = [1e3 / o.tpot_ms for o in options], [o.usd_per_hour for o in options]
+    return Series(label, speeds, dollars, x_interval=(slow, quick))
+
+
+def _table(options: Sequence[Option]) -> Table:
+    rows = [
+        [
+            usd(option.usd_per_hour),
+            option.label,
+            f"{number(option.ttft_ms)} ({span(option.intervals['ttft_ms'])})",
+            f"{number(option.tpot_ms)} ({span(option.intervals['tpot_ms'])})",
+            option.output_tok_s,
+            option.evidence.level,
+        ]
+        for option in options
+    ]
+    return Table(["Per hour", "Deployment", "TTFT ms (80%)", "TPOT ms (80%)", "Tokens/s", "Evidence"], rows)
+
+
+def _launch_text(pool: Scenario) -> str:
+    deployment = resolve(pool)
+    role = "" if pool.role == "both" else f" for {pool.role}"
+    replicas = f"{deployment.replicas} replica{'s' * (deployment.replicas > 1)}"
+    return f"Launch {replicas} of {deployment.layout.gpus} GPU{'s' * (deployment.layout.gpus > 1)}{role}:"
+
+
+def _needs_text(option: Option) -> str:
+    """What the servers hold, and what they need beside the GPUs."""
+    deployments = [resolve(pool) for pool in option.pools]
+    first, memories = deployments[0], [memory(deployment) for deployment in deployments]
+    tokens, users = first.ranks * memories[0].kv_tokens, max(pool.concurrency or 0 for pool in option.pools)
+    each = f" ({tokens // users:,} for each user)" if users else ""
+    longest = min(pool.max_context or 0 for pool in option.pools if pool.role != "vision")
+    text = f"The cache holds {tokens:,} tokens{each}, in requests of up to {longest:,}."
+    if host_bytes := sum(found.host_bytes for found in memories):
+        text += f" Engram pins {gib(host_bytes)} of host RAM."
+    if len(deployments) > 1:
+        return f"{text} The pools need {first.engine.title}'s disaggregation router in front."
+    return text + " Route by prefix." * bool(first.replicas > 1 and first.scenario.cached_tokens)
