@@ -15,7 +15,10 @@ import dsv41sim
 from dsv41sim import InputError, Scenario
 from dsv41sim.readers.trace import build_trace
 from dsv41sim.readers.trace_prefixes import Paths
+from dsv41sim.simulation.drafting import decode_steps
 from dsv41sim.simulation.reuse import measure_reuse
+from dsv41sim.simulation.site import start_pool
+from dsv41sim.simulation.tiers import CacheTiers
 from dsv41sim.simulation.traffic import with_conversations
 
 SMALL = {"tp": 4, "input_tokens": 2000, "output_tokens": 50}
@@ -61,6 +64,19 @@ def test_steady_load_agrees_with_estimate(layout, load):
     assert replayed.tpot_ms.p50 == pytest.approx(estimated.tpot_ms, rel=0.05)
 
 
+def test_random_arrivals_have_varied_lengths_as_in_estimate():
+    rows = dsv41sim.simulate(request_rate=1, requests=50, **SMALL).to_frame()
+    assert rows.input_tokens.nunique() > 25
+
+
+def test_hard_answers_raise_the_mean_steps_and_none_piles_up_at_the_least():
+    outputs = np.full(4000, 1001)
+    pool = start_pool(Scenario(tp=4, draft_tokens=5, accept_length=4), conversations(1), CacheTiers())
+    steps = decode_steps(pool, outputs, None, seed=0)
+    assert np.median(steps) == pytest.approx(250, rel=0.01) and (steps == 167).mean() < 0.02
+    assert steps.mean() / 250 == pytest.approx(1 + pool.steps.constants.acceptance_spread[0], rel=0.01)
+
+
 def test_hits_collapse_past_the_pool_and_a_host_tier_brings_them_back():
     agents = {"tp": 2, "workload": "coding-agent", "input_tokens": 134_000, "output_tokens": 178}
     room = dsv41sim.fit(tp=2).kv_tokens // 134_000
@@ -103,6 +119,7 @@ def test_sglang_loses_prefixes_for_lack_of_window_tails():
 
 def test_split_pools_keep_prompts_out_of_decode_steps():
     traffic = {"input_tokens": 30_000, "output_tokens": 200, "request_rate": 3, "requests": 100}
+    traffic["lengths"] = "fixed"
     split, mixed = dsv41sim.simulate(pools=SPLIT, **traffic), dsv41sim.simulate(tp=4, n_gpus=8, **traffic)
     assert split.output_tokens == mixed.output_tokens == 100 * 200
     assert split.tpot_ms.p90 < mixed.tpot_ms.p90

@@ -73,7 +73,7 @@ class Pool:
 
     @cached_property
     def rules(self) -> Rules:
-        scenario, engine, pages = self.deployment.scenario, self.deployment.engine.name, self.memory.pool
+        scenario, pages = self.deployment.scenario, self.memory.pool
         rules = Rules(
             kv_tokens=float(self.memory.kv_tokens),
             max_requests=scenario.max_requests,
@@ -83,7 +83,7 @@ class Pool:
             / self.bytes_per_token
             / (2 * scenario.max_batched_tokens),
             rows_per_decode=1 + scenario.draft_tokens,
-            mixes=engine == "vllm",
+            mixes=bool(self.steps.rig.mixes[0]),
             prefill_wait_steps=max(1, scenario.prefill_wait_steps) if scenario.role == "both" else 1,
             keeps_prefixes=self.tiers.gpu_cache,
             prefix_lifetime_s=endless(self.tiers.gpu_cache_lifetime_s),

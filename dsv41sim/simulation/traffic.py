@@ -30,9 +30,10 @@ def uniform_traffic(scenario: Scenario, requests: int | None, seed: int) -> Trac
         )
     _check_size(count)
     rng, arrival_s = np.random.default_rng(seed), np.zeros(count)
-    varied = scenario.lengths == "varied" or (scenario.lengths is None and scenario.workload is not None)
+    poisson = scenario.request_rate and scenario.arrivals not in ("closed", "burst")
+    varied = scenario.lengths == "varied" if scenario.lengths else bool(scenario.workload or poisson)
     input_scale, output_scale = 1 + varied * rng.uniform(-VARIATION, VARIATION, (2, count))
-    if scenario.request_rate and scenario.arrivals not in ("closed", "burst"):
+    if poisson and scenario.request_rate:
         arrival_s = rng.exponential(1 / scenario.request_rate, count).cumsum()
     return build_trace(
         "generated traffic",
