@@ -27,7 +27,4 @@ if __name__ == "__main__":
     for layout in ({"tp": 2}, {"tp": 4, "engram": "gpu"}):
         fit = dsv41sim.fit(**SERVER, **layout)
         print(f"TP{layout['tp']}: {fit.kv_bytes / 2**30:.1f} GiB, {fit.logged_kv_tokens:,} logged tokens")
-        print("Agents   Hits  Median TTFT")
-        for agents in (32, 64, 80, 88, 96, 112, 160, 192):
-            run = dsv41sim.simulate(concurrency=agents, **SERVER, **layout, **AGENTS)
-            print(f"{agents:6}{run.hit_rate:7.1%}{run.ttft_ms.p50 / 1e3:11.1f} s")
+        print(dsv41sim.simulate(cliff=True, **SERVER, **layout, **AGENTS), end="\n\n")

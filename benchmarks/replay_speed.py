@@ -34,6 +34,7 @@ SIMULATE = [
     "--ep",
     "4",
 ]
+MOONCAKE = "mooncake_conversation_trace.jsonl.gz"
 PEER_CONFIG = """\
 engine: {model: deepseek-ai/DeepSeek-V4-Flash, hardware: b200_sxm, backend: vllm, backend_version: 0.24.0,
          workers: {aggregated: {parallelism: {replicas: %d, tensor: 4, moe_expert: 4}}}}
@@ -54,7 +55,7 @@ def cost(command: list[str], folder: Path, repeats: int = 1) -> tuple[float, flo
     return min(runs)
 
 
-def large(folder: Path) -> None:
+def large(traces: Path | None, folder: Path) -> None:
     rng = np.random.default_rng(0)
     for count in (100_000, 1_000_000):
         columns = [
@@ -65,14 +66,22 @@ def large(folder: Path) -> None:
             folder / "t.csv", np.transpose(columns), "%.3f,%d,%d", header="time,input,output", comments=""
         )
         agents = ["--workload", "coding-agent", "--concurrency", "512", "--requests", str(count)]
-        for name, traffic in (("CSV, 40 requests/s", ["t.csv"]), ("512 coding agents", agents)):
-            seconds, gb = cost([*SIMULATE, "--n-gpus", "32", *traffic], folder)
-            print(f"{name:20}{count:>10,} requests, 8 replicas: {seconds:5.1f} s, {gb:.2f} GB", flush=True)
+        runs = [("CSV, 40 requests/s", 8, ["t.csv"]), ("512 coding agents", 8, agents)]
+        if traces:  # copies play side by side, so the deployment grows with them
+            runs.append(
+                ("Mooncake, copied", count // 6250, [str(traces / MOONCAKE), "--conversations", str(count)])
+            )
+        for name, replicas, traffic in runs:
+            seconds, gb = cost([*SIMULATE, "--n-gpus", str(4 * replicas), *traffic], folder, 2)
+            print(
+                f"{name:20}{count:>10,} requests, {replicas:3} replicas: {seconds:5.1f} s, {gb:.2f} GB",
+                flush=True,
+            )
 
 
 def public(traces: Path, peer: str | None, folder: Path) -> None:
     for name, replicas in (
-        ("mooncake_conversation_trace.jsonl.gz", 8),
+        (MOONCAKE, 8),
         ("AzureLLMInferenceTrace_conv.csv", 1),
     ):
         ours, _ = cost([*SIMULATE, "--n-gpus", str(4 * replicas), str(traces / name)], folder, 3)
@@ -113,7 +122,7 @@ if __name__ == "__main__":
     parser.add_argument("--aisimulate")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        if arguments.traces:
-            public(arguments.traces.resolve(), arguments.aisimulate, Path(scratch))
-        else:
-            large(Path(scratch))
+        traces = arguments.traces and arguments.traces.resolve()
+        if traces:
+            public(traces, arguments.aisimulate, Path(scratch))
+        large(traces, Path(scratch))

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,8 +17,8 @@ from dsv41sim import InputError, Scenario
 from dsv41sim.readers.trace import build_trace
 from dsv41sim.readers.trace_prefixes import Paths
 from dsv41sim.simulation.drafting import decode_steps
+from dsv41sim.simulation.pool import start_pool
 from dsv41sim.simulation.reuse import measure_reuse
-from dsv41sim.simulation.site import start_pool
 from dsv41sim.simulation.tiers import CacheTiers
 from dsv41sim.simulation.traffic import with_conversations
 
@@ -85,6 +86,39 @@ def test_hits_collapse_past_the_pool_and_a_host_tier_brings_them_back():
     assert above.ttft_ms.p50 > 20 * below.ttft_ms.p50 and "unlimited cache" in above.notes[0]
     tiered = dsv41sim.simulate(concurrency=2 * room, host_cache_gb=500, **agents)
     assert tiered.hit_rate > 0.95 and tiered.hit_tokens["host"] > 0 and tiered.peak_memory_share <= 1
+
+
+def test_the_published_cliff_is_found_within_a_factor_of_one_and_a_half(cli):
+    """InferenceX, 2 x MI355X: hits held at 32 agents and had collapsed at 64."""
+    line = (
+        "simulate --cliff --workload coding-agent --input-tokens 134k --output-tokens 178 --gpu mi355x "
+        "--tp 2 --engine-version 0.29.1 --mem-fraction 0.9 --max-batched-tokens 16384 --draft-tokens 5 "
+        "--no-vision --no-bounded-replay --requests 8000"
+    )
+    lines = cli(*line.split()).stdout.splitlines()
+    assert 64 / 1.5 < int(re.match(r"The prefix cache collapses past (\d+) agents", lines[0])[1]) < 64 * 1.5
+    assert len(lines) <= 24
+
+
+def test_pausing_clients_are_not_in_flight():
+    assert dsv41sim.simulate(concurrency=8, **SMALL).in_flight == pytest.approx(8)
+    paused = dsv41sim.simulate(conversations(8, turns=20, pause_s=10.0), concurrency=8, tp=4)
+    assert paused.in_flight < 1
+
+
+def test_the_quiet_end_of_a_closed_loop_is_left_out_of_latencies():
+    session = [*np.repeat(range(16), 5), *[16] * 500]  # one client goes on long after the rest
+    trace = build_trace("t", np.zeros(len(session)), 8000, 200, session=session, pause_s=[0] * 80 + [9] * 500)
+    result = dsv41sim.simulate(trace, concurrency=17, tp=4)
+    assert result.tpot_ms.p50 > 1.5 * result.to_frame().tpot_ms.median() and result.busy_share[0] > 0.9
+    assert "ran out of conversations" in result.notes[0]
+
+
+@pytest.mark.parametrize("part", ["cached_tokens", "first_prompt_tokens", "shared_tokens"])
+def test_a_workload_whose_part_is_above_its_whole_is_refused(cli, tmp_path, part):
+    (tmp_path / "w.yaml").write_text(f"input_tokens: 100\noutput_tokens: 5\n{part}: 101\n")
+    run = cli("simulate", "--workload", tmp_path / "w.yaml", "--cached-tokens", 0)
+    assert run.exit_code == 2 and f"{part} (101) is above input_tokens" in " ".join(run.stderr.split())
 
 
 def test_routing_by_prefix_keeps_the_hits_that_round_robin_scatters():
@@ -205,6 +239,8 @@ def test_ctrl_c_leaves_no_file_and_no_worker(tmp_path):
         ({"router": "nearest"}, "Unknown router"),
         ({"role": "decode"}, "a prefill and a decode pool"),
         ({"sweep": True}, "needs a limit"),
+        ({"cliff": True, "workload": "chat"}, "needs conversations"),
+        ({"cliff": True, "max_ttft_ms": 500}, "hits alone"),
         ({"gpu": "h100", "tp": 1}, "does not start"),
         ({"rate_scale": 2}, "scale a trace"),
         ({"store_gb": -1}, "store_gb"),

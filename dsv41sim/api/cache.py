@@ -21,8 +21,8 @@ from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.view import Block, Table, number, percent, usd
 from dsv41sim.simulation import sizing
 from dsv41sim.simulation.experiment import Experiment
+from dsv41sim.simulation.pool import start_pool
 from dsv41sim.simulation.reuse import measure_reuse
-from dsv41sim.simulation.site import start_pool
 from dsv41sim.simulation.tiers import CacheTiers
 from dsv41sim.spec.scenario import Scenario
 
@@ -58,12 +58,12 @@ class CacheResult(Result):
         return self.curve
 
     def view(self) -> Sequence[Block]:
-        head = (
-            f"{self.trace}: {self.requests:,} requests over {_span(self.duration_s)}. "
-            f"An unlimited cache hits {percent(self.hit_rate)} of their {self.input_tokens:,} input tokens."
-        )
+        head = f"{self.trace}: {self.requests:,} requests over {_span(self.duration_s)}."
         if not self.hit_tokens:
-            return [head, *self.notes]
+            return [f"{head} No prefix is known to be used twice.", *self.notes]
+        head += (
+            f" An unlimited cache hits {percent(self.hit_rate)} of their {self.input_tokens:,} input tokens."
+        )
         by_size = [[p.capacity_tokens, p.capacity_bytes / 1e9, percent(p.hit_rate)] for p in _few(self.curve)]
         by_age = [
             [_span(p.lifetime_s), p.capacity_bytes / 1e9, percent(p.hit_rate)] for p in self.lifetime_curve
@@ -167,7 +167,7 @@ def cache(
             f"target_hit_rate is {target_hit_rate:g}. Use a share above 0 and up to 1, like 0.9."
         )
     given, seed = merged(scenario, fields), whole("seed", seed, 0) or 0
-    recorded = recorded_trace(trace, block_size, conversations, rate_scale, seed)
+    recorded = recorded_trace(trace, block_size, conversations, rate_scale, requests, seed)
     traffic = without(given, *LENGTH_FIELDS, "concurrency") if recorded else generated_traffic(given)
     count = whole("requests", requests) or max(GENERATED_REQUESTS, 100 * min(traffic.concurrency or 0, 2000))
     played = Experiment((), traffic, recorded, requests=count, seed=seed).trace

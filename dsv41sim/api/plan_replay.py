@@ -18,7 +18,7 @@ from dsv41sim.report.view import Block, Table, percent
 from dsv41sim.simulation.confirm import Confirmation, confirm
 from dsv41sim.simulation.experiment import Experiment, mean_rate
 from dsv41sim.simulation.reuse import measure_reuse
-from dsv41sim.simulation.sweep import in_parallel, workers
+from dsv41sim.simulation.workers import in_parallel, workers
 from dsv41sim.spec.scenario import Scenario
 
 FINALISTS = 6

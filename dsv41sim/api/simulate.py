@@ -4,11 +4,13 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike as OsPath
 from typing import Any
 
 from dsv41sim.api.inputs import ScenarioLike, merged
-from dsv41sim.api.simulation_result import Simulation, summarise
+from dsv41sim.api.simulation_result import Simulation
+from dsv41sim.api.simulation_summary import summarise
 from dsv41sim.api.traffic import (
     LENGTH_FIELDS,
     LOAD_FIELDS,
@@ -24,11 +26,14 @@ from dsv41sim.files import PathLike
 from dsv41sim.readers.trace import Trace
 from dsv41sim.simulation.blueprint import Blueprint, load_blueprint
 from dsv41sim.simulation.experiment import Experiment
-from dsv41sim.simulation.sweep import Limits, LoadPoint, most_load, sweep_load, workers
+from dsv41sim.simulation.sweep import Limits, LoadPoint, most_load, sweep_load
 from dsv41sim.simulation.tiers import CacheTiers
+from dsv41sim.simulation.workers import workers
 from dsv41sim.spec.scenario import Scenario
 
 LONG_RUN_REQUESTS = 50_000
+FIRST_AGENTS = 64
+CLIFF_NOTE = "An agent is one conversation, pauses included. A published cliff came sooner, so keep to half."
 
 
 def simulate(
@@ -43,6 +48,7 @@ def simulate(
     max_tpot_ms: float | None = None,
     min_share: float = Limits.min_share,
     sweep: bool = False,
+    cliff: bool = False,
     executor: Executor | None = None,
     scheduler: str | None = None,
     block_size: Number = None,
@@ -57,25 +63,31 @@ def simulate(
     The deployment is the scenario, a list of `pools` (scenarios with roles), or `deployment`: a
     preset, a file, or a saved plan with its `option`. `fields` are scenario fields, which apply to
     every pool, and those of `CacheTiers`. A trace plays at its own times unless `concurrency` or
-    `request_rate` is among them.
+    `request_rate` is among them. `concurrency` counts clients, each in one conversation at a time;
+    those pausing between turns count too, so fewer requests are in flight.
 
-    `sweep` finds the most load at which `min_share` of requests meet the limits, on `executor`, on
-    the Dask cluster at `scheduler`, or on local processes; the result is the replay at that load.
+    `sweep` finds the most load at which `min_share` of requests meet the limits, and `cliff` the most
+    clients before the prefix cache collapses. Either runs on `executor`, on the Dask cluster at
+    `scheduler`, or on local processes; the result is the replay at that load.
     """
-    limits, seed = Limits(max_ttft_ms, max_tpot_ms, min_share), whole("seed", seed, 0) or 0
-    if sweep and not (max_ttft_ms or max_tpot_ms):
-        raise InputError("A sweep needs a limit to search against. Set max_ttft_ms, max_tpot_ms or both.")
+    limits, seed = Limits(max_ttft_ms, max_tpot_ms, min_share, cliff), whole("seed", seed, 0) or 0
+    if cliff and (max_ttft_ms or max_tpot_ms):
+        raise InputError("--cliff searches on cache hits alone. Leave out the limits, or use --sweep.")
+    if sweep and not (max_ttft_ms or max_tpot_ms or cliff):
+        raise InputError(
+            "A sweep needs a limit to search against. Set max_ttft_ms or max_tpot_ms, or use --cliff."
+        )
+    sweep = sweep or cliff
     if (scheduler or executor) and not sweep:
         raise InputError("Only a sweep runs on other workers. Add --sweep, or leave out the scheduler.")
-    if trace is not None and requests is not None:
-        raise InputError(
-            "requests sizes generated traffic. To make a trace smaller or larger, set conversations."
-        )
     if rate_scale is not None and any(fields.get(name) for name in LOAD_FIELDS):
         raise InputError("rate_scale and concurrency or request_rate both set the load. Give one of them.")
     blueprint = _blueprint(scenario, deployment, option, pools)
-    recorded = recorded_trace(trace, block_size, conversations, rate_scale, seed)
+    recorded = recorded_trace(trace, block_size, conversations, rate_scale, requests, seed)
     experiment, notes = _experiment(blueprint, recorded, router, whole("requests", requests), seed, fields)
+    if cliff:
+        experiment = _with_agents(experiment)
+        notes.append(CLIFF_NOTE)
 
     site, points = experiment.site(), list[LoadPoint]()
     if sweep:
@@ -139,6 +151,19 @@ def _experiment(
             raise InputError("A trace has its own arrivals. To change them, set concurrency or request_rate.")
     pools = tuple(without(merged(pool, fields), *LENGTH_FIELDS, *LOAD_FIELDS) for pool in blueprint.pools)
     return Experiment(pools, traffic, recorded, tiers, routing, requests, seed), notes
+
+
+def _with_agents(experiment: Experiment) -> Experiment:
+    """The experiment as a closed loop of conversations, which a search for the cliff needs."""
+    if not (experiment.trace.has_prefixes and experiment.trace.has_sessions):
+        raise InputError(
+            "--cliff needs conversations with known prefixes: a Weka or Bailian trace, or a workload such as "
+            "coding-agent. For other traces, `cache` gives hits against capacity."
+        )
+    if experiment.traffic.request_rate:
+        raise InputError("--cliff varies the number of agents. Leave out request_rate.")
+    clients = {"concurrency": experiment.traffic.concurrency or FIRST_AGENTS}
+    return replace(experiment, traffic=experiment.traffic.model_copy(update=clients))
 
 
 @contextmanager

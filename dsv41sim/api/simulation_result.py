@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from dsv41sim.api.result import Result
 from dsv41sim.files import PathLike, write_text
 from dsv41sim.readers.trace import Floats
@@ -13,30 +11,26 @@ from dsv41sim.report import assumptions
 from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.page import Cover
 from dsv41sim.report.view import Block, Table, number, percent, usd
-from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.outcome import Outcome, Percentiles
-from dsv41sim.simulation.reuse import repeated_tokens
-from dsv41sim.simulation.site import Site
-from dsv41sim.simulation.sweep import Limits, LoadPoint, most_load
+from dsv41sim.simulation.sweep import Limits, LoadPoint
 from dsv41sim.simulation.tiers import CacheTiers
 from dsv41sim.spec.scenario import Scenario
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-CLIFF_SHARE = 0.8  # of an unlimited cache's hits; below it the lost hits are worth a note
-
 
 @dataclass(frozen=True)
 class Simulation(Result):
-    """Token counts cover completed requests. Rates leave out the end of a closed loop, as clients stop."""
+    """Token counts cover completed requests. Rates and latencies leave out the end of a closed loop."""
 
     trace: str
     pools: list[Scenario]
     tiers: CacheTiers
     router: str
-    concurrency: int | None  # clients, in a closed loop
+    concurrency: int | None  # clients in a closed loop, those between turns included
     request_rate: float | None  # offered, otherwise
+    in_flight: float  # requests waiting or running, on average
     requests: int
     completed: int
     rejected: int
@@ -51,7 +45,7 @@ class Simulation(Result):
     queue_ms: Percentiles
     latency_ms: Percentiles
     limits: Limits
-    within_limits: float  # the share of all requests
+    within_limits: float  # a share of the requests
     hit_rate: float
     hit_tokens: dict[str, int]  # by tier
     replayed_tokens: int  # computed again to rebuild lost windows
@@ -60,7 +54,7 @@ class Simulation(Result):
     busy_share: list[float]  # of the time that each pool's replicas were stepping; vision pools left out
     usd_per_hour: float | None
     usd: float | None
-    usd_per_million_output: float | None
+    all_in_usd_per_million_output: float | None  # the whole bill over the output tokens
     timeline: dict[str, Floats]
     max_load: float | None  # a sweep's answer, in clients or requests per second
     sweep: list[LoadPoint]
@@ -73,6 +67,8 @@ class Simulation(Result):
 
     @property
     def ok(self) -> bool:
+        if self.limits.keep_hits:
+            return self.max_load is not None
         return self.within_limits >= self.limits.min_share if self.limited else self.completed > 0
 
     def to_frame(self) -> "DataFrame":
@@ -86,14 +82,16 @@ class Simulation(Result):
         write_text(path, self.to_frame().round(4).to_csv(index=False))
 
     def view(self) -> Sequence[Block]:
-        load = (
-            f"{self.concurrency:,} clients" if self.concurrency else f"{number(self.request_rate)} requests/s"
-        )
+        load = f"{number(self.request_rate)} requests/s"
+        if self.concurrency:
+            load = f"{self.concurrency:,} clients ({number(self.in_flight)} requests in flight)"
         servers = " + ".join(
             f"{pool.n_gpus} x {pool.gpu} ({pool.engine}, tp {pool.tp}, dp {pool.dp}, ep {pool.ep}"
             + (")" if pool.role == "both" else f", {pool.role})")
             for pool in self.pools
         )
+        if self.limits.keep_hits:
+            return [*self._cliff_view(), "\n".join([f"{self.trace} on {servers}.", *self.notes])]
         head = [
             f"{self.trace}, {load}, on {servers}.",
             f"{self.completed:,} of {self.requests:,} requests completed in {number(self.duration_s)} s."
@@ -125,7 +123,7 @@ class Simulation(Result):
             [
                 "Cost",
                 f"{usd(self.usd_per_hour)} an hour, "
-                f"{usd(self.usd_per_million_output)} per million output tokens",
+                f"{usd(self.all_in_usd_per_million_output)} per million output tokens, input included",
             ],
         ]
         return [
@@ -137,6 +135,39 @@ class Simulation(Result):
             "\n".join(f"{name:<12}{fact}" for name, fact in facts),
             "\n".join(self.notes),
         ]
+
+    def _cliff_view(self) -> list[Block]:
+        first, last = self.sweep[0], self.sweep[-1]
+        if self.max_load is None:
+            answer = (
+                f"The prefix cache fails even at {first.load:,} agents: hits are {percent(self.hit_rate)}."
+            )
+        elif self.max_load == last.load:
+            answer = (
+                f"The prefix cache still holds at {last.load:,} agents: hits are {percent(last.hit_rate)}."
+            )
+        else:
+            last = next(
+                (p for p in self.sweep if p.load > self.max_load and p.hit_rate < self.hit_rate / 2), last
+            )
+            answer = (
+                f"The prefix cache collapses past {self.max_load:,} agents: "
+                f"hits fall from {percent(self.hit_rate)} to {percent(last.hit_rate)} at {last.load:,}."
+            )
+        rows = [
+            [
+                p.load,
+                "holds" if p.passes else "collapsed",
+                percent(p.hit_rate),
+                p.ttft_ms.p50,
+                p.ttft_ms.p90,
+                p.tpot_ms.p50,
+                p.output_tok_s,
+            ]
+            for p in self.sweep
+        ]
+        columns = ["Agents", "Cache", "Hits", "TTFT p50 ms", "TTFT p90 ms", "TPOT p50 ms", "Output tok/s"]
+        return [answer, Table(columns, rows)]
 
     def _sweep_view(self) -> list[Block]:
         if not self.sweep:
@@ -160,7 +191,7 @@ class Simulation(Result):
         ]
         return [
             answer,
-            Table([unit.capitalize(), "Within", "Hits", "TTFT p90", "TPOT p90", "Output tok/s"], rows),
+            Table([unit.capitalize(), "Within", "Hits", "TTFT p90 ms", "TPOT p90 ms", "Output tok/s"], rows),
         ]
 
     def _load_unit(self) -> str:
@@ -186,12 +217,12 @@ class Simulation(Result):
                 Series("Cache hits", loads, [100 * point.hit_rate for point in self.sweep]),
             ]
             labels = self._load_unit().capitalize(), "% of requests, or of input tokens"
-            charts.insert(0, Lines("Service against load", *labels, by_load, log_x=True))
+            charts.insert(0, Lines("Service against load", *labels, by_load[not self.limited :], log_x=True))
         return charts
 
     def cover(self) -> Cover:
         figures = assumptions.bill(self.usd_per_hour) | {
-            "Per million output tokens": usd(self.usd_per_million_output),
+            "Per million output tokens": usd(self.all_in_usd_per_million_output),
             "First token, median": f"{number(self.ttft_ms.p50)} ms",
             "Each later token, median": f"{number(self.tpot_ms.p50)} ms",
         }
@@ -210,86 +241,3 @@ class Simulation(Result):
         if self.limited:
             return f"{'Meets' if self.ok else 'Misses'} the limits{price}."
         return f"Serves {number(self.output_tok_s)} output tokens/s{price}."
-
-
-def summarise(
-    experiment: Experiment,
-    site: Site,
-    outcome: Outcome,
-    limits: Limits,
-    sweep: list[LoadPoint],
-    notes: list[str],
-) -> Simulation:
-    trace, duration_s, completed = outcome.trace, outcome.duration_s, int(outcome.served.sum())
-    price = site.usd_per_hour
-    best, (input_tok_s, output_tok_s) = most_load(sweep), outcome.tokens_per_s()
-    return Simulation(
-        trace=trace.name,
-        pools=[pool.deployment.scenario for pool in site.pools],
-        tiers=site.tiers,
-        router=site.router,
-        concurrency=int(experiment.load) if experiment.is_closed else None,
-        request_rate=None if experiment.is_closed else experiment.load,
-        requests=len(trace),
-        completed=completed,
-        rejected=len(trace) - completed,
-        rejections=outcome.rejections(),
-        duration_s=duration_s,
-        input_tokens=outcome.input_tokens,
-        output_tokens=outcome.output_tokens,
-        input_tok_s=input_tok_s,
-        output_tok_s=output_tok_s,
-        ttft_ms=Percentiles.of(outcome.ttft_ms),
-        tpot_ms=Percentiles.of(outcome.tpot_ms),
-        queue_ms=Percentiles.of(outcome.queue_ms),
-        latency_ms=Percentiles.of(outcome.latency_ms),
-        limits=limits,
-        within_limits=outcome.share_within(limits.max_ttft_ms, limits.max_tpot_ms),
-        hit_rate=outcome.hit_rate,
-        hit_tokens=outcome.hit_tokens_by_tier(),
-        replayed_tokens=int(outcome.columns["replayed_tokens"].sum()),
-        preemptions=int(outcome.columns["preemptions"].sum()),
-        peak_memory_share=outcome.peak_memory_share,
-        busy_share=[busy_s / duration_s for busy_s in outcome.busy_s],
-        usd_per_hour=price,
-        usd=price and price * duration_s / 3600,
-        usd_per_million_output=price / 3600 / output_tok_s * 1e6 if price and output_tok_s else None,
-        timeline=outcome.timeline(),
-        max_load=best.load if best else None,
-        sweep=sweep,
-        notes=list(dict.fromkeys([*_findings(site, outcome), *notes, *_assumptions(site, outcome)])),
-        _outcome=outcome,
-    )
-
-
-def _findings(site: Site, outcome: Outcome) -> list[str]:
-    """Say so where hits have collapsed, or the queue never settled."""
-    trace, found = outcome.trace, []
-    possible = min(1.0, repeated_tokens(trace) / max(outcome.input_tokens, 1))
-    if outcome.served.all() and outcome.hit_rate < CLIFF_SHARE * possible:
-        ranks = site.front.replicas * site.front.dp
-        scattered = ranks > 1 and site.router != "prefix_aware" and not site.tiers.store_gb
-        fix = "Route by prefix (--router prefix_aware), or add" if scattered else "Add"
-        found.append(
-            f"An unlimited cache would hit about {percent(possible)}; the GPU pools hold "
-            f"{site.front.memory.kv_tokens * ranks:,} tokens. {fix} --host-cache-gb, --store-gb or GPUs."
-        )
-    waits = outcome.queue_ms[outcome.served]
-    if len(waits) >= 100 and trace.duration_s:
-        early, late = (float(np.median(part)) for part in np.array_split(waits, 4)[::3])
-        if late > 10_000 and late > 3 * early:
-            found.append("The queue kept growing: this load is more than the deployment carries.")
-    return found
-
-
-def _assumptions(site: Site, outcome: Outcome) -> list[str]:
-    notes = [note for pool in site.pools for note in pool.deployment.notes]
-    if (
-        site.front.deployment.engine.name == "deepinfer"
-        and site.tiers.gpu_cache
-        and outcome.hit_tokens_by_tier()["gpu"]
-    ):
-        notes.append(
-            "DeepInfer ships no prefix cache; one in GPU memory is assumed (--no-gpu-cache drops it)."
-        )
-    return notes

@@ -31,7 +31,12 @@ def whole(name: str, value: Number, least: int = 1) -> int | None:
 
 
 def recorded_trace(
-    trace: TraceLike, block_size: Number, conversations: Number, rate_scale: float | None, seed: int
+    trace: TraceLike,
+    block_size: Number,
+    conversations: Number,
+    rate_scale: float | None,
+    requests: Number,
+    seed: int,
 ) -> Trace | None:
     """The trace, read and scaled."""
     if trace is None:
@@ -41,6 +46,10 @@ def recorded_trace(
                 "For generated traffic, set concurrency or request_rate."
             )
         return None
+    if requests is not None:
+        raise InputError(
+            "requests sizes generated traffic. To make a trace smaller or larger, set conversations."
+        )
     if not isinstance(trace, Trace):
         trace = read_trace(trace, whole("block_size", block_size))
     if count := whole("conversations", conversations):

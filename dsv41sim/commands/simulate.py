@@ -25,6 +25,9 @@ def command(
     max_tpot_ms: Annotated[float | None, amount("Limit on a request's time per output token")] = None,
     min_share: Annotated[float, amount("Share of requests that must meet the limits")] = 0.9,
     sweep: Annotated[bool, typer.Option("--sweep", help="Find the most load that meets the limits")] = False,
+    cliff: Annotated[
+        bool, typer.Option("--cliff", help="Find the number of agents at which the prefix cache collapses")
+    ] = False,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Sweep on this Dask cluster")
     ] = None,
@@ -57,6 +60,7 @@ def command(
     """Replay a trace, or generated traffic, through a deployment.
 
     A trace plays at its own times; with --concurrency, that many clients play its conversations.
+    A client counts while it pauses between turns too, so fewer requests are in flight.
     """
     options = dict(locals())  # every option but those below is a keyword of the same name
     for name in ("per_request", "as_json", "plot", "html", "fields"):

@@ -43,6 +43,10 @@ class Trace:
     def has_prefixes(self) -> bool:
         return self.paths.strands > 0
 
+    @property
+    def has_sessions(self) -> bool:
+        return bool((self.session != NO_SESSION).any())
+
     def conversations(self) -> Ints:
         """Each request's conversation, numbered by first arrival. A lone request is its own."""
         labels = np.where(self.session == NO_SESSION, -1 - np.arange(len(self)), self.session)

@@ -1,7 +1,5 @@
 """Deployment files: pools, cache tiers and a router, as a preset, a user's file or a saved plan."""
 
-from typing import Any
-
 from pydantic import Field
 
 from dsv41sim.errors import InputError, unknown
@@ -31,15 +29,12 @@ def load_blueprint(name: PathLike, option: int = 1) -> Blueprint:
     elif "." not in str(name):
         raise unknown("deployment", name, preset_names(FOLDER))
     document = read_json(name) if str(name).lower().endswith(".json") else read_yaml(name)
-    return blueprint_of(stored_fields(document, FORMAT_VERSION, name), option, name)
-
-
-def blueprint_of(fields: dict[str, Any], option: int = 1, origin: object = "") -> Blueprint:
+    fields = stored_fields(document, FORMAT_VERSION, name)
     if "options" in fields:
         options = fields["options"] if isinstance(fields["options"], list) else []
         if not 1 <= option <= len(options) or not isinstance(options[option - 1], dict):
-            raise InputError(f"{origin} has {len(options)} options, so there is no option {option}.")
+            raise InputError(f"{name} has {len(options)} options, so there is no option {option}.")
         fields = {"pools": options[option - 1].get("pools"), "traffic": fields.get("scenario")}
     if "pools" not in fields:
-        return Blueprint(pools=(Scenario.parse(fields, origin),))
-    return Blueprint.parse(fields, origin)
+        return Blueprint(pools=(Scenario.parse(fields, name),))
+    return Blueprint.parse(fields, name)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from heapq import heappop, heappush, heapreplace
 from math import inf, nextafter
+from statistics import fmean
 from struct import Struct
 from typing import Any
 
@@ -11,10 +12,11 @@ import numpy as np
 from dsv41sim.readers.trace import Ints, Trace, collector_paused
 from dsv41sim.simulation.drafting import decode_steps
 from dsv41sim.simulation.outcome import RECORD_FIELDS, Outcome
+from dsv41sim.simulation.pool import Pool
 from dsv41sim.simulation.rank import Rank, Request
 from dsv41sim.simulation.replica import Replica
 from dsv41sim.simulation.routing import Router, RouterName
-from dsv41sim.simulation.site import Pool, Site
+from dsv41sim.simulation.site import Site
 from dsv41sim.simulation.tiers import Tier
 
 PROGRESS_EVERY = 4096  # requests
@@ -94,12 +96,18 @@ class _Cluster:
         self.back = site.decode and _Servers(
             site.decode, "least_loaded", list, self._complete, site.front.replicas, 0, leaps
         )
-        self.last = self.back or self.front
+        self.pools = [self.front, self.back] if self.back else [self.front]
+        self.last = self.pools[-1]
         # A heap of (time, a replica's number or DELIVERY, the replica or request), which ends at inf.
         self.events: list[tuple[float, int, Any]] = [(inf, DELIVERY - 1, None)]
         self.records = np.full((len(trace), len(RECORD_FIELDS)), np.nan).data
         self.ended = 0
-        self.stopped_s: list[float] = []  # when each client ran out of requests
+        # The load ends when so many clients have run out of requests; a burst is all load.
+        self.stops_to_end = (
+            1 + int(STOPPED_SHARE * concurrency) if concurrency and concurrency < len(trace) else 0
+        )
+        self.loaded_until_s = inf
+        self.busy_share: list[float] = []
         self.link_free_s = [0.0] * len(self.front.places)
         self.tokeniser_free_s = [0.0] * len(self.front.places)
         self.vision_free_s = [0.0] * site.vision_workers
@@ -146,11 +154,26 @@ class _Cluster:
                 if not self.chained:
                     heappush(arrivals, (self.arrival_s[index + 1], index + 1))
                 self._arrive(index, time_s)
-        pools = [self.front.replicas] + ([self.back.replicas] if self.back else [])
-        # Rates leave out the end of a closed loop, where the load falls away; a burst is all end.
-        repeats = 0 < len(self.stopped_s) < len(self.trace)
-        loaded_until_s = self.stopped_s[int(STOPPED_SHARE * len(self.stopped_s))] if repeats else inf
-        return Outcome.collect(self.trace, np.asarray(self.records), self.refusals, pools, loaded_until_s)
+        return self._outcome()
+
+    def _outcome(self) -> Outcome:
+        columns = dict(zip(RECORD_FIELDS, np.asarray(self.records).T, strict=True))
+        if unfinished := np.isnan(columns["finish_s"]).sum():
+            raise RuntimeError(f"the replay lost {unfinished} of {len(self.trace)} requests")
+        ranks = [rank for pool in self.pools for _, _, rank in pool.places]
+        return Outcome(
+            self.trace,
+            columns,
+            self.refusals,
+            max(rank.peak_tokens / rank.rules.kv_tokens for rank in ranks),
+            self.busy_share or self._busy_share(float(columns["finish_s"].max())),
+            self.loaded_until_s,
+        )
+
+    def _busy_share(self, now_s: float) -> list[float]:
+        return [
+            fmean(replica.busy_s(now_s) for replica in pool.replicas) / (now_s or 1) for pool in self.pools
+        ]
 
     def _arrive(self, index: int, now_s: float) -> None:
         request = Request(
@@ -226,7 +249,9 @@ class _Cluster:
             if follower >= 0:
                 heappush(self.arrivals, (now_s + self.pause_s[follower], follower))
             else:
-                self.stopped_s.append(now_s)
+                self.stops_to_end -= 1
+                if not self.stops_to_end:
+                    self.loaded_until_s, self.busy_share = now_s, self._busy_share(now_s)
         if self.progress:
             self.ended += 1
             if not self.ended % PROGRESS_EVERY:

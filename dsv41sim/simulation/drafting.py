@@ -6,7 +6,7 @@ import numpy as np
 
 from dsv41sim.cost.speculation import position_rates
 from dsv41sim.readers.trace import Floats, Ints
-from dsv41sim.simulation.site import Pool
+from dsv41sim.simulation.pool import Pool
 
 STRATA = 1000
 WIDTHS = np.linspace(0, 2, 201)  # standard deviations of a logarithm

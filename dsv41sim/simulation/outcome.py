@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsv41sim.readers.trace import Floats, Ints, Trace
-from dsv41sim.simulation.replica import Replica
+from dsv41sim.simulation.reuse import possible_hit_rate
 from dsv41sim.simulation.tiers import TIER_NAMES
 
 RECORD_FIELDS = (
@@ -26,6 +26,9 @@ RECORD_FIELDS = (
     "memory_share",
 )
 TIMELINE_POINTS = 60
+# A cache has collapsed where the hits that it loses are this much of the possible hits, or of the tokens
+# that must be computed anyway; and at least this much of the input.
+COLLAPSE_OF_HITS, COLLAPSE_OF_MISSES, COLLAPSE_OF_INPUT = 0.2, 0.5, 0.01
 
 
 @dataclass(frozen=True)
@@ -51,37 +54,21 @@ class Outcome:
     trace: Trace
     columns: dict[str, Floats]
     refusals: NDArray[np.object_]  # why each request was rejected, or ""
-    prefilled_tokens: int  # computed, replays and work done again included
     peak_memory_share: float  # of the fullest rank's pool, held by running requests
-    busy_s: list[float]  # per pool, the mean over its replicas
-    loaded_until_s: float
-
-    @classmethod
-    def collect(
-        cls,
-        trace: Trace,
-        records: Floats,
-        refusals: NDArray[np.object_],
-        pools: list[list[Replica]],
-        loaded_until_s: float,
-    ) -> Self:
-        ranks = [rank for pool in pools for replica in pool for rank in replica.ranks]
-        columns = dict(zip(RECORD_FIELDS, records.T, strict=True))
-        if unfinished := np.isnan(columns["finish_s"]).sum():
-            raise RuntimeError(f"the replay lost {unfinished} of {len(trace)} requests")
-        return cls(
-            trace,
-            columns,
-            refusals,
-            sum(rank.prefilled_tokens for rank in ranks),
-            max(rank.peak_tokens / rank.rules.kv_tokens for rank in ranks),
-            [sum(replica.busy_s for replica in pool) / len(pool) for pool in pools],
-            loaded_until_s,
-        )
+    busy_share: list[float]  # per pool, of the time under load
+    loaded_until_s: float  # past this, the clients of a closed loop run out of requests
 
     @cached_property
     def served(self) -> NDArray[np.bool_]:
         return self.columns["admitted_s"] >= 0
+
+    @cached_property
+    def under_load(self) -> NDArray[np.bool_]:
+        """The requests that came while the load lasted. Later ones have an easy time."""
+        return self.columns["arrival_s"] <= self.loaded_until_s
+
+    def percentiles(self, per_request: Floats) -> Percentiles:
+        return Percentiles.of(per_request[self.under_load])
 
     @property
     def duration_s(self) -> float:
@@ -113,21 +100,24 @@ class Outcome:
     def output_tokens(self) -> int:
         return int(self.trace.output_tokens[self.served].sum())
 
+    @property
+    def in_flight(self) -> float:
+        """Requests waiting or running, on average: by Little's law, request-seconds per second."""
+        return self._per_s(self.columns["finish_s"] - self.columns["arrival_s"])
+
     def tokens_per_s(self) -> tuple[float, float]:
-        """Input and output rates while the load lasted. Requests under way at its end count in part."""
-        column = self.columns
-        end_s = min(self.loaded_until_s, column["finish_s"].max())
-        span_s = max(end_s - column["arrival_s"].min(), 1e-9)
-
-        def rate(tokens: Ints) -> float:
-            left = (column["finish_s"] - end_s) / np.maximum(column["finish_s"] - column["arrival_s"], 1e-12)
-            return float((tokens * self.served * (1 - left.clip(0, 1))).sum() / span_s)
-
-        return rate(self.trace.input_tokens), rate(self.trace.output_tokens)
+        """Input and output rates."""
+        return self._per_s(self.trace.input_tokens), self._per_s(self.trace.output_tokens)
 
     @property
     def hit_rate(self) -> float:
         return float(self.columns["hit_tokens"].sum()) / max(self.input_tokens, 1)
+
+    @property
+    def cache_collapsed(self) -> bool:
+        possible = possible_hit_rate(self.trace)
+        bearable = min(COLLAPSE_OF_HITS * possible, COLLAPSE_OF_MISSES * (1 - possible))
+        return possible - self.hit_rate > max(bearable, COLLAPSE_OF_INPUT)
 
     def hit_tokens_by_tier(self) -> dict[str, int]:
         """What the GPU lacked is credited to the tier with the longest match."""
@@ -140,9 +130,9 @@ class Outcome:
         return dict(Counter(self.refusals[~self.served].tolist()))
 
     def share_within(self, max_ttft_ms: float | None, max_tpot_ms: float | None) -> float:
-        """The share of all requests that were served within both limits."""
+        """Of the requests under load, the share that were served within both limits."""
         late = (self.ttft_ms > (max_ttft_ms or np.inf)) | (self.tpot_ms > (max_tpot_ms or np.inf))
-        return float((self.served & ~late).mean())
+        return float((self.served & ~late)[self.under_load].mean())
 
     def timeline(self) -> dict[str, Floats]:
         """Equal slices of the replay: counts at each one's end, and what was admitted during it."""
@@ -185,6 +175,15 @@ class Outcome:
             ),
             "rejected": self.refusals,
         }
+
+    def _per_s(self, amounts: Ints | Floats) -> float:
+        """A rate while the load lasted. Requests under way at its end count in part."""
+        arrival_s, finish_s = self.columns["arrival_s"], self.columns["finish_s"]
+        end_s = min(self.loaded_until_s, finish_s.max())
+        left = (finish_s - end_s) / np.maximum(finish_s - arrival_s, 1e-12)
+        return float(
+            (amounts * self.served * (1 - left.clip(0, 1))).sum() / max(end_s - arrival_s.min(), 1e-9)
+        )
 
     def _span_ms(self, start: str, end: str) -> Floats:
         return np.where(self.served, (self.columns[end] - self.columns[start]) * 1e3, np.nan)

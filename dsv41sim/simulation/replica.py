@@ -43,10 +43,9 @@ class Replica:
         self._prefilled: list[tuple[Rank, Request]] = []  # get their first token from this run
         self._loading: list[tuple[Rank, Request]] = []  # their KV comes from a tier
 
-    @property
-    def busy_s(self) -> float:
-        """Time spent stepping, before the current run."""
-        return self._start_s - self._idle_s
+    def busy_s(self, now_s: float) -> float:
+        """Time spent stepping so far."""
+        return (now_s if self._step_s else self._start_s) - self._idle_s
 
     def submit(self, rank: Rank, request: Request, now_s: float) -> bool:
         """Queue a request. True if that moved `end_s`."""

@@ -101,12 +101,13 @@ def measure_reuse(trace: Trace) -> Reuse:
     )
 
 
-def repeated_tokens(trace: Trace) -> int:
-    """Cacheable tokens beyond the first copy of each: a quick figure for an unlimited cache's hits."""
+def possible_hit_rate(trace: Trace) -> float:
+    """A quick figure for an unlimited cache: all but the first copy of each token, and stated hits."""
     strand, tokens = trace.paths.spans.T
     longest = np.zeros(trace.paths.strands, np.int64)
     np.maximum.at(longest, strand, tokens)
-    return int(tokens.sum() - longest.sum())
+    hit_tokens = tokens.sum() - longest.sum() + trace.cached_tokens.sum()
+    return min(1.0, float(hit_tokens / max(trace.input_tokens.sum(), 1)))
 
 
 def _earlier_weight_above(keys: Ints, weights: Ints) -> Ints:

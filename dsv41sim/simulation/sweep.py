@@ -1,26 +1,17 @@
 """The most load that a deployment carries within its limits, found by replays in parallel."""
 
-import multiprocessing
-import os
-import signal
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from importlib.util import find_spec
-from typing import Any, TypeVar
 
 from dsv41sim.errors import InputError
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.outcome import Outcome, Percentiles
-
-T = TypeVar("T")
+from dsv41sim.simulation.workers import in_parallel
 
 # The loads tried never depend on the number of workers, so every executor gives one answer.
 WIDENING_ROUNDS = 4  # each of three doublings or halvings
 NARROWING_ROUNDS = 2  # each cuts the bracket in four: from a factor of 2 to 4.4%
-MAX_WORKERS = 4
-CONNECT_TIMEOUT_S = 10
 
 
 @dataclass(frozen=True)
@@ -30,6 +21,7 @@ class Limits:
     max_ttft_ms: float | None = None
     max_tpot_ms: float | None = None
     min_share: float = 0.9
+    keep_hits: bool = False  # a load passes if, instead, the prefix cache has not collapsed
 
     def __post_init__(self) -> None:
         for name in ("max_ttft_ms", "max_tpot_ms"):
@@ -62,12 +54,12 @@ def load_point(outcome: Outcome, limits: Limits, load: float) -> LoadPoint:
     return LoadPoint(
         load,
         share,
-        share >= limits.min_share,
+        not outcome.cache_collapsed if limits.keep_hits else share >= limits.min_share,
         outcome.hit_rate,
         outcome.tokens_per_s()[1],
         int((~outcome.served).sum()),
-        Percentiles.of(outcome.ttft_ms),
-        Percentiles.of(outcome.tpot_ms),
+        outcome.percentiles(outcome.ttft_ms),
+        outcome.percentiles(outcome.tpot_ms),
     )
 
 
@@ -109,46 +101,3 @@ def most_load(points: Sequence[LoadPoint]) -> LoadPoint | None:
         elif best:
             break
     return best
-
-
-def in_parallel(
-    executor: Executor, function: Callable[..., T], calls: Sequence[Sequence[Any]]
-) -> Iterator[T]:
-    """The results of the calls, in their order."""
-    futures = [executor.submit(function, *arguments) for arguments in calls]
-    return (future.result() for future in futures)
-
-
-@contextmanager
-def workers(executor: Executor | None = None, scheduler: str | None = None) -> Iterator[Executor]:
-    """The caller's executor, or a Dask cluster's, or local processes that end with the block."""
-    if executor is not None:
-        yield executor
-    elif scheduler is not None:
-        with _dask_client(scheduler) as client:
-            yield client.get_executor(pure=False)
-    else:
-        others = set(multiprocessing.active_children())
-        # Workers ignore Ctrl-C: the parent gets it too, and ends them without their tracebacks.
-        with ProcessPoolExecutor(
-            min(MAX_WORKERS, os.cpu_count() or 1),
-            initializer=signal.signal,
-            initargs=(signal.SIGINT, signal.SIG_IGN),
-        ) as pool:
-            try:
-                yield pool
-            except BaseException:
-                for worker in set(multiprocessing.active_children()) - others:
-                    worker.terminate()
-                raise
-
-
-def _dask_client(address: str) -> Any:
-    if not find_spec("distributed"):
-        raise InputError("--scheduler needs Dask. Install it with: pip install 'dsv41sim[dask]'")
-    from distributed import Client
-
-    try:
-        return Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}. Check the address.") from None

@@ -14,7 +14,8 @@ from dsv41sim.spec.workload import Workload
 MAX_REQUESTS = 5 * 10**6
 # Spaces the turns of generated conversations where no replay supplies the real answer times.
 NOMINAL_TOKEN_S = 0.01
-TURNS_PER_CLIENT = 40
+# A cache near its cliff takes many turns to fall, so few clients play more of them.
+TURNS_PER_CLIENT, MORE_TURNS_PER_CLIENT, AMPLE_REQUESTS = 40, 250, 20_000
 SHARED_STRAND = 0
 VARIATION = 0.25  # of a mean length, either way
 
@@ -56,7 +57,8 @@ def conversation_traffic(scenario: Scenario, workload: Workload, requests: int |
     shared, growth = min(workload.shared_tokens, first - 1), workload.growth_tokens or 1
     cycle_s = workload.tool_s + mean_output * NOMINAL_TOKEN_S
     clients = scenario.concurrency or max(1, round((scenario.request_rate or 0) * cycle_s))
-    count = requests or min(max(TURNS_PER_CLIENT * clients, 2000), max(2 * clients, 200_000))
+    ample = max(TURNS_PER_CLIENT * clients, min(MORE_TURNS_PER_CLIENT * clients, AMPLE_REQUESTS), 2000)
+    count = requests or min(ample, max(2 * clients, 200_000))
     _check_size(count)
     clients = min(clients, count)
     # Conversations last from 0.5 to 1.5 times the mean; the long ones weigh 13/12 in mean input.

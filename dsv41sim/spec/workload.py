@@ -1,8 +1,8 @@
 """Traffic presets, and how they fill a scenario."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
 from dsv41sim.spec.presets import load_preset
 from dsv41sim.spec.record import Count, Positive, Record
@@ -33,6 +33,21 @@ class Workload(Record):
     growth_tokens: Positive | None = None  # per turn, the previous answer included
     tool_s: float = Field(0, ge=0, le=1e6)  # from an answer to the next turn
     spread: float = Field(0.8, ge=0, le=3)  # of the logarithm of each length
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for part in ("cached_tokens", "first_prompt_tokens", "shared_tokens"):
+            whole = (
+                "first_prompt_tokens"
+                if part == "shared_tokens" and self.first_prompt_tokens
+                else "input_tokens"
+            )
+            tokens, most = getattr(self, part) or 0, getattr(self, whole)
+            if tokens > most:
+                raise ValueError(
+                    f"{part} ({tokens:,}) is above {whole}, which includes them. Use at most {most}."
+                )
+        return self
 
 
 def load_workload(name: str) -> Workload:

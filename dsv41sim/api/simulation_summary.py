@@ -1,0 +1,104 @@
+"""From a replay's outcome to the figures and notes of `simulate`."""
+
+import numpy as np
+
+from dsv41sim.api.simulation_result import Simulation
+from dsv41sim.planning.prices import usd_per_million
+from dsv41sim.report.view import number, percent
+from dsv41sim.simulation.experiment import Experiment
+from dsv41sim.simulation.outcome import Outcome
+from dsv41sim.simulation.reuse import possible_hit_rate
+from dsv41sim.simulation.site import Site
+from dsv41sim.simulation.sweep import Limits, LoadPoint, most_load
+
+MIN_SHARE_UNDER_LOAD = 0.9  # with fewer of the requests in the figures, a note says so
+
+
+def summarise(
+    experiment: Experiment,
+    site: Site,
+    outcome: Outcome,
+    limits: Limits,
+    sweep: list[LoadPoint],
+    notes: list[str],
+) -> Simulation:
+    trace, duration_s, completed = outcome.trace, outcome.duration_s, int(outcome.served.sum())
+    price = site.usd_per_hour
+    best, (input_tok_s, output_tok_s) = most_load(sweep), outcome.tokens_per_s()
+    return Simulation(
+        trace=trace.name,
+        pools=[pool.deployment.scenario for pool in site.pools],
+        tiers=site.tiers,
+        router=site.router,
+        concurrency=int(experiment.load) if experiment.is_closed else None,
+        request_rate=None if experiment.is_closed else experiment.load,
+        in_flight=outcome.in_flight,
+        requests=len(trace),
+        completed=completed,
+        rejected=len(trace) - completed,
+        rejections=outcome.rejections(),
+        duration_s=duration_s,
+        input_tokens=outcome.input_tokens,
+        output_tokens=outcome.output_tokens,
+        input_tok_s=input_tok_s,
+        output_tok_s=output_tok_s,
+        ttft_ms=outcome.percentiles(outcome.ttft_ms),
+        tpot_ms=outcome.percentiles(outcome.tpot_ms),
+        queue_ms=outcome.percentiles(outcome.queue_ms),
+        latency_ms=outcome.percentiles(outcome.latency_ms),
+        limits=limits,
+        within_limits=outcome.share_within(limits.max_ttft_ms, limits.max_tpot_ms),
+        hit_rate=outcome.hit_rate,
+        hit_tokens=outcome.hit_tokens_by_tier(),
+        replayed_tokens=int(outcome.columns["replayed_tokens"].sum()),
+        preemptions=int(outcome.columns["preemptions"].sum()),
+        peak_memory_share=outcome.peak_memory_share,
+        busy_share=outcome.busy_share,
+        usd_per_hour=price,
+        usd=price and price * duration_s / 3600,
+        all_in_usd_per_million_output=usd_per_million(price, 1, output_tok_s)
+        if price and output_tok_s
+        else None,
+        timeline=outcome.timeline(),
+        max_load=best.load if best else None,
+        sweep=sweep,
+        notes=list(dict.fromkeys([*_findings(site, outcome), *notes, *_assumptions(site, outcome)])),
+        _outcome=outcome,
+    )
+
+
+def _findings(site: Site, outcome: Outcome) -> list[str]:
+    """Say so where hits have collapsed, or the queue never settled."""
+    trace, found = outcome.trace, []
+    if outcome.served.all() and outcome.cache_collapsed:
+        ranks = site.front.replicas * site.front.dp
+        scattered = ranks > 1 and site.router != "prefix_aware" and not site.tiers.store_gb
+        fix = "Route by prefix (--router prefix_aware), or add" if scattered else "Add"
+        found.append(
+            f"An unlimited cache would hit about {percent(possible_hit_rate(trace))}; the GPU pools hold "
+            f"{site.front.memory.kv_tokens * ranks:,} tokens. {fix} --host-cache-gb, --store-gb or GPUs."
+        )
+    waits = outcome.queue_ms[outcome.served]
+    if len(waits) >= 100 and trace.duration_s:
+        early, late = (float(np.median(part)) for part in np.array_split(waits, 4)[::3])
+        if late > 10_000 and late > 3 * early:
+            found.append("The queue kept growing: this load is more than the deployment carries.")
+    return found
+
+
+def _assumptions(site: Site, outcome: Outcome) -> list[str]:
+    notes = [note for pool in site.pools for note in pool.deployment.notes]
+    if outcome.under_load.mean() < MIN_SHARE_UNDER_LOAD:
+        notes.append(
+            f"Latencies and rates cover the first {number(outcome.loaded_until_s)} s, "
+            "after which the clients ran out of conversations."
+        )
+    if (
+        site.front.deployment.engine.name == "deepinfer"
+        and site.tiers.gpu_cache
+        and outcome.hit_tokens_by_tier()["gpu"]
+    ):
+        notes.append(
+            "DeepInfer ships no prefix cache; one in GPU memory is assumed (--no-gpu-cache drops it)."
+        )
+    return notes
