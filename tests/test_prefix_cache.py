@@ -51,7 +51,8 @@ def test_the_replayed_cache_agrees_with_a_naive_one(prompts, capacity, lifetime,
         cache.trim(capacity, now)
         assert cache.cached_tokens <= max(capacity, cache.pinned_tokens)
         hits.append(cache.match(path, now)[0])
-        cache.pin(path)
+        tokens, missed = cache.pin(path)
+        assert tokens - missed == hits[-1]
         if now >= held_for:
             cache.release(paths[now - held_for], now)
     assert hits == naive_hits(prompts, capacity, lifetime, held_for)

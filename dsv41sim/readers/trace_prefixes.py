@@ -19,7 +19,7 @@ Path = tuple[Span, ...]  # from the start of the prompt on
 
 ID_BYTES = 8
 HEAD_BYTES = 4 * ID_BYTES
-SPAN = Struct("2q")
+SPAN, SPAN_BYTES = Struct("2q"), 16
 
 
 class Paths:
@@ -28,7 +28,7 @@ class Paths:
     def __init__(self, spans: ArrayLike, counts: ArrayLike) -> None:
         """`spans` has a row of strand and tokens for each span; `counts` says how many each prompt has."""
         self._bytes = np.asarray(spans, np.int64).tobytes()
-        self._offsets = array("q", (SPAN.size * np.append(0, np.cumsum(counts, dtype=np.int64))).tobytes())
+        self._offsets = array("q", (SPAN_BYTES * np.append(0, np.cumsum(counts, dtype=np.int64))).tobytes())
 
     @classmethod
     def of(cls, paths: Sequence[Path]) -> Self:
@@ -37,7 +37,11 @@ class Paths:
 
     def __getitem__(self, prompt: int) -> Path:
         start, end = self._offsets[prompt], self._offsets[prompt + 1]
-        return tuple(SPAN.iter_unpack(self._bytes[start:end])) if end > start else ()
+        path: Path = ()
+        while start < end:
+            path += (SPAN.unpack_from(self._bytes, start),)
+            start += SPAN_BYTES
+        return path
 
     def __iter__(self) -> Iterator[Path]:
         return map(self.__getitem__, range(len(self._offsets) - 1))
@@ -71,7 +75,7 @@ class Paths:
         return Paths(self.spans.compress(shared, axis=0), per_prompt(shared)), per_prompt(tokens * ~shared)
 
     def _starts(self) -> NDArray[np.int64]:
-        return np.asarray(self._offsets) // SPAN.size
+        return np.asarray(self._offsets) // SPAN_BYTES
 
 
 def pack_ids(block_ids: Sequence[int]) -> bytes:

@@ -21,6 +21,7 @@ from dsv41sim.simulation.tiers import Tier
 
 PROGRESS_EVERY = 4096  # requests
 RECORD = Struct(f"{len(RECORD_FIELDS)}d")
+ROW = Struct("=5q3d2?")
 STOPPED_SHARE = 0.1  # of the clients
 DELIVERY = -(10**9)  # plus a request's index. Sorts before replicas: a step sees all that comes as it starts
 
@@ -115,20 +116,17 @@ class _Cluster:
         self.refusals = site.refusals(trace)
         outputs = np.maximum(trace.output_tokens, 1)  # an empty answer still ends with a token
         steps = decode_steps(site.decode or site.front, outputs, concurrency, seed)
-        # Views give plain numbers, as lists would, without an object for each.
-        self.inputs, self.outputs = trace.input_tokens.data, outputs.data
-        self.steps, self.known_hits = steps.data, trace.cached_tokens.data
-        self.tokenise_s, self.host_s = (times.data for times in site.front.host_s(trace))
-        self.vision_s = (trace.images * (site.image_s if trace.images.any() else 0.0)).data
         self.paths, tails = trace.paths.split_tails()
-        self.tails = tails.data
-        self.refused = (self.refusals != "").data
-
-        self.chained = concurrency is not None
         firsts, following = _turns(trace)
         opens = np.zeros(len(trace), bool)
         opens[firsts] = trace.session[firsts] >= 0
-        self.opens, self.following = opens.data, following.data
+        vision_s = trace.images * (site.image_s if trace.images.any() else 0.0)
+        counts = [trace.input_tokens, outputs, steps, trace.cached_tokens, tails]
+        columns = [*counts, vision_s, *site.front.host_s(trace), opens, self.refusals != ""]
+        self.rows = np.rec.fromarrays(columns).tobytes()  # one read gives all of a request, as ROW
+
+        self.chained = concurrency is not None
+        self.steps, self.following = steps.data, following.data
         self.pause_s = trace.pause_s.data
         self.unplayed = iter(firsts[concurrency or len(firsts) :].tolist())
         self.arrival_s = np.append(trace.arrival_s, inf).data
@@ -176,26 +174,21 @@ class _Cluster:
         ]
 
     def _arrive(self, index: int, now_s: float) -> None:
-        request = Request(
-            index,
-            now_s,
-            self.inputs[index],
-            self.outputs[index],
-            self.steps[index],
-            self.paths[index],
-            self.known_hits[index],
-            self.tails[index],
-            self.vision_s[index],
+        prompt, output, steps, known_hit, tail, vision_s, tokenise_s, host_s, opens, refused = (
+            ROW.unpack_from(self.rows, index * ROW.size)
         )
-        if self.refused[index]:
+        request = Request(
+            index, now_s, prompt, output, steps, self.paths[index], known_hit, tail, vision_s, opens
+        )
+        if refused:
             self._complete(request, now_s)
             return
         free_s = self.tokeniser_free_s[0]
-        ready_s = (now_s if now_s > free_s else free_s) + self.tokenise_s[index]
+        ready_s = (now_s if now_s > free_s else free_s) + tokenise_s
         heapreplace(self.tokeniser_free_s, ready_s)
-        ready_s += self.host_s[index]
-        if request.vision_s and self.vision_free_s:
-            ready_s = max(ready_s, heappop(self.vision_free_s)) + request.vision_s
+        ready_s += host_s
+        if vision_s and self.vision_free_s:
+            ready_s = max(ready_s, heappop(self.vision_free_s)) + vision_s
             heappush(self.vision_free_s, ready_s)
             request.vision_s = 0.0
         if self.back:
@@ -204,7 +197,7 @@ class _Cluster:
 
     def _deliver(self, request: Request, now_s: float) -> None:
         servers = self.last if request.received else self.front
-        place = request.place = servers.router.route(request, self.opens[request.index] > 0)
+        place = request.place = servers.router.route(request)
         number, replica, rank = servers.places[place]
         if not request.received:
             request.rank = rank.number

@@ -60,9 +60,11 @@ class PrefixCache:
                 break
         return cached, with_window, pinned
 
-    def pin(self, path: Path) -> None:
-        """Cache a prompt, and keep it until it is released."""
+    def pin(self, path: Path) -> tuple[int, int]:
+        """Cache a prompt, and keep it until it is released. Gives its tokens, and those that missed."""
+        total = missed = 0
         for strand, tokens in path:
+            total += tokens
             if holders := self._holders.get(strand):
                 more = tokens - holders[-1]
                 insort(holders, tokens)
@@ -79,7 +81,9 @@ class PrefixCache:
                 piece.tokens -= more
                 self._newest[strand] = piece
             else:
-                self.cached_tokens += more
+                missed += more
+        self.cached_tokens += missed
+        return total, missed
 
     def release(self, path: Path, now_s: float, tail_tokens: int = 0) -> None:
         """Leave a pinned prompt as the most recently used, with a tail that takes room and is never hit."""

@@ -45,6 +45,7 @@ class Request:
     known_hit: int
     tail: int = 0  # cacheable tokens after its path, which no other request has
     vision_s: float = 0.0  # to encode its images, while that is still to do
+    opens_conversation: bool = False
     ready_s: float = 0.0  # reached its rank's queue; once admitted, when its KV is on the GPU
     admitted_s: float = -1.0
     first_token_s: float = -1.0
@@ -97,45 +98,50 @@ class Rank:
 
     def admit(self, request: Request, step: int, now_s: float) -> bool:
         """Start the head of the queue, if its whole prompt fits."""
-        rules, cache = self.rules, self.cache
-        room = rules.kv_tokens - (self.private_base + self.rate * step)  # for the cache
-        hit = with_window = pinned = shared = 0
-        held = request.held = (
-            request.path if rules.keeps_prefixes and (request.path or request.tail) else None
-        )
-        if held is not None:
-            if cache.cached_tokens > room or rules.prefix_lifetime_s < inf:
-                cache.trim(room, now_s)
-            if rules.windows_per_request:
-                cache.windows = rules.windows - self.running * rules.windows_per_request
-            hit, with_window, pinned = cache.match(held, now_s)
-            for _, tokens in held:
-                shared += tokens
-        own = self._fixed_tokens + (request.prompt - shared if request.prompt > shared else 0)
-        free = room - own - (cache.pinned_tokens + shared - pinned)
-        if self.running and (self.running >= rules.max_requests or free < self.rate + rules.rows_per_decode):
+        rules = self.rules
+        spare_tokens = self.spare_tokens - (request.prompt + request.output + self._overhead_tokens)
+        if self.running >= rules.max_requests or (spare_tokens < 0 and not self._fits(request, step, now_s)):
             self.blocked = True
             return False
-
         self.waiting.popleft()
-        self.running += 1
-        self.spare_tokens -= request.prompt + request.output + self._overhead_tokens
+        self.spare_tokens = spare_tokens
+
+        cache, private = self.cache, self.private_base + self.rate * step
+        room = rules.kv_tokens - private  # for the cache
+        shared = missed = with_window = 0
+        if caches := rules.keeps_prefixes and (request.path or request.tail):
+            if cache.cached_tokens > room or rules.prefix_lifetime_s < inf:
+                cache.trim(room, now_s)
+            if rules.windows:
+                cache.windows = rules.windows - self.running * rules.windows_per_request
+                with_window = cache.match(request.path, now_s)[1]
+            shared, missed = cache.pin(request.path)
+            request.held = request.path
+        own = request.private = self._fixed_tokens + (
+            request.prompt - shared if request.prompt > shared else 0
+        )
         self.private_base += own
-        request.private = own
-        if held:
-            cache.pin(held)
+        self.running += 1
         if request.received:
             request.received, request.todo = False, 0
             return True
-        self._reuse(request, hit, with_window, now_s)
-        if request.admitted_s < 0.0:
-            request.admitted_s, request.memory_share = now_s, 1.0 - free / rules.kv_tokens
-        if held is not None and rules.prefill_tokens_ratio:
+
+        self._reuse(request, shared - missed, with_window, now_s)
+        if not request.preemptions:
+            request.admitted_s = now_s
+            request.memory_share = (private + own + cache.pinned_tokens) / rules.kv_tokens
+        if caches and rules.prefill_tokens_ratio:
             batches = 2 * rules.max_batched_tokens  # are in flight
             room -= own + rules.prefill_tokens_ratio * (request.todo if request.todo < batches else batches)
             if cache.cached_tokens > room:
                 cache.trim(room, now_s)
         return True
+
+    def _fits(self, request: Request, step: int, now_s: float) -> bool:
+        """Whether there is room for its prompt and for everyone's next step. A lone request always starts."""
+        prompt = max(request.prompt, sum(tokens for _, tokens in request.path))
+        needed = self._fixed_tokens + prompt - self.cache.match(request.path, now_s)[2]
+        return not self.running or needed + self.rules.rows_per_decode <= self.free_tokens(step + 1)
 
     def _reuse(self, request: Request, hit: int, with_window: int, now_s: float) -> None:
         """Settle what a request must load and compute, given its match on the GPU."""

@@ -8,7 +8,7 @@ from dsv41sim.simulation.rank import Rank, Request, Rules
 from dsv41sim.simulation.step_table import RankBatch, StepTimes
 
 # A run of decode steps is priced at its middle, so it is cut before contexts have grown much.
-RUN_TOKENS = 256
+RUN_TOKENS = 256.0
 RUN_SHARE_OF_CONTEXT = 1 / 64
 MAX_RUN_STEPS = 10**9
 
@@ -114,7 +114,7 @@ class Replica:
 
     def _give_first_tokens(self, step: int, now_s: float) -> None:
         for rank, request in self._prefilled:
-            if request.first_token_s < 0:
+            if request.first_token_s < 0.0:
                 request.first_token_s = now_s
                 for tier in rank.tiers:
                     tier.save(request.path, request.tail, now_s)
@@ -206,7 +206,7 @@ class Replica:
         if not total:
             return False
         grown = growth * (steps - 1)
-        if grown > (allowed := RUN_TOKENS * most + context * RUN_SHARE_OF_CONTEXT):
+        if grown > RUN_TOKENS and grown > (allowed := RUN_TOKENS * most + context * RUN_SHARE_OF_CONTEXT):
             steps, grown = 1 + int(allowed / growth), allowed
         self._step_s = step_s = self.times.decode_s(most, (context + 0.5 * grown) / most, total)
         if self._loading:

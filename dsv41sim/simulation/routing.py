@@ -1,7 +1,5 @@
 """Routers: which attention rank, over all replicas of a pool, gets a request."""
 
-from array import array
-from collections import defaultdict
 from typing import Literal
 
 from dsv41sim.simulation.rank import Request
@@ -23,11 +21,11 @@ class Router:
         self._loads = [0] * places
         self._least = 0  # of the loads
         # Places by load, in the order that they reached it: ties go round, and so spread over the caches.
-        self._by_load: dict[int, dict[int, None]] = defaultdict(dict, {0: dict.fromkeys(range(places))})
-        self._homes = array("i", [0]) * strands  # where each strand was sent
-        self._sent_tokens = array("i", [0]) * strands
+        self._by_load: list[dict[int, None]] = [dict.fromkeys(range(places))]
+        self._homes = [0] * strands  # where each strand was sent
+        self._sent_tokens = [0] * strands
 
-    def route(self, request: Request, opens_conversation: bool) -> int:
+    def route(self, request: Request) -> int:
         """Choose a place, and count the request there until it `leaves`."""
         loads, by_load, sent_tokens = self._loads, self._by_load, self._sent_tokens
         path = request.path if self._by_prefix else ()
@@ -41,7 +39,7 @@ class Router:
             place = self._last = (self._last + 1) % len(loads)
         elif (
             matched < MIN_MATCH_SHARE * request.prompt
-            or opens_conversation
+            or request.opens_conversation
             or loads[place] > OVERLOAD_REQUESTS + OVERLOAD_RATIO * self._least
         ):
             place = next(iter(by_load[self._least]))
@@ -49,13 +47,17 @@ class Router:
             if tokens >= sent_tokens[strand]:
                 self._homes[strand], sent_tokens[strand] = place, tokens
         load = loads[place] = loads[place] + 1
-        by_load[load][place] = by_load[load - 1].pop(place)
+        if load == len(by_load):
+            by_load.append({})
+        del by_load[load - 1][place]
+        by_load[load][place] = None
         if not by_load[self._least]:
             self._least = load
         return place
 
     def leaves(self, place: int) -> None:
         load = self._loads[place] = self._loads[place] - 1
-        self._by_load[load][place] = self._by_load[load + 1].pop(place)
+        del self._by_load[load + 1][place]
+        self._by_load[load][place] = None
         if load < self._least:
             self._least = load

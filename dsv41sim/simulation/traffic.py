@@ -6,7 +6,7 @@ from math import ceil, sqrt
 import numpy as np
 
 from dsv41sim.errors import InputError
-from dsv41sim.readers.trace import NO_SESSION, Floats, Trace, build_trace
+from dsv41sim.readers.trace import NO_SESSION, Floats, Ints, Trace, build_trace
 from dsv41sim.readers.trace_prefixes import Paths
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import Workload
@@ -64,35 +64,31 @@ def conversation_traffic(scenario: Scenario, workload: Workload, requests: int |
     # Conversations last from 0.5 to 1.5 times the mean; the long ones weigh 13/12 in mean input.
     mean_turns = (1 + 2 * (mean_input - first) / growth) * 12 / 13
 
-    def around(mean: float, size: int) -> Floats:
-        return mean * rng.lognormal(-(workload.spread**2) / 2, workload.spread, size)
-
-    columns: list[tuple[Floats, ...]] = []
     per_client = ceil(count / clients + 3 * sqrt(count / clients))  # spare turns, so all end at one time
-    for phase in rng.permutation(clients) / clients:  # evenly spread over a conversation's life
-        clock_s, left, warm = rng.uniform(0, cycle_s), per_client, True
-        while left:
-            # A client is the likelier to be met in a conversation the longer that lasts.
-            share = np.sqrt(rng.uniform(0.25, 2.25)) if warm else rng.uniform(0.5, 1.5)
-            turns = max(1, round(mean_turns * share))
-            skipped = int(phase * turns) if warm else 0
-            size = min(turns - skipped, left)
-            added = np.ceil(around(growth, size))
-            before = shared + np.ceil(around(first - shared, 1)) + (skipped - 1) * growth
-            prompts = before + added.cumsum() + (0 if skipped else growth - added[0])
-            outputs = np.ceil(around(mean_output, size))
-            pause_s = rng.exponential(workload.tool_s, size)
-            pause_s[0] = clock_s if warm else pause_s[0]
-            answer_s = outputs * NOMINAL_TOKEN_S
-            answered_s = (0 if warm else clock_s) + (pause_s + answer_s).cumsum()
-            cached = np.zeros(size)
-            cached[0] = before[0] if skipped else shared * warm
-            session = np.full(size, len(columns) + 1.0)
-            columns.append((answered_s - answer_s, prompts, outputs, cached, session, pause_s))
-            clock_s, left, warm = answered_s[-1], left - size, False
+    sizes, skipped = _conversation_sizes(rng, clients, per_client, mean_turns)
+    session = np.repeat(np.arange(len(sizes)), sizes)
+    starts = sizes.cumsum() - sizes
 
-    table = np.concatenate([np.stack(column) for column in columns], axis=1)
-    arrival_s, prompts, outputs, cached, session, pause_s = table[:, np.argsort(table[0])[:count]]
+    def around(mean: float, size: int) -> Floats:
+        return np.ceil(mean * rng.lognormal(-(workload.spread**2) / 2, workload.spread, size))
+
+    # Rows run client by client, and within those turn by turn.
+    before = shared + around(first - shared, len(sizes)) + (skipped - 1) * growth
+    added = around(growth, len(session))
+    added[starts[skipped == 0]] = growth
+    grown = added.cumsum()
+    prompts = grown + (before - (grown - added)[starts])[session]
+    outputs = around(mean_output, len(session))
+    pause_s, cached = rng.exponential(workload.tool_s, len(session)), np.zeros(len(session))
+    met = session[::per_client]
+    pause_s[::per_client] = rng.uniform(0, cycle_s, clients)
+    cached[::per_client] = np.where(skipped[met], before[met], shared)
+    answer_s = outputs * NOMINAL_TOKEN_S
+    arrival_s = (pause_s + answer_s).reshape(clients, per_client).cumsum(axis=1).ravel() - answer_s
+    played = np.argsort(arrival_s)[:count]
+    arrival_s, prompts, outputs, cached, session, pause_s = (
+        column[played] for column in (arrival_s, prompts, outputs, cached, session + 1, pause_s)
+    )
     if scenario.request_rate and not scenario.concurrency:
         arrival_s = arrival_s * clients / cycle_s / scenario.request_rate
     opening = [np.full(count, SHARED_STRAND), np.full(count, shared)] if shared else []
@@ -108,6 +104,20 @@ def conversation_traffic(scenario: Scenario, workload: Workload, requests: int |
         pause_s=pause_s,
         paths=Paths(spans, np.full(count, spans.shape[1] // 2)),
     )
+
+
+def _conversation_sizes(
+    rng: np.random.Generator, clients: int, per_client: int, mean_turns: float
+) -> tuple[Ints, Ints]:
+    """Client by client, the turns of each conversation that are played, and those that came before."""
+    shares = rng.uniform(0.5, 1.5, (clients, 2 + per_client // max(1, int(mean_turns / 2))))
+    # A client is the likelier to be met in a conversation the longer that lasts.
+    shares[:, 0] = np.sqrt(rng.uniform(0.25, 2.25, clients))
+    turns = np.maximum(1, np.rint(mean_turns * shares)).astype(np.int64)
+    skipped = np.zeros_like(turns)
+    skipped[:, 0] = rng.permutation(clients) * turns[:, 0] // clients  # evenly over a conversation's life
+    sizes = np.diff(np.minimum((turns - skipped).cumsum(axis=1), per_client), prepend=0)
+    return sizes[sizes > 0], skipped[sizes > 0]
 
 
 def faster(trace: Trace, rate_scale: float) -> Trace:
