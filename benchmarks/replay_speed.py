@@ -72,7 +72,7 @@ def large(traces: Path | None, folder: Path) -> None:
                 ("Mooncake, copied", count // 6250, [str(traces / MOONCAKE), "--conversations", str(count)])
             )
         for name, replicas, traffic in runs:
-            seconds, gb = cost([*SIMULATE, "--n-gpus", str(4 * replicas), *traffic], folder, 2)
+            seconds, gb = cost([*SIMULATE, "--n-gpus", str(4 * replicas), *traffic], folder, 3)
             print(
                 f"{name:20}{count:>10,} requests, {replicas:3} replicas: {seconds:5.1f} s, {gb:.2f} GB",
                 flush=True,

@@ -70,15 +70,15 @@ class Outcome:
     def percentiles(self, per_request: Floats) -> Percentiles:
         return Percentiles.of(per_request[self.under_load])
 
-    @property
+    @cached_property
     def duration_s(self) -> float:
         return max(float(self.columns["finish_s"].max() - self.columns["arrival_s"].min()), 1e-9)
 
-    @property
+    @cached_property
     def ttft_ms(self) -> Floats:
         return self._span_ms("arrival_s", "first_token_s")
 
-    @property
+    @cached_property
     def queue_ms(self) -> Floats:
         return self._span_ms("arrival_s", "admitted_s")
 
@@ -86,7 +86,7 @@ class Outcome:
     def latency_ms(self) -> Floats:
         return self._span_ms("arrival_s", "finish_s")
 
-    @property
+    @cached_property
     def tpot_ms(self) -> Floats:
         """Time per token after the first; NaN for answers of one token or none."""
         later_tokens = np.where(self.trace.output_tokens > 1, self.trace.output_tokens - 1, np.nan)
@@ -136,7 +136,8 @@ class Outcome:
 
     def timeline(self) -> dict[str, Floats]:
         """Equal slices of the replay: counts at each one's end, and what was admitted during it."""
-        column = {name: values[self.served] for name, values in self.columns.items()}
+        names = ("arrival_s", "admitted_s", "finish_s", "memory_share", "hit_tokens")
+        column = {name: self.columns[name][self.served] for name in names}
         start_s = self.columns["arrival_s"].min()
         ends_s = np.linspace(start_s, start_s + self.duration_s, TIMELINE_POINTS + 1)[1:]
 
