@@ -86,9 +86,7 @@ def conversation_traffic(scenario: Scenario, workload: Workload, requests: int |
     answer_s = outputs * NOMINAL_TOKEN_S
     arrival_s = (pause_s + answer_s).reshape(clients, per_client).cumsum(axis=1).ravel() - answer_s
     played = np.argsort(arrival_s)[:count]
-    arrival_s, prompts, outputs, cached, session, pause_s = (
-        column[played] for column in (arrival_s, prompts, outputs, cached, session + 1, pause_s)
-    )
+    arrival_s, prompts, session = arrival_s[played], prompts[played], session[played] + 1
     if scenario.request_rate and not scenario.concurrency:
         arrival_s = arrival_s * clients / cycle_s / scenario.request_rate
     opening = [np.full(count, SHARED_STRAND), np.full(count, shared)] if shared else []
@@ -97,11 +95,11 @@ def conversation_traffic(scenario: Scenario, workload: Workload, requests: int |
         f"generated {workload.name} traffic",
         arrival_s,
         prompts,
-        outputs,
-        cached_tokens=cached,
+        outputs[played],
+        cached_tokens=cached[played],
         images=scenario.images or 0,
         session=session,
-        pause_s=pause_s,
+        pause_s=pause_s[played],
         paths=Paths(spans, np.full(count, spans.shape[1] // 2)),
     )
 
