@@ -18,7 +18,8 @@ from dsv41sim.cost.startup import runnable
 from dsv41sim.cost.step import StepModel
 from dsv41sim.files import PathLike
 from dsv41sim.planning import predict, prices, trust
-from dsv41sim.planning.steady import Load, Steady, steady
+from dsv41sim.planning.load import Load, Steady
+from dsv41sim.planning.steady import steady
 from dsv41sim.report.charts import Bars, Chart, Lines, Series
 from dsv41sim.report.serving import CACHED_NOTE, METRIC_LABELS, api_text, evidence_text, span, traffic_text
 from dsv41sim.report.view import Block, Table, number, percent, usd

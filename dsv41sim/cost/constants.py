@@ -72,7 +72,7 @@ class Constants(NamedTuple):
     # Scheduling
     inflight_steps: Any = 1.5  # already under way when a request arrives
     wave_share: Any = 0.5  # of a wave of prompts, done when its median request sees a token
-    wave_steps: Any = 1.0  # the most that a repeated wave waits, once its requests are staggered
+    wave_steps: Any = 1.0  # the most that a repeated wave waits, once mixing has staggered it
     acceptance_spread: Any = 0.1  # mean over median decode time, less 1, under speculation
 
 

@@ -37,7 +37,7 @@ SPREADS: dict[str, dict[str, float]] = {
         if name not in ("memory", "compute")
     },
     "vllm": _ENGINE | {"mixed_step_ms": 1.2, "live_prefill": 0.25},
-    "sglang": _ENGINE | {"wave_share": 0.6, "wave_steps": 1.2},
+    "sglang": _ENGINE | {"wave_share": 0.6},
     "deepinfer": _ENGINE | {"engram_fetch_us": 1.5},
     "hopper": _GENERATION | {"scan_tile_rows": 1.3},
     "ampere": _GENERATION,

@@ -12,7 +12,7 @@ from dsv41sim.cost.memory import SAFE_HEADROOM
 from dsv41sim.cost.startup import Started
 from dsv41sim.cost.step import StepModel
 from dsv41sim.planning import predict
-from dsv41sim.planning.steady import Load
+from dsv41sim.planning.load import Load
 from dsv41sim.planning.trust import LEVELS, pool_evidence
 from dsv41sim.spec.workload import load_workload
 

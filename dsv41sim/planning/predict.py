@@ -10,7 +10,8 @@ from dsv41sim.cost.deployment import Deployment
 from dsv41sim.cost.memory import Memory
 from dsv41sim.cost.step import StepModel
 from dsv41sim.errors import InputError
-from dsv41sim.planning.steady import Load, Steady, steady
+from dsv41sim.planning.load import Load, Steady
+from dsv41sim.planning.steady import steady
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import DEFAULT_WORKLOAD, load_workload
 

@@ -12,8 +12,8 @@ from dsv41sim.cost.step import StepModel
 from dsv41sim.errors import InputError
 from dsv41sim.ledger import agents, caches, counts, vision
 from dsv41sim.ledger.schedule import schedule
+from dsv41sim.planning.closed_loop import closed
 from dsv41sim.planning.predict import replica_load, slots, totals
-from dsv41sim.planning.steady import closed
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.task import DEFAULT_EFFORT, Task
 

@@ -54,7 +54,7 @@ class Pool:
 
     @cached_property
     def steps(self) -> StepModel:
-        return StepModel(self.deployment)
+        return StepModel(self.deployment, live=True)
 
     @cached_property
     def times(self) -> StepTable:

@@ -7,7 +7,8 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from dsv41sim.cost.step import Batch, StepModel
+from dsv41sim.cost.batch import Batch
+from dsv41sim.cost.step import StepModel
 from dsv41sim.readers.trace import Floats
 
 T = TypeVar("T")

@@ -92,7 +92,9 @@ class Scenario(Record):
         "Traffic", "fixed, as in a benchmark, or varied around the mean; varied with a workload or a rate"
     )
     arrivals: Literal["closed", "burst", "poisson"] | None = _field("Traffic", "closed, burst or poisson")
-    concurrency: Annotated[Positive, Field(le=10**9)] | None = _field("Traffic", "Requests in flight, in all")
+    concurrency: Annotated[Positive, Field(le=10**9)] | None = _field(
+        "Traffic", "Requests in flight, in all; in a replay, clients, those between turns included"
+    )
     request_rate: float | None = _field("Traffic", "Requests per second, in all", ge=1e-9, le=1e9)
 
     @field_validator("*", mode="before")
