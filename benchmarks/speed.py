@@ -20,7 +20,7 @@ import numpy as np
 import dsv41sim
 from dsv41sim.report.view import Table, as_text
 
-REPEATS = 3
+REPEATS = 5
 COMMAND = str(Path(sys.executable).with_name("dsv41sim"))
 PEER_TRAFFIC = {"gpu": "b200", "input_tokens": 4000, "output_tokens": 1000}
 PEER_OPTIONS = (
@@ -69,7 +69,7 @@ CASES = [
 
 
 def process_cost(arguments: list[str], repeats: int = REPEATS) -> tuple[float, float]:
-    """The median CPU seconds of a whole process, and its peak MB."""
+    """The least CPU seconds of a whole process, and its peak MB."""
     usages = []
     for _ in range(repeats):
         child = subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -77,7 +77,7 @@ def process_cost(arguments: list[str], repeats: int = REPEATS) -> tuple[float, f
         if os.waitstatus_to_exitcode(status) > 1:
             raise SystemExit(f"Failed: {shlex.join(arguments)}")
         usages.append(usage)
-    return float(np.median([u.ru_utime + u.ru_stime for u in usages])), usages[0].ru_maxrss / 1e3
+    return min(usage.ru_utime + usage.ru_stime for usage in usages), usages[0].ru_maxrss / 1e3
 
 
 def call_s(function, *arguments, **options) -> float:

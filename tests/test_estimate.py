@@ -166,3 +166,17 @@ def test_sweep_marks_rows_that_cannot_run():
     assert table.error.notna().tolist() == table.tpot_ms.isna().tolist() == (~table.fits).tolist()
     with pytest.raises(InputError, match="concurrency"):
         dsv41sim.sweep(concurency=[1])
+
+
+def test_a_sweep_over_rates_equals_estimates():
+    table = sweep(tp=4, request_rate=[0.5, 0.51, 9, 400], input_tokens=[900, 30_000], output_tokens=[50, 700])
+    for row in table.itertuples():
+        alone = estimate(
+            tp=4,
+            request_rate=row.request_rate,
+            input_tokens=row.input_tokens,
+            output_tokens=row.output_tokens,
+        )
+        assert (row.ttft_ms, row.tpot_ms, row.saturated) == pytest.approx(
+            (alone.ttft_ms, alone.tpot_ms, alone.saturated)
+        )

@@ -34,8 +34,8 @@ def poisson(steps: StepModel, load: Load, loop: Callable[[StepModel, Load], Stea
 
     (full, high_gap), low_gap = at(most), at(np.ones_like(most))[1]
     low, high = np.zeros_like(high_gap), np.log(most + 0 * high_gap)
-    for step in range(ROOT_STEPS):  # in log(requests): halve the range, then interpolate
-        share = 0.5 if step < 3 else low_gap / np.minimum(low_gap - high_gap, -1e-12)
+    for step in range(ROOT_STEPS):  # in log(requests): halve the range, and at last interpolate
+        share = 0.5 if step < ROOT_STEPS - 1 else low_gap / np.minimum(low_gap - high_gap, -1e-12)
         middle = low + np.where(high_gap > 0, np.clip(share, 0, 1), 1) * (high - low)
         state, gap = at(np.exp(middle))
         low, low_gap = np.where(gap < 0, middle, low), np.where(gap < 0, gap, low_gap)
