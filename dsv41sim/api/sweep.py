@@ -1,7 +1,6 @@
 """`sweep`: estimates over every combination of some fields, as a DataFrame."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from itertools import product
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -14,9 +13,8 @@ from dsv41sim.cost.startup import Started, runnable
 from dsv41sim.cost.step import StepModel
 from dsv41sim.errors import InputError, unknown
 from dsv41sim.planning import predict, prices
-from dsv41sim.planning.closed_loop import closed
-from dsv41sim.planning.load import Load, Steady
-from dsv41sim.planning.steady import poisson, steady
+from dsv41sim.planning.load import Load
+from dsv41sim.planning.steady import steady
 from dsv41sim.readers.config import CONFIG_KEYS
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import load_workload
@@ -120,7 +118,7 @@ def _fill(columns: dict[str, Any], given: Scenario, grid: dict[str, Any], rows: 
     for at in np.array_split(np.flatnonzero(fits), rows // BLOCK_ROWS + 1) if fits.any() else ():
         part = {name: values[at] for name, values in traffic.items()}
         load = predict.replica_load(part, deployment.replicas, predict.slots(deployment, memory, part))
-        state = poisson(steps, load, _closed_once(load)) if mode == "poisson" else steady(steps, load, mode)
+        state = steady(steps, load, mode, _kinds(load) if mode == "poisson" else None)
         found = predict.totals(state, part, deployment.replicas, mode)
         found["usd_per_hour"] = hourly
         for kind, share in (("input", found["prefill_share"]), ("output", 1 - found["prefill_share"])):
@@ -130,22 +128,12 @@ def _fill(columns: dict[str, Any], given: Scenario, grid: dict[str, Any], rows: 
             columns[name][at] = found[name]
 
 
-def _closed_once(whole: Load) -> Callable[[StepModel, Load], Steady]:
-    """`closed`, once for all equal rows. Rows that differ only in rate try mostly the same loads."""
-    kinds = np.zeros(len(whole.slots))
-    for values in (whole.input_tokens, whole.cached_tokens, whole.output_tokens, whole.images):
+def _kinds(load: Load) -> Any:
+    """A number for each row, which rows share where they differ only in load."""
+    kinds: Any = 0
+    for values in (load.input_tokens, load.cached_tokens, load.output_tokens, load.images):
         kinds = np.unique(kinds + 1j * values, return_inverse=True)[1]
-
-    def loop(steps: StepModel, load: Load) -> Steady:
-        _, first, places = np.unique(kinds + 1j * load.requests, return_index=True, return_inverse=True)
-        return _rows(closed(steps, _rows(load, first)), places)
-
-    return loop
-
-
-def _rows(record: Any, at: Any) -> Any:
-    """A dataclass with each of its arrays indexed."""
-    return replace(record, **{name: value[at] for name, value in vars(record).items() if np.ndim(value)})
+    return kinds
 
 
 def _start(scenario: Scenario, lengths: Any) -> tuple[Started, int]:

@@ -12,7 +12,7 @@ from dsv41sim.planning.steady import steady
 
 def one_pool_offers(bench: Bench, mode: str, limits: Limits) -> Offers | None:
     def weigh(kinds: Any, replicas: Any) -> tuple[Any, ...]:
-        state = steady(bench.steps.take(kinds), bench.load(kinds, replicas, stressed=True), mode)
+        state = steady(bench.steps.take(kinds), bench.load(kinds, replicas, stressed=True), mode, kinds)
         ttft_ms = state.ttft_ms * bench.margins["ttft_ms"][kinds]
         tpot_ms = state.tpot_ms * bench.margins["tpot_ms"][kinds]
         # A standing queue of prompts buys a low TPOT with a long TTFT. Only a stated limit allows that.

@@ -82,7 +82,7 @@ def split_offers(prefill: Bench, decode: Bench, vision: Bench | None, mode: str,
         """With its total request rate. A closed loop is sized as if every user were decoding."""
         steps, load = decode.steps.take(kinds), decode.load(kinds, replicas, stressed)
         if mode == "poisson":
-            return poisson(steps, load, decoding), np.full(len(kinds), traffic["request_rate"])
+            return poisson(steps, load, kinds, decoding), np.full(len(kinds), traffic["request_rate"])
         state = decoding(steps, load)
         return state, state.request_rate / state.running * np.minimum(
             traffic["concurrency"], replicas * state.running

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,27 +22,42 @@ from dsv41sim.planning.load import (
 )
 
 OVERLOAD_HORIZON_MS = 600_000  # an overloaded queue grows for ever: latency is that of its first 10 minutes
-ROOT_STEPS = 7
+HALVINGS = 6
 
 
-def poisson(steps: StepModel, load: Load, loop: Callable[[StepModel, Load], Steady] = closed) -> Steady:
-    """Random arrivals. A request meets the others that Little's law puts in the system."""
+def poisson(
+    steps: StepModel, load: Load, kinds: Any = None, loop: Callable[[StepModel, Load], Steady] = closed
+) -> Steady:
+    """Random arrivals. A request meets the others that Little's law puts in the system.
+
+    Points with equal `kinds` differ only in rate. They try mostly the same loads, so each is solved once.
+    """
     most = load.slots * steps.rig.dp + 0 * load.request_rate
 
-    def at(requests: Any) -> tuple[Steady, Any]:
-        state = loop(steps, replace(load, requests=requests, varied=1))
-        return state, np.log(requests / (1 + load.request_rate * requests / state.request_rate))
+    def completed_s(requests: Any) -> Any:
+        trial = replace(load, requests=requests, varied=1)
+        if kinds is None:
+            return loop(steps, trial).request_rate
+        _, first, places = np.unique(kinds + 1j * requests, return_index=True, return_inverse=True)
+        trial = replace(
+            trial, **{name: value[first] for name, value in vars(trial).items() if np.ndim(value)}
+        )
+        return loop(steps.take(first) if len(steps.rig.dp) > 1 else steps, trial).request_rate[places]
 
-    (full, high_gap), low_gap = at(most), at(np.ones_like(most))[1]
-    low, high = np.zeros_like(high_gap), np.log(most + 0 * high_gap)
-    for step in range(ROOT_STEPS):  # in log(requests): halve the range, and at last interpolate
-        share = 0.5 if step < ROOT_STEPS - 1 else low_gap / np.minimum(low_gap - high_gap, -1e-12)
-        middle = low + np.where(high_gap > 0, np.clip(share, 0, 1), 1) * (high - low)
-        state, gap = at(np.exp(middle))
-        low, low_gap = np.where(gap < 0, middle, low), np.where(gap < 0, gap, low_gap)
-        high, high_gap = np.where(gap < 0, high, middle), np.where(gap < 0, high_gap, gap)
+    def gap(requests: Any, rate: Any) -> Any:
+        return np.log(requests / (1 + load.request_rate * requests / rate))
 
-    capacity = np.maximum(full.request_rate, state.request_rate)
+    full_rate, one = completed_s(most), np.ones_like(most)
+    low, low_gap, high, high_gap = 0 * one, gap(one, completed_s(one)), np.log(most), gap(most, full_rate)
+    for _ in range(HALVINGS):  # of the range of log(requests)
+        middle = np.where(high_gap > 0, (low + high) / 2, high)
+        found = gap(np.exp(middle), completed_s(np.exp(middle)))
+        low, low_gap = np.where(found < 0, middle, low), np.where(found < 0, found, low_gap)
+        high, high_gap = np.where(found < 0, high, middle), np.where(found < 0, high_gap, found)
+    share = np.where(high_gap > 0, np.clip(low_gap / np.minimum(low_gap - high_gap, -1e-12), 0, 1), 1)
+    state = loop(steps, replace(load, requests=np.exp(low + share * (high - low)), varied=1))
+
+    capacity = np.maximum(full_rate, state.request_rate)
     use = load.request_rate / capacity
     calm = np.minimum(use, 0.999)
     # Sakasegawa's wait for a free slot, halved because service times hardly vary.
@@ -138,7 +154,11 @@ def fixed_batch(steps: StepModel, load: Load, role: str) -> Steady:
     )
 
 
-def steady(steps: StepModel, load: Load, mode: str) -> Steady:
-    """`mode` is the arrivals of a pool that does both phases, or else the pool's role."""
-    solvers = {"closed": closed, "poisson": poisson, "burst": burst}
+def steady(steps: StepModel, load: Load, mode: str, kinds: Any = None) -> Steady:
+    """`mode` is the arrivals of a pool that does both phases, or else its role. See `poisson` for `kinds`."""
+    solvers: dict[str, Callable[[StepModel, Load], Steady]] = {
+        "closed": closed,
+        "poisson": partial(poisson, kinds=kinds),
+        "burst": burst,
+    }
     return solvers[mode](steps, load) if mode in solvers else fixed_batch(steps, load, mode)
