@@ -252,3 +252,10 @@ def test_ctrl_c_leaves_no_file_and_no_worker(tmp_path):
 def test_bad_input_names_its_cause(options, message):
     with pytest.raises(InputError, match=message):
         dsv41sim.simulate(**options)
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang", "deepinfer"])
+def test_a_prefill_pool_keeps_prefixes_on_its_gpus(engine):
+    pools = [{"role": role, "dp": 4, "engram": "host", "engine": engine} for role in ("prefill", "decode")]
+    result = dsv41sim.simulate(pools=pools, workload="coding-agent", concurrency=16, requests=400)
+    assert result.completed == result.requests and result.hit_rate > 0.8

@@ -214,6 +214,7 @@ class Rank:
             if cache.cached_tokens + private > self.rules.kv_tokens:  # what decoding has pushed out
                 cache.trim(self.rules.kv_tokens - private, now_s)
             cache.release(request.held, now_s, request.tail + self.rules.snapshot_tokens)
+            request.held = None
         self.running -= 1
         self.spare_tokens += request.prompt + request.output + self._overhead_tokens
         self.blocked = False
