@@ -91,7 +91,7 @@ def test_cached_prefixes_and_images_move_ttft():
 def test_requests_queue_when_the_cache_is_full():
     result = estimate(tp=2, input_tokens="900k", cached_tokens="899k", concurrency=200)
     assert result.saturated and result.running_requests < 50
-    assert any("the KV cache" in note for note in result.notes)
+    assert any("the KV cache" in note for note in result.warnings)
 
 
 def test_overload_and_a_server_that_cannot_start_are_answers_of_no(cli):

@@ -1,4 +1,5 @@
 import json
+import re
 from itertools import product
 
 import pytest
@@ -149,7 +150,17 @@ def test_nothing_starts():
     assert not found.ok and "Nothing starts" in str(found)
 
 
-@pytest.mark.parametrize("fields", [{"tp": 3}, {"gpu": "h20"}, {"max_tpot_ms": -1}, {"input_tokens": "2M"}])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tp": 3},
+        {"gpu": "h20"},
+        {"max_tpot_ms": -1},
+        {"input_tokens": "2M"},
+        {"images": 1, "vision": False},
+        {"role": "both", "pools": "split"},
+    ],
+)
 def test_bad_input(fields):
     with pytest.raises(InputError):
         plan(**{"gpu": "b200", **fields})
@@ -219,3 +230,31 @@ def test_sessions_that_wait_for_tools_keep_their_cache():
 
 def test_a_count_that_no_replica_divides():
     assert "divides 3 GPUs" in plan(gpu="b200", n_gpus=3).reason
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"gpu": "h200", "engine": "sglang", "engine_version": "0.5.20"},
+        {"gpu": "b200", "request_rate": 50, "max_tpot_ms": 20, "max_context": 2**20},
+    ],
+)
+def test_every_pool_serves_its_whole_context(fields):
+    found = plan(workload="chat", **fields)
+    assert found.ok
+    for pool in (pool for option in found.options for pool in option.pools):
+        started = fit(pool)
+        assert started.kv_tokens >= pool.max_context == fields.get("max_context", pool.max_context)
+        assert (started.longest_prompt_tokens or pool.max_context) >= pool.max_context - 1
+
+
+def test_a_stated_ttft_limit_allows_a_queue():
+    fields = {"gpu": "b200", "workload": "chat", "concurrency": 256, "max_requests": 16}
+    assert plan(max_ttft_ms=60_000, **fields).options[0].n_gpus < plan(**fields).options[0].n_gpus
+
+
+def test_the_advice_of_no_plan_can_be_followed():
+    assert "Raise n_gpus" in plan(gpu="b200", n_gpus=8, pools="split", request_rate=500).reason
+    fields = {"gpu": "b200", "workload": "long-document", "request_rate": 5}
+    needed_ms = re.search(r"needs max_ttft_ms ([\d.,]+),", plan(max_ttft_ms=300, **fields).reason)[1]
+    assert plan(max_ttft_ms=needed_ms, **fields).ok

@@ -33,14 +33,19 @@ def test_bursts_that_the_means_hide_add_replicas(tmp_path):
     assert not capped.ok and "No finalist held" in str(capped)
 
 
-def test_a_saved_plan_is_replayed(cli, tmp_path):
+@pytest.mark.parametrize("load", [(), ("--request-rate", 12), ("--concurrency", 9)])
+def test_a_saved_plan_is_replayed(cli, tmp_path, load):
     trace = write_trace(tmp_path / "t.csv", np.arange(100) / 5)
-    (tmp_path / "plan.json").write_text(cli("plan", "--trace", trace, "--gpu", "b200", "--json").stdout)
+    (tmp_path / "plan.json").write_text(
+        cli("plan", "--trace", trace, "--gpu", "b200", "--json", *load).stdout
+    )
     option = json.loads((tmp_path / "plan.json").read_text())["options"][1]
     run = json.loads(
         cli("simulate", trace, "--deployment", tmp_path / "plan.json", "--option", 2, "--json").stdout
     )
-    assert (run["usd_per_hour"], run["tpot_ms"]["p50"]) == (option["usd_per_hour"], option["tpot_ms"])
+    assert (run["usd_per_hour"], run["tpot_ms"]["p50"]) == pytest.approx(
+        (option["usd_per_hour"], option["tpot_ms"])
+    )
 
 
 def test_a_trace_and_lengths_exclude_each_other(tmp_path):

@@ -154,3 +154,10 @@ def test_the_best_case_that_runs_is_named_first():
 def test_a_bad_variation_is_refused(cli, text):
     run = cli("fit", "--vary", text)
     assert (run.exit_code, run.stdout, run.stderr.count("\n")) == (2, "", 1)
+
+
+def test_cases_keep_their_warnings_and_labels():
+    found = dsv41sim.fit(gpu="h200", engine="sglang", tp=8, vary={"engine_version": ["0.5.20", "1.0.1"]})
+    assert "Row 1: One prompt of over" in str(found)
+    assert found.to_dict()[1]["case"] == "engine_version=1.0.1"
+    assert "Row 2: Requests queue" in str(dsv41sim.estimate(max_requests=4, vary={"concurrency": [4, 9]}))

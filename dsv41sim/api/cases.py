@@ -35,7 +35,7 @@ class Column:
 @dataclass(frozen=True)
 class Case:
     input: dict[str, str]  # the row's columns that are not scenario fields
-    result: Result | None
+    result: Any  # of `fit` or `estimate`; None where the row is refused
     error: str | None = None
     typed: str = ""  # the row's scenario fields, like `gpu=h200 tp=8`
 
@@ -44,7 +44,11 @@ class Case:
         return next(iter(self.input.values()), self.typed)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"input": self.input, **(self.result.to_dict() if self.result else {"error": self.error})}
+        return {
+            "case": self.typed,
+            "input": self.input,
+            **(self.result.to_dict() if self.result else {"error": self.error}),
+        }
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,7 @@ class Cases(Result):
     def records(self) -> Sequence[Any]:
         """A row a case. Lists are left out: they do not fit a cell."""
         return [
-            {"case": case.typed}
-            | {key: value for key, value in case.to_dict().items() if not isinstance(value, list)}
+            {key: value for key, value in case.to_dict().items() if not isinstance(value, list)}
             | {"error": case.error}
             for case in self.cases
         ]
@@ -69,14 +72,16 @@ class Cases(Result):
         return [case.to_dict() for case in self.cases]
 
     def view(self) -> Sequence[Block]:
-        rows, refusals = [], defaultdict(list)
+        rows, remarks = [], defaultdict(list)
         for row, case in enumerate(self.cases, 1):
             rows.append(
                 [row, case.label, *(case.result and column.read(case.result) for column in self._columns)]
             )
-            if why := case.error or getattr(case.result, "reason", ""):
-                refusals[why].append(str(row))
-        notes = [f"Row {', '.join(places)}: {why}" for why, places in refusals.items()]
+            for why in filter(
+                None, [case.error or case.result.reason, *(case.result.warnings if case.result else ())]
+            ):
+                remarks[why].append(str(row))
+        notes = [f"Row {', '.join(places)}: {why}" for why, places in remarks.items()]
         unused = list(self.cases[0].input)
         if unused:
             notes.append(f"Columns not used, as they are not scenario fields: {', '.join(unused)}.")

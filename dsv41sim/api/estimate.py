@@ -64,6 +64,7 @@ class Estimate(Result):
     api: prices.ApiBill | None = None
     evidence: trust.Evidence
     nearest_run: trust.NearestRun
+    warnings: list[str] = field(default_factory=list)
     notes: list[str]
     scenario: Scenario
     _deployment: Deployment
@@ -102,7 +103,7 @@ class Estimate(Result):
             Table(["Operator", "ms of the step", "Share of all time", "Speed-up if free"], shares)
             if shares
             else "",
-            "\n".join([evidence_text(self.evidence, self.nearest_run), *self.notes]),
+            "\n".join([evidence_text(self.evidence, self.nearest_run), *self.warnings, *self.notes]),
         ]
 
     def _price_text(self) -> str:
@@ -203,7 +204,8 @@ def _timed(result: Estimate, steps: StepModel, load: Load) -> Estimate:
         time_shares=shares,
         amdahl_speedups={op: 1 / (1 - share) for op, share in shares.items() if share < 1},
         api=prices.api_bill(deployment, figures["requests_s"], hourly) if both_phases else None,
-        notes=result.notes + _queue_notes(result, state, load),
+        warnings=list(_warnings(result.scenario, state, load)),
+        notes=result.notes + [CACHED_NOTE] * bool(both_phases and result.scenario.cached_tokens),
         _batches=batches,
     )
 
@@ -264,13 +266,9 @@ def _shortfall(result: Estimate, figures: dict[str, Any], load: Load) -> str:
     )
 
 
-def _queue_notes(result: Estimate, state: Steady, load: Load) -> list[str]:
-    scenario, notes = result.scenario, []
+def _warnings(scenario: Scenario, state: Steady, load: Load) -> Iterator[str]:
     if state.backlog:
-        notes.append("Prompts queue for prefill all the time. Raise max_batched_tokens, or add GPUs.")
+        yield "Prompts queue for prefill all the time. Raise max_batched_tokens, or add GPUs."
     if state.saturated and scenario.role == "both":
         limit = "max_requests" if load.slots == scenario.max_requests else "the KV cache"
-        notes.append(f"Requests queue: {limit} admits {load.slots:,.0f} on each attention rank.")
-    if scenario.cached_tokens and scenario.role == "both":
-        notes.append(CACHED_NOTE)
-    return notes
+        yield f"Requests queue: {limit} admits {load.slots:,.0f} on each attention rank."

@@ -67,8 +67,10 @@ def plan(
         }
     )
     given = scenario_from(scenario, fields)
-    if given.role not in (None, "both"):
-        raise InputError(f"plan chooses the pools' roles. Leave out role {given.role}, or use pools split.")
+    if given.role not in (None, "both") or (given.role and asked.pools == "split"):
+        raise InputError(
+            f"plan chooses the pools' roles. Leave out role {given.role}, and choose with pools."
+        )
     if given.n_gpus and asked.max_gpus and given.n_gpus > asked.max_gpus:
         raise InputError(f"n_gpus {given.n_gpus} is above max_gpus {asked.max_gpus}. Give one of them.")
     loaded = given.concurrency or given.request_rate or given.arrivals == "poisson"

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from math import ceil, inf
 from typing import Any
 
-from dsv41sim.api.plan import Option, Plan, layout_label
+from dsv41sim.api.plan import layout_label
+from dsv41sim.api.plan_result import Option, Plan
 from dsv41sim.api.traffic import LENGTH_FIELDS, LOAD_FIELDS, without
 from dsv41sim.cost.deployment import resolve, scenario_model
 from dsv41sim.errors import InputError
@@ -49,7 +50,10 @@ class TracePlan(Plan):
             for finalist in self.finalists
         ]
         columns = ["Sized on the means", "In the replay", "Hits", "TTFT p90", "TPOT p90"]
-        return [*super().view(), Table(columns, rows, f"Replays of {self.trace}") if rows else ""]
+        answer, *rest = super().view()
+        if clients := self.scenario.concurrency:
+            answer = f"{answer}\nThose {clients:,} are clients, who pause as the trace does between requests."
+        return [answer, *rest, Table(columns, rows, f"Replays of {self.trace}") if rows else ""]
 
 
 def plan_for_trace(
@@ -89,9 +93,8 @@ def plan_for_trace(
     if options:
         fields |= {"reason": "", "binding": None}
     elif screened.options:
-        fields["reason"] = (
-            f"No finalist held in the replay ({outcomes[0].reason}). Raise max_gpus or the limits."
-        )
+        short = "max_context" if "rejects" in outcomes[0].reason else "the GPU count or the limits"
+        fields["reason"] = f"No finalist held in the replay ({outcomes[0].reason}). Raise {short}."
     return TracePlan(
         **fields, trace=recorded.name, finalists=[Finalist(o.label, outcome) for o, outcome in pairs]
     )

@@ -84,6 +84,9 @@ def simulate(
         raise InputError("rate_scale and concurrency or request_rate both set the load. Give one of them.")
     blueprint = _blueprint(scenario, deployment, option, pools)
     recorded = recorded_trace(trace, block_size, conversations, rate_scale, requests, seed)
+    reloaded = rate_scale or conversations or requests or any(fields.get(name) for name in LOAD_FIELDS)
+    if recorded is not None and blueprint.traffic and blueprint.trace == recorded.name and not reloaded:
+        fields |= blueprint.traffic.model_dump(include={"concurrency", "request_rate"}, exclude_none=True)
     experiment, notes = _experiment(blueprint, recorded, router, whole("requests", requests), seed, fields)
     if cliff:
         experiment = _with_agents(experiment)

@@ -33,7 +33,7 @@ def features(given: Scenario, model: Model, engine: Engine, layout: Layout) -> d
             f"accept_length {given.accept_length:g} is above draft_tokens + 1. Use at most {drafts + 1}."
         )
     vision = bool(model.vision_num_hidden_layers) and given.vision is not False
-    if not vision and (given.role == "vision" or (given.images and given.role in (None, "both"))):
+    if not vision and (given.role == "vision" or given.images):
         way_out = "Turn vision on" if model.vision_num_hidden_layers else "Choose a model with one"
         raise InputError(f"Images need the vision tower. {way_out}, or use images 0.")
     if given.role == "vision" and not engine.vision_pools:

@@ -12,12 +12,16 @@ from dsv41sim.planning.steady import steady
 
 def one_pool_offers(bench: Bench, mode: str, limits: Limits) -> Offers | None:
     def weigh(kinds: Any, replicas: Any) -> tuple[Any, ...]:
-        state = steady(bench.steps.take(kinds), bench.load(kinds, replicas, stressed=True), mode, kinds)
+        load = bench.load(kinds, replicas, stressed=True)
+        state = steady(bench.steps.take(kinds), load, mode, kinds)
         ttft_ms = state.ttft_ms * bench.margins["ttft_ms"][kinds]
         tpot_ms = state.tpot_ms * bench.margins["tpot_ms"][kinds]
-        # A standing queue of prompts buys a low TPOT with a long TTFT. Only a stated limit allows that.
-        queued = state.saturated | (state.backlog & (limits.ttft_ms == inf))
-        kept = bench.sessions(state.running, replicas) <= bench.prefixes[kinds]
+        # A standing queue buys a low TPOT with a long TTFT. Only a stated limit allows that.
+        queued = np.where(
+            limits.ttft_ms == inf, state.saturated | state.backlog, state.saturated & (mode == "poisson")
+        )
+        users = state.running if mode == "poisson" else load.requests
+        kept = bench.sessions(users, replicas) <= bench.prefixes[kinds]
         keeps_up = (~queued & kept) | (mode == "burst")
         return (
             keeps_up & (ttft_ms <= limits.ttft_ms) & (tpot_ms <= limits.tpot_ms),

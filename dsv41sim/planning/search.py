@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from dsv41sim.cost.defaults import request_tokens
 from dsv41sim.cost.deployment import resolve
+from dsv41sim.cost.memory import memory
 from dsv41sim.cost.startup import runnable
 from dsv41sim.errors import InputError
 from dsv41sim.planning import predict, prices, trust
@@ -53,7 +55,8 @@ def search(given: Scenario, limits: Limits, pools: str, count: int) -> Found:
         return _nothing_starts(spaces, limits)
     market = _Market(priced, limits)
     evaluated = sum(offers.evaluated for offers, _ in priced)
-    if limits.exact_gpus and not market.buildable.any():
+    sizes = {d.layout.gpus for each in spaces for pool in each.pools.values() for d, _ in pool}
+    if limits.exact_gpus and not market.buildable.any() and all(limits.exact_gpus % size for size in sizes):
         return _nothing_starts(spaces, limits)
     if not market.meets.any():
         return market.nearest(evaluated)
@@ -180,10 +183,13 @@ class _Market:
     def nearest(self, evaluated: int) -> Found:
         limits = self.limits
         if not self.keeps_up.any():
-            reason = f"{limits.max_gpus} GPUs cannot serve this load and hold its cache. Raise max_gpus."
+            count = "n_gpus" if limits.exact_gpus else "max_gpus"
+            reason = (
+                f"{limits.max_gpus} GPUs cannot keep up with this load and hold its cache. Raise {count}."
+            )
             best = np.argmin(np.where(self.allowed, self.ttft_ms, np.inf))
             nearest = self.choice(int(best)) if self.buildable[best] else None
-            return Found([], [], [], nearest, "max_gpus", reason, evaluated)
+            return Found([], [], [], nearest, count, reason, evaluated)
         misses = {
             "max_ttft_ms": np.where(self.keeps_up, self.ttft_ms, 0) / limits.ttft_ms,
             "max_tpot_ms": self.tpot_ms / limits.tpot_ms,
@@ -191,7 +197,9 @@ class _Market:
         best = np.lexsort((self.usd, np.where(self.keeps_up, np.maximum(*misses.values()), np.inf)))[0]
         binding = max(misses, key=lambda name: misses[name][best])
         held = {"max_ttft_ms": self.ttft_ms[best], "max_tpot_ms": self.tpot_ms[best]}
-        needs = " and ".join(f"{name} {held[name] * 1.005:,.4g}" for name in held if misses[name][best] > 1)
+        needs = " and ".join(
+            f"{name} {float(f'{held[name] * 1.005:.4g}'):.10g}" for name in held if misses[name][best] > 1
+        )
         margin = ", its margin for error included" if limits.margin else ""
         reason = f"{binding} binds. Within {limits.max_gpus} GPUs the nearest option needs {needs}{margin}."
         return Found([], [], [], self.choice(int(best)), binding, reason, evaluated)
@@ -205,4 +213,9 @@ def pool_scenario(share: Share, drafts: int) -> Scenario:
         changes["concurrency"] = share.batch
     if scenario.role == "prefill":
         changes |= {"draft_tokens": drafts, "accept_length": None}
-    return resolve(scenario.model_copy(update=changes)).scenario
+    deployment = resolve(scenario.model_copy(update=changes))
+    # A request that the server cannot take should be refused, and not kill it.
+    context, found = scenario.max_context, memory(deployment)
+    while context > request_tokens(scenario) + 1 and not found.serves(context - 1):
+        context = max(context // 2, request_tokens(scenario) + 1)
+    return deployment.scenario.model_copy(update={"max_context": context})

@@ -48,7 +48,7 @@ def hardware(given: Scenario) -> list[tuple[str, str]]:
 def space(given: Scenario, roles: tuple[str, ...], max_gpus: int, allow_patches: bool) -> Space:
     """`given` names the GPU and the engine, and has its traffic."""
     found = Space({role: [] for role in roles})
-    length, seen = request_tokens(given), set()
+    length, seen = max(request_tokens(given), (given.max_context or 0) - 1), set()
     for role in roles:
         for trial in _trials(given, role, max_gpus, found):
             try:
@@ -61,7 +61,10 @@ def space(given: Scenario, roles: tuple[str, ...], max_gpus: int, allow_patches:
             if deployment.needs_patch and not allow_patches:
                 found.refusals[f"{deployment.engine.label} needs a patch to run on {scenario.gpu}."] += 1
             elif not memory.serves(length):
-                found.failures[memory.reason or f"It starts, but {memory.danger} would kill it."] += 1
+                flaw = (
+                    f"{memory.danger} would kill it" if memory.dies_on(length) else "its cache is too small"
+                )
+                found.failures[memory.reason or f"For a request of {length + 1:,} tokens, {flaw}."] += 1
             elif key not in seen:
                 seen.add(key)
                 found.pools[role].append((deployment, memory))

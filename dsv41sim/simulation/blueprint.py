@@ -20,6 +20,7 @@ class Blueprint(Record):
     tiers: CacheTiers = Field(default_factory=CacheTiers)
     router: RouterName = "prefix_aware"
     traffic: Scenario | None = None  # what a plan was made for
+    trace: str | None = None  # the trace that a plan was made for, at the load of `traffic`
 
 
 def load_blueprint(name: PathLike, option: int = 1) -> Blueprint:
@@ -34,7 +35,11 @@ def load_blueprint(name: PathLike, option: int = 1) -> Blueprint:
         options = fields["options"] if isinstance(fields["options"], list) else []
         if not 1 <= option <= len(options) or not isinstance(options[option - 1], dict):
             raise InputError(f"{name} has {len(options)} options, so there is no option {option}.")
-        fields = {"pools": options[option - 1].get("pools"), "traffic": fields.get("scenario")}
+        fields = {
+            "pools": options[option - 1].get("pools"),
+            "traffic": fields.get("scenario"),
+            "trace": fields.get("trace"),
+        }
     if "pools" not in fields:
         return Blueprint(pools=(Scenario.parse(fields, name),))
     return Blueprint.parse(fields, name)
