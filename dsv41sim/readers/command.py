@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from dsv41sim.errors import InputError
-from dsv41sim.readers.config import load_model, model_names
+from dsv41sim.readers.config import HUB_ID, load_model, model_names
 from dsv41sim.readers.shell import LaunchLine, split_launch_line
 from dsv41sim.spec.engine import MTP_DRAFTS, Engine, load_engine
 from dsv41sim.spec.flags import Settings, read_flags, whole_number
+from dsv41sim.spec.model import Model
 from dsv41sim.spec.scenario import DEFAULT_MODEL
 
 # Settings that change neither memory nor speed.
@@ -128,7 +129,7 @@ def _take_overrides(engine: Engine, settings: Settings) -> dict[str, Any]:
         ]:
             key, value = name.partition(".")[2], settings[name]
             found = value if key == "text_config" and isinstance(value, dict) else {key: value}
-            if set(found) <= set(type(load_model()).model_fields):
+            if set(found) <= set(Model.model_fields):
                 overrides |= found
                 del settings[name]
     return overrides
@@ -161,7 +162,7 @@ def _name_model(fields: dict[str, Any]) -> list[str]:
         if "nvfp4" in name.lower():
             fields["expert_dtype"] = "nvfp4"
         return []
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+    if HUB_ID.fullmatch(name):
         return []
     del fields["model"]
     return [f"{name[:80]} holds no config.json here, so the model is {DEFAULT_MODEL} unless you set it."]

@@ -70,7 +70,7 @@ _SWITCHES = {
     "expert": "n_routed_experts",
     "intermediate": "first_k_dense_replace",
 }
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def model_names() -> tuple[str, ...]:
@@ -99,7 +99,7 @@ def _find(name: str) -> Model:
     if (name in model_names() or not on_disk) and (preset := find_preset(Model, "models", name)):
         return preset
     if not (os.path.exists(path) or name.lower().endswith(".json")):
-        if _HUB_ID.fullmatch(name):
+        if HUB_ID.fullmatch(name):
             config = _download_config(name)
         elif "://" in name:
             raise InputError(f"{name[:200]} is an address. Give the Hugging Face id alone: owner/model.")

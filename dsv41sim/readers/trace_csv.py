@@ -10,6 +10,7 @@ from operator import itemgetter
 import numpy as np
 
 from dsv41sim.errors import InputError
+from dsv41sim.readers.table import SEPARATORS
 from dsv41sim.readers.trace import MAX_TIME, MAX_TOKENS, NO_SESSION, Floats, Trace, build_trace
 from dsv41sim.spec.record import parse_count
 
@@ -26,7 +27,6 @@ HEADERS = {
     "session": "session sessionid conversation conversationid",
 }
 COLUMNS = {header: column for column, names in HEADERS.items() for header in names.split()}
-SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 20
 # Seconds since 1970 stay below this until the year 5138; milliseconds passed it in 1973.
 EPOCH_MS_FROM = 1e11
