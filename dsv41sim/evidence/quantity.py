@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from dsv41sim.errors import InputError, unknown
 from dsv41sim.evidence.units import COUNT, SECONDS, Amount, Dimension, parse_unit
 from dsv41sim.ledger.counts import HALVES, SMALL_FLOATS
 from dsv41sim.ledger.numeric import Number
+from dsv41sim.ledger.schedule import Mode
 from dsv41sim.ledger.training import BUFFERS
 from dsv41sim.spec.record import MAX_COUNT
 from dsv41sim.spec.training import Run
@@ -67,7 +68,6 @@ def _time(meaning: str, default: Any, low: float = 1e-9) -> Parameter:
 
 
 _GROUPS = ("all", "backbone", "engram_table", "engram_proj", "drafter", "vision")
-_MODES = ("all", "window", "full", "reindex", "reuse", "dense")
 _RUN = {name: (field.description or "", field.default) for name, field in Run.model_fields.items()}
 PARAMETERS = {
     "context": Parameter("Positions in the sequence", 128 * 1024, low=1),
@@ -78,7 +78,7 @@ PARAMETERS = {
     "drafter": Parameter("Count the drafter's layers too", False),
     "shared": Parameter("Layers share banks", True),
     "group": Parameter("A part of the checkpoint", "all", choices=_GROUPS),
-    "mode": Parameter("What a layer's attention does", "all", choices=_MODES),
+    "mode": Parameter("What a layer's attention does", "all", choices=("all", *get_args(Mode))),
     "half": Parameter("A half of the backbone", "both", choices=HALVES),
     "optimizer": Parameter("A parameter family", "all", choices=("all", *BUFFERS)),
     "rows": Parameter("Rows in one step", 1, low=1, high=2**15),

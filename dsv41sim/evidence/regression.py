@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsv41sim.cost.constants import Constants, scopes
-from dsv41sim.cost.deployment import Deployment
-from dsv41sim.cost.memory import Memory
+from dsv41sim.cost.startup import Started
 from dsv41sim.planning.predict import Predictor
 
 # How far two honest runs of one set-up differ. A larger miss counts linearly, not squared.
@@ -31,7 +30,7 @@ class Regression:
 
     def __init__(
         self,
-        started: Sequence[tuple[Deployment, Memory]],
+        started: Sequence[Started],
         measured: Sequence[Mapping[str, float]],
         unknowns: Sequence[Unknown],
         start: Constants,

@@ -12,6 +12,7 @@ from dsv41sim.cost.constants import TIMING_FILE
 from dsv41sim.files import DATA, read_text, write_text
 from dsv41sim.planning.published import MEASURED, published_runs
 from dsv41sim.planning.trust import LEVELS, well_measured_gpus
+from dsv41sim.spec.gpu import load_gpu
 
 if TYPE_CHECKING:
     from dsv41sim.evidence.timing_fit import TimingFit
@@ -105,7 +106,8 @@ def scores(points: Sequence[Point], reference: Sequence[Point]) -> list[Score]:
 
 def interval_factors(fit: "TimingFit", points: Sequence[Point]) -> dict[str, dict[str, float]]:
     """By level of evidence. A guess errs as runs outside Blackwell do when their GPU is left out."""
-    groups = [None if run.fields["gpu"].startswith(("b", "gb")) else run.fields["gpu"] for run in fit.runs]
+    gpus = [run.fields["gpu"] for run in fit.runs]
+    groups = [None if load_gpu(gpu).generation == "blackwell" else gpu for gpu in gpus]
     by_gpu = np.exp(fit.left_out_errors(groups))
     found: dict[str, dict[str, float]] = {level: {} for level in LEVELS}
     for metric in MEASURED:
