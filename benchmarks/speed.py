@@ -74,10 +74,10 @@ def process_cost(arguments: list[str], repeats: int = REPEATS) -> tuple[float, f
     for _ in range(repeats):
         child = subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
-        if os.waitstatus_to_exitcode(status) > 1:
+        if os.waitstatus_to_exitcode(status) not in (0, 1):
             raise SystemExit(f"Failed: {shlex.join(arguments)}")
         usages.append(usage)
-    return min(usage.ru_utime + usage.ru_stime for usage in usages), usages[0].ru_maxrss / 1e3
+    return min(usage.ru_utime + usage.ru_stime for usage in usages), usages[0].ru_maxrss * 1024 / 1e6
 
 
 def call_s(function, *arguments, **options) -> float:
