@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dsv41sim.cost.step import Batch
+from dsv41sim.cost.batch import Batch
 from dsv41sim.readers.trace import build_trace
 from dsv41sim.readers.trace_prefixes import pack_ids, prompt_paths
 from dsv41sim.simulation.cluster import replay

@@ -108,7 +108,7 @@ def calibrate(
     regression = fitting.regression_for(started, measured)
     logs = fitting.solve(regression)
     before, after = np.exp(regression.errors(0 * logs)), np.exp(regression.errors(logs))
-    if (left := np.abs(after - 1).mean()) > MAX_ERROR_AFTER:
+    if (left := np.abs(after - 1).mean().item()) > MAX_ERROR_AFTER:
         raise InputError(
             f"No calibration explains these runs: {percent(left)} of error is left, so nothing was written. "
             "Check model, gpu, n_gpus, the layout and draft_tokens."
@@ -128,7 +128,7 @@ def calibrate(
         calibration,
         output=None if output is None else str(output),
         error_before=np.abs(before - 1).mean().item(),
-        error_after=np.abs(after - 1).mean().item(),
+        error_after=left,
         error_left_out=_left_out_error(regression) if len(runs) > 1 else None,
         warning=_warning(before),
         figures=[

@@ -43,6 +43,16 @@ class Case:
     def label(self) -> str:
         return next(iter(self.input.values()), self.typed)
 
+    @property
+    def ok(self) -> bool:
+        return self.result is not None and self.result.ok
+
+    @property
+    def remarks(self) -> list[str]:
+        """Why the case is refused or does not run, and its warnings."""
+        texts = [self.result.reason, *self.result.warnings] if self.result else [self.error]
+        return list(filter(None, texts))
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "case": self.typed,
@@ -58,7 +68,7 @@ class Cases(Result):
 
     @property
     def ok(self) -> bool:
-        return all(case.result is not None and case.result.ok for case in self.cases)
+        return all(case.ok for case in self.cases)
 
     def records(self) -> Sequence[Any]:
         """A row a case. Lists are left out: they do not fit a cell."""
@@ -77,9 +87,7 @@ class Cases(Result):
             rows.append(
                 [row, case.label, *(case.result and column.read(case.result) for column in self._columns)]
             )
-            for why in filter(
-                None, [case.error or case.result.reason, *(case.result.warnings if case.result else ())]
-            ):
+            for why in case.remarks:
                 remarks[why].append(str(row))
         notes = [f"Row {', '.join(places)}: {why}" for why, places in remarks.items()]
         unused = list(self.cases[0].input)
@@ -90,7 +98,7 @@ class Cases(Result):
             if column.best and TIE * min(values.values()) < max(values.values()):
                 name, word = column.best(values, key=values.get), "Most" if column.best is max else "Least"
                 winners.append(f"{word} {column.label}: {number(values[name])}, in row {name}.")
-        good = sum(case.result is not None and case.result.ok for case in self.cases)
+        good = sum(case.ok for case in self.cases)
         headers = ["Row", unused[0] if unused else "Case", *(column.label for column in self._columns)]
         return [
             "\n".join([f"{good:,} of {len(self.cases):,} cases run.", *winners]),
@@ -104,11 +112,7 @@ class Cases(Result):
 
     def _ranked(self) -> Iterator[tuple[Column, dict[str, float]]]:
         """Each column that has a best value, with its figures by the name of the case."""
-        running = {
-            f"{row} ({case.label})": case.result
-            for row, case in enumerate(self.cases, 1)
-            if case.result and case.result.ok
-        }
+        running = {f"{row} ({case.label})": case.result for row, case in enumerate(self.cases, 1) if case.ok}
         for column in self._columns:
             values = {name: value for name, result in running.items() if (value := column.read(result))}
             if column.best and values:

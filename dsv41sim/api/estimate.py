@@ -147,12 +147,12 @@ def estimate(
         return run_cases(estimate, _CASE_COLUMNS, merged(scenario, fields), cases, vary)
     given = scenario_from(scenario, fields)
     deployment, memory = runnable(predict.with_traffic(given))
-    resolved, price = deployment.scenario, prices.usd_per_gpu_hour(deployment)
+    resolved = deployment.scenario
     result = Estimate(
         fits=memory.fits,
         reason=memory.reason,
         kv_tokens=memory.kv_tokens,
-        usd_per_hour=price and round(price * resolved.n_gpus, 6),
+        usd_per_hour=deployment.usd_per_hour and round(deployment.usd_per_hour, 6),
         evidence=trust.evidence(deployment),
         nearest_run=trust.nearest_run(deployment),
         notes=[*deployment.notes, *_notes(given, deployment)],

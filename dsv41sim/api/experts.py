@@ -200,6 +200,7 @@ def experts(
     many = np.tile(loads, repeats)
     unplaced = rng.permuted(many, axis=1) if is_law(source) else loads
     ordered = in_order(len(unplaced), count, gpus)
+    by_layer = imbalance(loads, placement)
     return ExpertsResult(
         routing=source,
         experts=count,
@@ -207,8 +208,8 @@ def experts(
         ep=gpus,
         redundant_experts=redundant,
         imbalance_before=float(imbalance(unplaced, ordered).mean()),
-        imbalance=float(imbalance(loads, placement).mean()),
-        imbalance_worst_layer=float(imbalance(loads, placement).max()),
+        imbalance=float(by_layer.mean()),
+        imbalance_worst_layer=float(by_layer.max()),
         imbalance_bound=float(least_imbalance(loads, placement).mean()),
         imbalance_unseen=_unseen(source, loads, placement, redundant, later, rng),
         imbalance_drifted=float(imbalance(drifted(many, rng), np.tile(placement, (*repeats, 1))).mean()),

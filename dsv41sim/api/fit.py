@@ -183,7 +183,6 @@ def fit(
             f"A command does not name its GPU, so this is for {deployment.gpu.name}; set gpu for another."
         )
     found = memory(deployment, unexplained)
-    length = request_tokens(given)
     return FitResult(
         fits=found.fits,
         cause=found.cause,
@@ -194,7 +193,7 @@ def fit(
         logged_kv_tokens=found.logged_kv_tokens,
         kv_bytes_per_position=found.pool.bytes_per_position,
         host_bytes=found.host_bytes,
-        resident_requests=resident_in_all(deployment, found, length) if given.input_tokens else None,
+        resident_requests=_resident(deployment, found, given),
         longest_prompt_tokens=found.longest_prompt_tokens,
         breakdown=found.breakdown,
         fixes=[_fix(remedy, found, given) for remedy in remedies(given, deployment, found, unexplained)],
@@ -212,6 +211,10 @@ def _figure(value: int, unit: str) -> str:
     return gib(value) if unit == "bytes" else f"{value:,}"
 
 
+def _resident(deployment: Deployment, found: Memory, given: Scenario) -> int | None:
+    return resident_in_all(deployment, found, request_tokens(given)) if given.input_tokens else None
+
+
 def _fix(remedy: Remedy, before: Memory, given: Scenario) -> Fix:
     after = remedy.memory
     return Fix(
@@ -221,9 +224,7 @@ def _fix(remedy: Remedy, before: Memory, given: Scenario) -> Fix:
         kv_tokens=after.kv_tokens,
         logged_kv_tokens=after.logged_kv_tokens,
         tokens_gained=after.kv_tokens - before.kv_tokens,
-        resident_requests=resident_in_all(remedy.deployment, after, request_tokens(given))
-        if given.input_tokens
-        else None,
+        resident_requests=_resident(remedy.deployment, after, given),
         host_bytes=after.host_bytes,
         command=launch_command(remedy.deployment),
     )

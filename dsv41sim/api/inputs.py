@@ -8,7 +8,7 @@ from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import with_workload
 
 ScenarioLike = Scenario | Mapping[str, Any] | PathLike | None
-_LOAD_FIELDS = ("arrivals", "concurrency", "request_rate")
+LOAD_FIELDS = ("arrivals", "concurrency", "request_rate")
 
 
 def scenario_from(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario:
@@ -28,7 +28,7 @@ def merged(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario:
     changes = {name: getattr(given, name) for name in given.model_fields_set}
     if given.concurrency or given.request_rate:  # a new load replaces the old one whole
         kept_arrivals = base.arrivals if given.concurrency and base.arrivals != "poisson" else None
-        changes = dict.fromkeys(_LOAD_FIELDS) | {"arrivals": kept_arrivals} | changes
+        changes = dict.fromkeys(LOAD_FIELDS) | {"arrivals": kept_arrivals} | changes
     return Scenario.parse(base.set_fields() | changes | {"overrides": base.overrides | given.overrides})
 
 

@@ -15,7 +15,7 @@ from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.planning import predict, prices, trust
 from dsv41sim.planning.offers import Limits
-from dsv41sim.planning.search import Choice, pool_scenario, search
+from dsv41sim.planning.search import Choice, decoding, pool_scenario, search
 from dsv41sim.report.launch import launch_command
 from dsv41sim.spec.record import Positive, Record
 from dsv41sim.spec.scenario import Gpus, Scenario
@@ -80,28 +80,23 @@ def plan(
     most_gpus = given.n_gpus or asked.max_gpus or DEFAULT_MAX_GPUS
     limits = Limits(most_gpus, asked.max_ttft_ms or inf, asked.max_tpot_ms or inf, given.n_gpus, margin)
     found = search(given, limits, "one" if given.role else asked.pools, asked.top)
-    best = found.options[0] if found.options else found.nearest
-    served = resolve(_pools(best)[best.decoding]) if best else None
+    options = [_option(choice, given) for choice in found.options]
+    nearest = _option(found.nearest, given) if found.nearest else None
+    best = options[0] if options else nearest
+    served = resolve(decoding(best.pools)) if best else None
     return Plan(
         evaluated=found.evaluated,
-        options=[_option(choice, given) for choice in found.options],
+        options=options,
         unproven=[_option(choice, given) for choice in found.unproven],
         frontier=[_option(choice, given) for choice in found.frontier],
-        nearest=_option(found.nearest, given) if found.nearest else None,
+        nearest=nearest,
         binding=found.binding,
         reason=found.reason,
-        api=prices.api_bill(served, best.figures["requests_s"], best.usd_per_hour)
-        if best and served
-        else None,
+        api=prices.api_bill(served, best.requests_s, best.usd_per_hour) if best and served else None,
         nearest_run=trust.nearest_run(served) if served else None,
         limits=asked.model_dump(exclude={"top"}) | {"max_gpus": most_gpus, "margin": margin},
         scenario=given,
     )
-
-
-def _pools(choice: Choice) -> list[Scenario]:
-    decoding = choice.shares[choice.decoding].deployment.scenario
-    return [pool_scenario(share, decoding.draft_tokens) for share in choice.shares]
 
 
 def layout_label(pools: Sequence[Scenario]) -> str:
@@ -116,7 +111,8 @@ def layout_label(pools: Sequence[Scenario]) -> str:
 
 
 def _option(choice: Choice, given: Scenario) -> Option:
-    pools = _pools(choice)
+    drafts = decoding(choice.shares).deployment.scenario.draft_tokens
+    pools = [pool_scenario(share, drafts) for share in choice.shares]
     deployments = [resolve(pool) for pool in pools]
     figures = choice.figures | {"output_tok_s": choice.figures["requests_s"] * (given.output_tokens or 0)}
     intervals = {

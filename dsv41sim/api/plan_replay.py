@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from math import ceil, inf
 from typing import Any
 
+from dsv41sim.api.inputs import LOAD_FIELDS
 from dsv41sim.api.plan import layout_label
 from dsv41sim.api.plan_result import Option, Plan
-from dsv41sim.api.traffic import LENGTH_FIELDS, LOAD_FIELDS, without
+from dsv41sim.api.traffic import LENGTH_FIELDS, without
 from dsv41sim.cost.deployment import resolve, scenario_model
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.planning import prices
+from dsv41sim.planning.search import decoding
 from dsv41sim.readers.trace import Trace
 from dsv41sim.readers.trace_files import read_trace
 from dsv41sim.report.view import Block, Table, percent
@@ -88,7 +90,7 @@ def plan_for_trace(
     changes = {"options": options, "unproven": [], "frontier": [], "nearest": None if options else best}
     fields: dict[str, Any] = vars(screened) | changes
     if best:
-        served = resolve(best.pools[min(1, len(best.pools) - 1)])
+        served = resolve(decoding(best.pools))
         fields["api"] = prices.api_bill(served, best.requests_s, best.usd_per_hour)
     if options:
         fields |= {"reason": "", "binding": None}

@@ -12,7 +12,7 @@ from dsv41sim.planning.search import FRONTIER_STEP
 from dsv41sim.report import assumptions
 from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.page import Cover
-from dsv41sim.report.serving import CACHED_NOTE, api_text, evidence_text, span, traffic_text
+from dsv41sim.report.serving import CACHED_NOTE, api_text, evidence_text, limits_text, span, traffic_text
 from dsv41sim.report.view import Block, Code, Table, gib, number, usd
 from dsv41sim.spec.scenario import Scenario
 
@@ -97,10 +97,9 @@ class Plan(Result):
         ]
 
     def _limits_text(self) -> str:
-        latencies = {"TTFT": self.limits["max_ttft_ms"], "TPOT": self.limits["max_tpot_ms"]}
-        stated = [f"{name} under {limit:,g} ms" for name, limit in latencies.items() if limit]
+        stated = limits_text(self.limits["max_ttft_ms"], self.limits["max_tpot_ms"])
         margin = " with a margin for error" if stated and self.limits["margin"] else ""
-        return f"{' and '.join(stated) or 'no latency limit'}{margin}; {self.evaluated:,} deployments weighed"
+        return f"{stated or 'no latency limit'}{margin}; {self.evaluated:,} deployments weighed"
 
     def charts(self) -> Sequence[Chart]:
         if not self.options:

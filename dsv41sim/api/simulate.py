@@ -8,12 +8,11 @@ from dataclasses import replace
 from os import PathLike as OsPath
 from typing import Any
 
-from dsv41sim.api.inputs import ScenarioLike, merged
+from dsv41sim.api.inputs import LOAD_FIELDS, ScenarioLike, merged
 from dsv41sim.api.simulation_result import Simulation
 from dsv41sim.api.simulation_summary import summarise
 from dsv41sim.api.traffic import (
     LENGTH_FIELDS,
-    LOAD_FIELDS,
     Number,
     TraceLike,
     generated_traffic,

@@ -71,7 +71,7 @@ def _findings(site: Site, outcome: Outcome) -> list[str]:
     """Say so where hits have collapsed, or the queue never settled."""
     trace, found = outcome.trace, []
     if outcome.served.all() and outcome.cache_collapsed:
-        ranks = site.front.replicas * site.front.dp
+        ranks = site.front.deployment.ranks
         scattered = ranks > 1 and site.router != "prefix_aware" and not site.tiers.store_gb
         fix = "Route by prefix (--router prefix_aware), or add" if scattered else "Add"
         found.append(

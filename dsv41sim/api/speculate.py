@@ -126,10 +126,6 @@ class SpeculateResult(Result):
         return [Lines("What speculation gains", "Requests in flight", "Speed-up", series, log_x=True)]
 
 
-def _times(ratio: float | None) -> str | None:
-    return None if ratio is None else f"{ratio:.2f}x"
-
-
 def speculate(
     scenario: ScenarioLike = None, *, acceptance: Rates = None, rates: Rates = None, **fields: Any
 ) -> SpeculateResult:
@@ -152,7 +148,7 @@ def speculate(
     if 0 < deployment.model.dspark_block_size < len(chances):
         notes.append(f"DSpark is trained for {deployment.model.dspark_block_size} drafts; more are a guess.")
 
-    ranks = deployment.replicas * deployment.scenario.dp
+    ranks = deployment.ranks
     most = min(
         deployment.scenario.max_requests, memory.resident_requests(request_tokens(given)), MAX_REQUESTS
     )

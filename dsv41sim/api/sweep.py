@@ -107,14 +107,14 @@ def _fill(columns: dict[str, Any], given: Scenario, grid: dict[str, Any], rows: 
     if scenario.workload and given.cached_tokens is None and "cached_tokens" not in grid:
         workload = load_workload(scenario.workload)
         traffic["cached_tokens"] = traffic["input_tokens"] * workload.cached_tokens // workload.input_tokens
-    lengths = traffic["input_tokens"] + traffic["output_tokens"] - 1
+    lengths = predict.positions(traffic)
     (deployment, memory), longest = _start(scenario, np.unique(lengths))
     possible = traffic["cached_tokens"] <= traffic["input_tokens"]
     columns["fits"][:] = fits = possible & (lengths <= longest)
     columns["error"][~fits] = memory.reason or f"This server holds no request of over {longest:,} tokens."
     columns["error"][~possible] = "cached_tokens is above input_tokens, which includes them."
     steps, mode = StepModel([deployment]), predict.mode_of(deployment.scenario)
-    hourly = (prices.usd_per_gpu_hour(deployment) or np.nan) * deployment.scenario.n_gpus
+    hourly = deployment.usd_per_hour or np.nan
     for at in np.array_split(np.flatnonzero(fits), rows // BLOCK_ROWS + 1) if fits.any() else ():
         part = {name: values[at] for name, values in traffic.items()}
         load = predict.replica_load(part, deployment.replicas, predict.slots(deployment, memory, part))

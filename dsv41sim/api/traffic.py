@@ -16,7 +16,6 @@ Number = int | str | None
 
 REPLAY_WORKLOAD = "coding-agent"
 LENGTH_FIELDS = ("workload", "input_tokens", "cached_tokens", "output_tokens", "images", "lengths")
-LOAD_FIELDS = ("arrivals", "concurrency", "request_rate")
 
 
 def whole(name: str, value: Number, least: int = 1) -> int | None:

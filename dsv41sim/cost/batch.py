@@ -30,6 +30,7 @@ class Rows(NamedTuple):
     decode: Any
     prefill: Any
     both: Any
+    own: Any  # of those, one GPU's, where the GPUs of a rank share a prompt
     group: Any
     runs: Any  # passes that a stage makes in this step
     requests: Any
@@ -67,6 +68,7 @@ def batch_rows(batch: Batch, x: Rig, k: Constants) -> Rows:
         decode,
         prefill,
         both=decode + prefill,
+        own=decode + prefill / x.cp_in_rank,
         group=decode * decode_ranks + prefill * sharing_ranks,
         runs=runs,
         requests=requests,

@@ -56,9 +56,7 @@ class Constants(NamedTuple):
     step_ms: Any = 0.3  # between steps
     request_step_us: Any = 20.0  # scheduling one request of a rank, in a pool that serves users
     stream_row_us: Any = 3.0  # handling and streaming one decoded row on a host that serves users
-    stream_rows: Any = (
-        800.0  # where that cost levels off: wide EP in production keeps 80% of its offline rate
-    )
+    stream_rows: Any = 800.0  # where that levels off: wide EP in production keeps 80% of its offline rate
     draft_ms: Any = 0.4  # sampling drafts and judging them
     engram_fetch_us: Any = 50.0  # per table in host memory, beyond what prefetching hides
     rdma_read_us: Any = 0.025  # one Engram row, where it is fetched over the network

@@ -61,6 +61,22 @@ class Deployment:
         return 1 if self.engine.name == "sglang" and self.layout.cp > 1 else self.layout.tp
 
     @property
+    def kv_cuts(self) -> int:
+        """Ways that the cache is cut. Only a model with several KV heads can cut it."""
+        return (
+            min(self.layout.tp, self.model.num_key_value_heads) if self.model.architecture == "dense" else 1
+        )
+
+    @property
+    def usd_per_gpu_hour(self) -> float | None:
+        """The user's price, or else the GPU's list price."""
+        return self.scenario.usd_per_gpu_hour or self.gpu.usd_per_hour
+
+    @property
+    def usd_per_hour(self) -> float | None:
+        return self.usd_per_gpu_hour and self.usd_per_gpu_hour * self.scenario.n_gpus
+
+    @property
     def needs_patch(self) -> bool:
         """True where only a community port or patch runs this, and not the released engine."""
         return self.scenario.engram == "disk" or self.gpu.generation in self.engine.patched_generations

@@ -60,9 +60,7 @@ def pool(deployment: "Deployment") -> Pool:
     stage = _fullest_stage(model, deployment.formats, deployment.layout.pp, drafts > 0)
     if not model.sliding_window:
         page = deployment.kv_record.page_tokens
-        # Only a model with several KV heads can cut its cache.
-        cuts = min(deployment.layout.tp, model.num_key_value_heads) if model.architecture == "dense" else 1
-        return Pool(page, page * stage.bytes_per_position / cuts)
+        return Pool(page, page * stage.bytes_per_position / deployment.kv_cuts)
     return {"vllm": _vllm, "sglang": _sglang, "deepinfer": _deepinfer}[deployment.engine.name](
         deployment, stage
     )

@@ -130,7 +130,7 @@ def _facts(deployment: Deployment, live: bool) -> dict[str, float]:
         "cp_ranks": 1 if engine.name == "sglang" else cp,
         "fewer_cores": max(TIMED_CORES / gpu.sms, 1),
         "heads": model.num_attention_heads / deployment.attention_tp,
-        "kv_cuts": min(tp, model.num_key_value_heads) if model.architecture == "dense" else 1,
+        "kv_cuts": deployment.kv_cuts,
         "top_k": model.num_experts_per_tok,
         "expert_width": cut_width,
         "expert_share": cut_width / width,

@@ -139,13 +139,12 @@ class StepModel:
 
     def _dense(self, rows: Rows) -> _Demand:
         x, k = self.rig, self.constants
-        own_rows = rows.decode + rows.prefill / x.cp_in_rank
 
         def per_gpu(times_us: Any) -> Any:
             return times_us[WHOLE] + times_us[SPLIT] / x.attention_tp
 
-        memory_us = per_gpu(x.gemm_read_us) * rows.runs + per_gpu(x.gemm_traffic_us) * own_rows
-        compute_us = per_gpu(x.gemm_compute_us) * _padded(own_rows, k.tile_rows * rows.runs)
+        memory_us = per_gpu(x.gemm_read_us) * rows.runs + per_gpu(x.gemm_traffic_us) * rows.own
+        compute_us = per_gpu(x.gemm_compute_us) * _padded(rows.own, k.tile_rows * rows.runs)
         floors = x.gemm_calls * rows.runs
         return _Demand("gemm", floors, memory_us, compute_us, k.gemm_memory, k.gemm_compute)
 
@@ -193,8 +192,7 @@ class StepModel:
     def _attention(self, rows: Rows) -> _Demand:
         x, k = self.rig, self.constants
         read_us, compute_us, _ = self._keys_us("attention", rows)
-        own_rows = rows.decode + rows.prefill / x.cp_in_rank
-        memory_us = read_us / x.kv_cuts + x.query_traffic_us / x.attention_tp * own_rows
+        memory_us = read_us / x.kv_cuts + x.query_traffic_us / x.attention_tp * rows.own
         padding = np.where(x.kv_cuts > 1, 1, _padded(x.heads, k.tile_heads) / x.heads)
         compute_us = compute_us * padding / x.attention_tp
         rate = k.attention_rate
@@ -209,9 +207,8 @@ class StepModel:
 
     def _mhc(self, rows: Rows) -> _Demand:
         x = self.rig
-        own_rows = rows.decode + rows.prefill / x.cp_in_rank
-        memory_us = x.mhc_read_us * rows.runs + x.mhc_traffic_us * own_rows
-        return _Demand("mhc", x.mhc_calls * rows.runs, memory_us, x.mhc_compute_us * own_rows)
+        memory_us = x.mhc_read_us * rows.runs + x.mhc_traffic_us * rows.own
+        return _Demand("mhc", x.mhc_calls * rows.runs, memory_us, x.mhc_compute_us * rows.own)
 
     def _exchange_us(self, rows: Rows, experts_us: Any) -> Any:
         x, k = self.rig, self.constants

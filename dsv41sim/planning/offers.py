@@ -56,12 +56,14 @@ class Bench:
         self.deployments = [deployment for deployment, _ in started]
         self.steps = StepModel(self.deployments, live=True)
         self.traffic = traffic
+        workload = self.deployments[0].scenario.workload
+        self._tool_s = load_workload(workload).tool_s if workload else 0
         self.gpus = np.array([deployment.layout.gpus for deployment in self.deployments])
         self.slots = np.array([predict.slots(*pair, traffic) for pair in started], dtype=float)
         # Requests whose cached tokens each replica keeps.
         self.prefixes = np.full(len(started), inf)
         if traffic["cached_tokens"]:
-            tokens = int(traffic["input_tokens"] + traffic["output_tokens"] - 1)
+            tokens = int(predict.positions(traffic))
             kept = np.array([memory.resident_requests(tokens) for _, memory in started]) * self.steps.rig.dp
             self.prefixes = kept / (SAFE_HEADROOM if margin else 1)
         found = [pool_evidence(deployment) for deployment in self.deployments]
@@ -73,9 +75,7 @@ class Bench:
 
     def sessions(self, running: Any, replicas: Any) -> Any:
         """A replica's conversations: those that run and, at a given rate, those that wait for a tool."""
-        workload = self.deployments[0].scenario.workload
-        tool_s = load_workload(workload).tool_s if workload else 0
-        return running + tool_s * self.traffic["request_rate"] / replicas
+        return running + self._tool_s * self.traffic["request_rate"] / replicas
 
     def kind(self, at: int) -> tuple[Any, ...]:
         deployment = self.deployments[at]

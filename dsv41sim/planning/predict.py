@@ -8,6 +8,7 @@ import numpy as np
 from dsv41sim.cost.constants import Constants
 from dsv41sim.cost.deployment import Deployment
 from dsv41sim.cost.memory import Memory
+from dsv41sim.cost.startup import Started
 from dsv41sim.cost.step import StepModel
 from dsv41sim.errors import InputError
 from dsv41sim.planning.load import Load, Steady
@@ -55,9 +56,14 @@ def traffic_of(scenario: Scenario) -> dict[str, float]:
     return found | {"varied": float(scenario.lengths == "varied")}
 
 
+def positions(traffic: Mapping[str, Any]) -> Any:
+    """`request_tokens`, for traffic that may be arrays."""
+    return traffic["input_tokens"] + traffic["output_tokens"] - 1
+
+
 def slots(deployment: Deployment, memory: Memory, traffic: Mapping[str, Any]) -> Any:
     """Requests that one rank runs at once. A cached prefix is taken to be the request's own."""
-    resident = memory.resident_requests(traffic["input_tokens"] + traffic["output_tokens"] - 1)
+    resident = memory.resident_requests(positions(traffic))
     return np.clip(resident, 1, deployment.scenario.max_requests)
 
 
@@ -95,7 +101,7 @@ def totals(state: Steady, traffic: Mapping[str, Any], replicas: Any, mode: str) 
 class Predictor:
     """Started deployments, whose scenarios have their traffic, made ready to be timed together."""
 
-    def __init__(self, started: Sequence[tuple[Deployment, Memory]]) -> None:
+    def __init__(self, started: Sequence[Started]) -> None:
         self.deployments = [deployment for deployment, _ in started]
         self.steps = StepModel(self.deployments)
         rows = [traffic_of(deployment.scenario) for deployment in self.deployments]

@@ -21,10 +21,6 @@ class ApiBill:
     price_date: str
 
 
-def usd_per_gpu_hour(deployment: Deployment) -> float | None:
-    return deployment.scenario.usd_per_gpu_hour or deployment.gpu.usd_per_hour
-
-
 def usd_per_million(usd_per_hour: Any, time_share: Any, tokens_s: Any) -> Any:
     """The price of tokens that take this share of the GPUs' busy time."""
     return 1e6 * usd_per_hour * time_share / (3600 * tokens_s)

@@ -1,24 +1,25 @@
 """The search: every offer of every GPU and engine, and the choice among them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from dsv41sim.cost.defaults import request_tokens
-from dsv41sim.cost.deployment import resolve
+from dsv41sim.cost.deployment import Deployment, resolve
 from dsv41sim.cost.memory import memory
-from dsv41sim.cost.startup import runnable
+from dsv41sim.cost.startup import Started, runnable
 from dsv41sim.errors import InputError
-from dsv41sim.planning import predict, prices, trust
+from dsv41sim.planning import predict, trust
 from dsv41sim.planning.offers import Bench, Limits, Offers, Share
 from dsv41sim.planning.one_pool import one_pool_offers
 from dsv41sim.planning.space import Space, hardware, space
 from dsv41sim.planning.split_pools import split_offers
 from dsv41sim.spec.scenario import Scenario
 
+T = TypeVar("T")
 FRONTIER_STEP = 0.95  # a dearer point of the frontier must cut TPOT to this share
 TIE_TOKENS = 200  # of two offers at one price, the first is the one that delivers this many sooner
 
@@ -30,10 +31,10 @@ class Choice:
     usd_per_hour: float
     evidence: trust.Evidence
 
-    @property
-    def decoding(self) -> int:
-        """The pool that decodes: the only one, or the one after the prefill pool."""
-        return min(1, len(self.shares) - 1)
+
+def decoding(pools: Sequence[T]) -> T:
+    """The pool that decodes: the only one, or the one after the prefill pool."""
+    return pools[min(1, len(pools) - 1)]
 
 
 @dataclass(frozen=True)
@@ -88,16 +89,19 @@ def _offers(found: Space, given: Scenario, limits: Limits) -> Iterator[tuple[Off
     if not benches:
         return
     first = next(iter(benches.values())).deployments[0]
-    price = prices.usd_per_gpu_hour(first) or 0.0
+    price = first.usd_per_gpu_hour or 0.0
     if "both" in benches and (offers := one_pool_offers(benches["both"], mode, limits)):
         yield offers, price
     if "prefill" in benches and "decode" in benches:
-        alone = {"role": "vision", "tp": 1, "arrivals": "closed", "concurrency": 1, "request_rate": None}
-        fields = given.model_dump(include={"model", "overrides", "usd_per_gpu_hour", *predict.TRAFFIC_FIELDS})
-        tower = Scenario(**fields | alone, gpu=first.scenario.gpu, engine=first.scenario.engine)
         apart = given.images and first.engine.vision_pools
-        vision = Bench([runnable(tower)], traffic, limits.margin) if apart else None
+        vision = Bench([_vision_server(given, first)], traffic, limits.margin) if apart else None
         yield split_offers(benches["prefill"], benches["decode"], vision, mode, limits), price
+
+
+def _vision_server(given: Scenario, beside: Deployment) -> Started:
+    alone = {"role": "vision", "tp": 1, "arrivals": "closed", "concurrency": 1, "request_rate": None}
+    fields = given.model_dump(include={"model", "overrides", "usd_per_gpu_hour", *predict.TRAFFIC_FIELDS})
+    return runnable(Scenario(**fields | alone, gpu=beside.scenario.gpu, engine=beside.scenario.engine))
 
 
 def _nothing_starts(spaces: list[Space], limits: Limits) -> Found:

@@ -124,8 +124,7 @@ def timing(
         "prefill": firsts_s[2],
         "decode": whole["tpot_ms"] / 1e3 * (turns.output_tokens - 1),
     }
-    price = scenario.usd_per_gpu_hour or deployment.gpu.usd_per_hour or np.nan
-    turn_usd = price * scenario.n_gpus / 3600 / whole["requests_s"]
+    turn_usd = (deployment.usd_per_hour or np.nan) / 3600 / whole["requests_s"]
     before_decode = np.where(turns.output_tokens > 1, whole["prefill_share"], 1)
     usd = {name: turn_usd * before_decode * on_gpus[name] / firsts_s[0] for name in on_gpus}
     usd["decode"] = turn_usd * (1 - before_decode)

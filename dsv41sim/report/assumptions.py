@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from dsv41sim.cost.deployment import Deployment, resolve
 from dsv41sim.cost.rig import accepted_tokens
-from dsv41sim.planning import prices, trust
+from dsv41sim.planning import trust
+from dsv41sim.report.serving import limits_text
 from dsv41sim.report.view import number, usd
 from dsv41sim.simulation.sweep import Limits
 from dsv41sim.simulation.tiers import CacheTiers
@@ -30,7 +31,7 @@ def price_lines(pools: Sequence[Scenario]) -> list[str]:
 
 
 def _price_line(deployment: Deployment) -> str:
-    gpu, price = deployment.gpu, prices.usd_per_gpu_hour(deployment)
+    gpu, price = deployment.gpu, deployment.usd_per_gpu_hour
     if price is None:
         return f"{gpu.name} has no price, so costs are left out."
     if deployment.scenario.usd_per_gpu_hour:
@@ -68,7 +69,6 @@ def replay_lines(tiers: CacheTiers, router: str, limits: Limits) -> list[str]:
     }
     kept = "; ".join(place for place, used in places.items() if used) or "no cache"
     lines = [f"Routing is {router.replace('_', '-')}. The cache starts empty. Prefixes are kept in {kept}."]
-    latencies = {"TTFT": limits.max_ttft_ms, "TPOT": limits.max_tpot_ms}
-    if stated := " and ".join(f"{name} under {limit:,g} ms" for name, limit in latencies.items() if limit):
+    if stated := limits_text(limits.max_ttft_ms, limits.max_tpot_ms):
         lines.append(f"The limits are {stated}, for {limits.min_share:.0%} of requests.")
     return lines

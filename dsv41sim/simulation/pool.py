@@ -38,7 +38,7 @@ class Pool:
 
     @property
     def bytes_per_token(self) -> float:
-        return self.memory.pool.page_bytes / self.memory.pool.page_tokens
+        return self.memory.pool.bytes_per_position
 
     @property
     def window_bytes(self) -> float:
@@ -48,9 +48,7 @@ class Pool:
 
     @property
     def usd_per_hour(self) -> float | None:
-        scenario = self.deployment.scenario
-        price = scenario.usd_per_gpu_hour or self.deployment.gpu.usd_per_hour
-        return price and price * scenario.n_gpus
+        return self.deployment.usd_per_hour
 
     @cached_property
     def steps(self) -> StepModel:

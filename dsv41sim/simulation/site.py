@@ -36,7 +36,7 @@ class Site:
 
     @property
     def vision_workers(self) -> int:
-        return self.vision.replicas * self.vision.dp if self.vision else 0
+        return self.vision.deployment.ranks if self.vision else 0
 
     @property
     def image_s(self) -> float:
@@ -130,7 +130,7 @@ def build_site(scenarios: Sequence[Scenario], trace: Trace, tiers: CacheTiers, r
     pools = {
         role: start_pool(scenario, trace, tiers) for role, scenario in zip(roles, scenarios, strict=True)
     }
-    if sum(pool.replicas * pool.dp for pool in pools.values()) > MAX_RANKS:
+    if sum(pool.deployment.ranks for pool in pools.values()) > MAX_RANKS:
         raise InputError(
             f"A replay takes up to {MAX_RANKS:,} attention ranks. Scale n_gpus and the load down."
         )

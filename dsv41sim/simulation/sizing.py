@@ -90,7 +90,7 @@ def size_for(hit_rate: float, reuse: Reuse, trace: Trace, pool: Pool, host_gb: f
     """Fill the pool's GPUs, then up to `host_gb` of DRAM per replica, then SSD."""
     total, size = int(trace.input_tokens.sum()), pool.bytes_per_token
     hits = min(hit_rate * total, reuse.hit_tokens)
-    needed, on_gpus = reuse.capacity_for(hits), pool.memory.kv_tokens * pool.dp * pool.replicas
+    needed, on_gpus = reuse.capacity_for(hits), pool.memory.kv_tokens * pool.deployment.ranks
     recompute_usd = recompute_usd_per_million(trace, pool)
     offers = [
         ("gpu", on_gpus, pool.usd_per_hour and pool.usd_per_hour / (on_gpus * size / 1e9)),
@@ -130,7 +130,7 @@ def recompute_usd_per_million(trace: Trace, pool: Pool) -> float | None:
     lengths, chunk = trace.input_tokens.astype(float), pool.rules.max_batched_tokens
     past = min((lengths**2).sum() / max(lengths.sum(), 1), pool.deployment.scenario.max_context) / 2
     step_s = pool.times.step_s([(0, 0.0, chunk, int(past), 1)] * pool.dp)
-    return pool.usd_per_hour / 3600 * step_s / (chunk * pool.dp * pool.replicas) * 1e6
+    return pool.usd_per_hour / 3600 * step_s / (chunk * pool.deployment.ranks) * 1e6
 
 
 def footprints(reuse: Reuse, trace: Trace, model: Model) -> list[Footprint]:
