@@ -65,7 +65,14 @@ class Scenario(Record):
     engram: Literal["gpu", "host", "disk"] | None = _field("Engine", "Engram tables on gpu, host or disk")
     vision: bool | None = _field("Engine", "Load the vision tower")
     bounded_replay: bool | None = _field("Engine", "Prefill runs the decoder on a prompt's last rows only")
+    prefix_caching: bool | None = _field("Engine", "Keep prompts' prefixes; without it nothing hits")
+    cpu_offload_gb: float | None = _field(
+        "Engine", "GiB of weights per GPU kept in host memory", ge=0, le=1e6
+    )
     mem_fraction: float | None = _field("Engine", "The engine's memory fraction", gt=0, le=1)
+    max_kv_tokens: Positive | None = _field("Engine", "SGLang's cap on the tokens in a rank's cache")
+    kv_cache_bytes: Positive | None = _field("Engine", "vLLM's cache per GPU, in place of mem_fraction")
+    kv_cache_blocks: Positive | None = _field("Engine", "vLLM's cache per GPU in blocks, whatever is free")
     max_context: Positive | None = _field("Engine", "Longest request, in tokens")
     max_batched_tokens: Positive | None = _field("Engine", "Tokens per step: the prefill chunk")
     max_requests: Positive | None = _field("Engine", "Running requests")
