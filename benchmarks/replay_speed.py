@@ -20,7 +20,7 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from dsv41sim.readers.trace_files import read_trace  # noqa: E402
+from dsv41sim.readers.traces.files import read_trace  # noqa: E402
 
 SIMULATE = [
     sys.executable,

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from dsv41sim.errors import InputError
-from dsv41sim.readers.benchmarks import read_runs
+from dsv41sim.readers.benchmarks.runs import read_runs
 
 RESULT = {
     "backend": "openai",

@@ -3,8 +3,8 @@ from math import inf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dsv41sim.readers.trace import build_trace
-from dsv41sim.readers.trace_prefixes import pack_ids, prompt_paths
+from dsv41sim.readers.traces.prefixes import pack_ids, prompt_paths
+from dsv41sim.readers.traces.trace import build_trace
 from dsv41sim.simulation.prefix_cache import PrefixCache
 from dsv41sim.simulation.reuse import measure_reuse
 

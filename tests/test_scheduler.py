@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dsv41sim.cost.batch import Batch
-from dsv41sim.readers.trace import build_trace
-from dsv41sim.readers.trace_prefixes import pack_ids, prompt_paths
+from dsv41sim.readers.traces.prefixes import pack_ids, prompt_paths
+from dsv41sim.readers.traces.trace import build_trace
 from dsv41sim.simulation.cluster import replay
 from dsv41sim.simulation.rank import Rank, Request, Rules
 from dsv41sim.simulation.replica import Replica

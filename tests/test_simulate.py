@@ -14,8 +14,8 @@ import pytest
 
 import dsv41sim
 from dsv41sim import InputError, Scenario
-from dsv41sim.readers.trace import build_trace
-from dsv41sim.readers.trace_prefixes import Paths
+from dsv41sim.readers.traces.prefixes import Paths
+from dsv41sim.readers.traces.trace import build_trace
 from dsv41sim.simulation.drafting import decode_steps
 from dsv41sim.simulation.pool import start_pool
 from dsv41sim.simulation.reuse import measure_reuse

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dsv41sim import InputError
-from dsv41sim.readers.trace_files import read_trace
+from dsv41sim.readers.traces.files import read_trace
 from dsv41sim.simulation.reuse import measure_reuse
 
 

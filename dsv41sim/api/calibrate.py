@@ -14,7 +14,7 @@ from dsv41sim.errors import InputError
 from dsv41sim.evidence import calibration as fitting
 from dsv41sim.files import PathLike
 from dsv41sim.planning.predict import Predictor, with_traffic
-from dsv41sim.readers.benchmarks import Run, read_runs
+from dsv41sim.readers.benchmarks.runs import Run, read_runs
 from dsv41sim.report.charts import Chart, Series, agreement
 from dsv41sim.report.serving import METRIC_LABELS
 from dsv41sim.report.view import Block, Table, percent

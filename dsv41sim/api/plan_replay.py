@@ -15,8 +15,8 @@ from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.planning import prices
 from dsv41sim.planning.search import decoding
-from dsv41sim.readers.trace import Trace
-from dsv41sim.readers.trace_files import read_trace
+from dsv41sim.readers.traces.files import read_trace
+from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.report.view import Block, Table, percent
 from dsv41sim.simulation.confirm import Confirmation, confirm
 from dsv41sim.simulation.experiment import Experiment, mean_rate

@@ -22,7 +22,7 @@ from dsv41sim.api.traffic import (
 )
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
-from dsv41sim.readers.trace import Trace
+from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.simulation.blueprint import Blueprint, load_blueprint
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.sweep import Limits, LoadPoint, most_load, sweep_load

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from dsv41sim.api.result import Result
 from dsv41sim.files import PathLike, write_text
-from dsv41sim.readers.trace import Floats
+from dsv41sim.readers.traces.trace import Floats
 from dsv41sim.report import assumptions
 from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.page import Cover

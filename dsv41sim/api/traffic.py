@@ -4,8 +4,8 @@ from typing import Any
 
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
-from dsv41sim.readers.trace import Trace
-from dsv41sim.readers.trace_files import read_trace
+from dsv41sim.readers.traces.files import read_trace
+from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.simulation.traffic import faster, with_conversations
 from dsv41sim.spec.record import parse_count
 from dsv41sim.spec.scenario import Scenario

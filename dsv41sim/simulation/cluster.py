@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.readers.trace import Ints, Trace, collector_paused
+from dsv41sim.readers.traces.trace import Ints, Trace, collector_paused
 from dsv41sim.simulation.drafting import decode_steps
 from dsv41sim.simulation.outcome import RECORD_FIELDS, Outcome
 from dsv41sim.simulation.pool import Pool

@@ -5,7 +5,7 @@ from statistics import NormalDist
 import numpy as np
 
 from dsv41sim.cost.speculation import position_rates
-from dsv41sim.readers.trace import Floats, Ints
+from dsv41sim.readers.traces.trace import Floats, Ints
 from dsv41sim.simulation.pool import Pool
 
 STRATA = 1000

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-from dsv41sim.readers.trace import Trace
+from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.simulation.cluster import replay
 from dsv41sim.simulation.outcome import Outcome
 from dsv41sim.simulation.routing import RouterName

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dsv41sim.readers.trace import Floats, Ints, Trace
+from dsv41sim.readers.traces.trace import Floats, Ints, Trace
 from dsv41sim.simulation.reuse import possible_hit_rate
 from dsv41sim.simulation.tiers import TIER_NAMES
 

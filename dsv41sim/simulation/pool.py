@@ -13,7 +13,7 @@ from dsv41sim.cost.startup import runnable
 from dsv41sim.cost.step import StepModel
 from dsv41sim.errors import InputError
 from dsv41sim.ledger import caches
-from dsv41sim.readers.trace import Floats, Trace
+from dsv41sim.readers.traces.trace import Floats, Trace
 from dsv41sim.simulation.rank import Rules
 from dsv41sim.simulation.step_table import StepTable
 from dsv41sim.simulation.tiers import CacheTiers, endless

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 from math import ceil, inf
 
-from dsv41sim.readers.trace_prefixes import Path
+from dsv41sim.readers.traces.prefixes import Path
 
 NO_STRAND = -1
 

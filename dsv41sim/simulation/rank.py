@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from heapq import heapify, heappush
 from math import ceil, inf
 
-from dsv41sim.readers.trace_prefixes import Path
+from dsv41sim.readers.traces.prefixes import Path
 from dsv41sim.simulation.prefix_cache import NO_STRAND, PrefixCache
 from dsv41sim.simulation.tiers import Tier
 

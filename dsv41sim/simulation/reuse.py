@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dsv41sim.readers.trace import Floats, Ints, Trace, collector_paused
+from dsv41sim.readers.traces.trace import Floats, Ints, Trace, collector_paused
 
 
 @dataclass(frozen=True, eq=False)

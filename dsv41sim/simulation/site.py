@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsv41sim.errors import InputError
-from dsv41sim.readers.trace import Trace
+from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.simulation.pool import Pool, start_pool
 from dsv41sim.simulation.prefix_cache import PrefixCache
 from dsv41sim.simulation.routing import RouterName

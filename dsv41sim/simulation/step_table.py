@@ -9,7 +9,7 @@ import numpy as np
 
 from dsv41sim.cost.batch import Batch
 from dsv41sim.cost.step import StepModel
-from dsv41sim.readers.trace import Floats
+from dsv41sim.readers.traces.trace import Floats
 
 T = TypeVar("T")
 

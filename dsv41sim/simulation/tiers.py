@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from dsv41sim.readers.trace_prefixes import Path
+from dsv41sim.readers.traces.prefixes import Path
 from dsv41sim.simulation.prefix_cache import PrefixCache
 from dsv41sim.spec.record import Record
 

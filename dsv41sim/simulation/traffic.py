@@ -6,8 +6,8 @@ from math import ceil, sqrt
 import numpy as np
 
 from dsv41sim.errors import InputError
-from dsv41sim.readers.trace import NO_SESSION, Floats, Ints, Trace, build_trace
-from dsv41sim.readers.trace_prefixes import Paths
+from dsv41sim.readers.traces.prefixes import Paths
+from dsv41sim.readers.traces.trace import NO_SESSION, Floats, Ints, Trace, build_trace
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import Workload
 

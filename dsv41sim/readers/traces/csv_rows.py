@@ -11,7 +11,7 @@ import numpy as np
 
 from dsv41sim.errors import InputError
 from dsv41sim.readers.table import SEPARATORS
-from dsv41sim.readers.trace import MAX_TIME, MAX_TOKENS, NO_SESSION, Floats, Trace, build_trace
+from dsv41sim.readers.traces.trace import MAX_TIME, MAX_TOKENS, NO_SESSION, Floats, Trace, build_trace
 from dsv41sim.spec.record import parse_count
 
 # Headers in lower case, without spaces or punctuation.

@@ -8,7 +8,7 @@ from typing import Any
 
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike, read_text
-from dsv41sim.readers.benchmark_formats import Report, number, tool_reports
+from dsv41sim.readers.benchmarks.formats import Report, number, tool_reports
 from dsv41sim.readers.table import table_rows
 from dsv41sim.spec.scenario import Scenario
 

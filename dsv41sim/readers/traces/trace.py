@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dsv41sim.readers.trace_prefixes import Paths
+from dsv41sim.readers.traces.prefixes import Paths
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic_core import from_json
 
 from dsv41sim.errors import InputError
-from dsv41sim.readers.trace import MAX_TIME, MAX_TOKENS, NO_SESSION, Trace, build_trace
-from dsv41sim.readers.trace_prefixes import ID_BYTES, pack_ids, prompt_paths
+from dsv41sim.readers.traces.prefixes import ID_BYTES, pack_ids, prompt_paths
+from dsv41sim.readers.traces.trace import MAX_TIME, MAX_TOKENS, NO_SESSION, Trace, build_trace
 
 MOONCAKE_BLOCK_TOKENS = 512
 BAILIAN_BLOCK_TOKENS = 16

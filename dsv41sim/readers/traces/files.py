@@ -10,9 +10,9 @@ from typing import TextIO
 
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
-from dsv41sim.readers.trace import Trace, collector_paused
-from dsv41sim.readers.trace_csv import read_csv_trace
-from dsv41sim.readers.trace_json import Records
+from dsv41sim.readers.traces.csv_rows import read_csv_trace
+from dsv41sim.readers.traces.json_rows import Records
+from dsv41sim.readers.traces.trace import Trace, collector_paused
 
 JSON_SUFFIXES = (".json", ".jsonl", ".json.gz", ".jsonl.gz")
 MAX_RECORD_CHARS = 256 * 2**20  # one line, or one JSON document

@@ -1,0 +1,1 @@
+"""Benchmark tools' results, read as measured runs."""

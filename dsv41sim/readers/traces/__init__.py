@@ -1,0 +1,1 @@
+"""Request traces, read from tables and JSON."""
