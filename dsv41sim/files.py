@@ -2,13 +2,16 @@
 
 import json
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from dsv41sim.errors import InputError
+from dsv41sim.outputs import PathLike as PathLike
+from dsv41sim.outputs import all_or_nothing as all_or_nothing
+from dsv41sim.outputs import note_input as note_input
+from dsv41sim.outputs import write_bytes as write_bytes
 
 MAX_FILE_BYTES = 64 * 10**6
 MAX_DOCUMENT_BYTES = 4 * 10**6
@@ -19,11 +22,10 @@ _PACKAGE = Path(__file__).parent
 # Presets lie inside an installed package, and beside it in a checkout.
 DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
 
-PathLike = str | os.PathLike[str]
-
 
 def read_text(path: PathLike, max_bytes: int = MAX_FILE_BYTES) -> str:
     """A UTF-8 file's text, without a byte-order mark and with plain newlines."""
+    note_input(path)
     try:
         with open(os.path.expanduser(path), encoding="utf-8-sig") as file:
             text = file.read(max_bytes + 1)
@@ -117,27 +119,11 @@ def _check_expansion(text: str, origin: str) -> None:
             )
 
 
-def write_bytes(path: PathLike, content: bytes) -> None:
-    """Write a file whole or not at all."""
-    target = Path(os.path.realpath(os.path.expanduser(path)))
-    draft = target.parent / f".dsv41sim.{os.urandom(8).hex()}.tmp"
-    try:
-        if target.exists() and not target.is_file():
-            raise InputError(f"Cannot write {path}: it is not a plain file. Give a file name.")
-        try:
-            draft.write_bytes(content)
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
-
-
 def write_text(path: PathLike, text: str) -> None:
-    write_bytes(path, text.encode())
+    write_bytes(path, text.encode(errors="replace"))
 
 
 def write_yaml(path: PathLike, document: Any) -> None:
-    write_text(path, yaml.safe_dump(document, sort_keys=False, default_flow_style=False))
+    """Outside a command it may replace a YAML file that was read: a program loads, edits and saves."""
+    text = yaml.safe_dump(document, sort_keys=False, default_flow_style=False)
+    write_bytes(path, text.encode(), edited=Path(path).suffix.lower() in ("", ".yaml", ".yml"))
