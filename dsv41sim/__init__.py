@@ -30,6 +30,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("dsv41sim")
     if name not in __all__:
         raise AttributeError(f"module 'dsv41sim' has no attribute {name!r}")
     module = "spec.scenario" if name == "Scenario" else f"api.{name}"

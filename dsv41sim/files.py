@@ -11,6 +11,7 @@ from dsv41sim.errors import InputError
 from dsv41sim.outputs import PathLike as PathLike
 from dsv41sim.outputs import all_or_nothing as all_or_nothing
 from dsv41sim.outputs import note_input as note_input
+from dsv41sim.outputs import piped_texts
 from dsv41sim.outputs import write_bytes as write_bytes
 
 MAX_FILE_BYTES = 64 * 10**6
@@ -21,11 +22,21 @@ MAX_DEPTH = 32
 _PACKAGE = Path(__file__).parent
 # Presets lie inside an installed package, and beside it in a checkout.
 DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
+_documents: set[str] = set()  # real paths that `read_yaml` has read
 
 
 def read_text(path: PathLike, max_bytes: int = MAX_FILE_BYTES) -> str:
     """A UTF-8 file's text, without a byte-order mark and with plain newlines."""
     note_input(path)
+    if os.path.isfile(os.path.expanduser(path)):
+        return _read(path, max_bytes)
+    piped = piped_texts()
+    if str(path) not in piped:
+        piped[str(path)] = _read(path, max_bytes)
+    return piped[str(path)]
+
+
+def _read(path: PathLike, max_bytes: int) -> str:
     try:
         with open(os.path.expanduser(path), encoding="utf-8-sig") as file:
             text = file.read(max_bytes + 1)
@@ -83,7 +94,9 @@ class _Loader(yaml.CSafeLoader):
 
 
 def read_yaml(path: PathLike) -> Any:
-    return parse_yaml(read_text(path, MAX_DOCUMENT_BYTES), str(path))
+    text = read_text(path, MAX_DOCUMENT_BYTES)
+    _documents.add(os.path.realpath(os.path.expanduser(path)))
+    return parse_yaml(text, str(path))
 
 
 def parse_yaml(text: str, origin: str) -> Any:
@@ -124,6 +137,6 @@ def write_text(path: PathLike, text: str) -> None:
 
 
 def write_yaml(path: PathLike, document: Any) -> None:
-    """Outside a command it may replace a YAML file that was read: a program loads, edits and saves."""
+    """Outside a command it may replace what `read_yaml` read: a program loads, edits and saves."""
     text = yaml.safe_dump(document, sort_keys=False, default_flow_style=False)
-    write_bytes(path, text.encode(), edited=Path(path).suffix.lower() in ("", ".yaml", ".yml"))
+    write_bytes(path, text.encode(), edited=os.path.realpath(os.path.expanduser(path)) in _documents)

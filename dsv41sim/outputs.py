@@ -15,14 +15,15 @@ from pathlib import Path
 from dsv41sim.errors import InputError
 
 PathLike = str | os.PathLike[str]
-Identity = tuple[int, int, int]  # device, inode and time of change: the same through any path or link
+Identity = tuple[int, int]  # device and inode: the same through any path or link
 
 
 @dataclass
 class _Transaction:
-    inputs: dict[Identity, PathLike] = field(default_factory=dict)
+    inputs: dict[Identity, str] = field(default_factory=dict)
     outputs: dict[Path, PathLike] = field(default_factory=dict)  # as given, by real path
     drafts: dict[Path, Path] = field(default_factory=dict)
+    piped: dict[str, str] = field(default_factory=dict)
 
 
 class _Clash(Exception):
@@ -30,7 +31,7 @@ class _Clash(Exception):
 
 
 _current: ContextVar[_Transaction | None] = ContextVar("transaction", default=None)
-_ever_read: dict[Identity, PathLike] = {}  # guards a result that is saved later, as in a notebook
+_ever_read: dict[Identity, str] = {}  # guards a result that is saved later, as in a notebook
 
 
 @contextmanager
@@ -68,6 +69,16 @@ def claim_output(path: PathLike) -> None:
     transaction.outputs[_target(path)] = path
 
 
+def has_outputs() -> bool:
+    transaction = _current.get()
+    return bool(transaction and transaction.outputs)
+
+
+def piped_texts() -> dict[str, str]:
+    """What the open block has read from pipes, which cannot be read again."""
+    return (_current.get() or _Transaction()).piped
+
+
 def check_output(path: PathLike) -> None:
     """Refuse a path that cannot be written, that has been read, or that is another output's."""
     transaction = _current.get() or _Transaction()
@@ -84,10 +95,10 @@ def note_input(path: PathLike) -> None:
     identity = _identity(path)
     if identity is None:
         return
-    _ever_read[identity] = path
+    _ever_read[identity] = _absolute(path)
     transaction = _current.get()
     if transaction and identity not in transaction.inputs:
-        transaction.inputs[identity] = path
+        transaction.inputs[identity] = _absolute(path)
         for output in transaction.outputs.values():
             _refuse_input(output, transaction.inputs, _Clash)
 
@@ -108,13 +119,15 @@ def write_bytes(path: PathLike, content: bytes, edited: bool = False) -> None:
             draft.unlink(missing_ok=True)
 
 
-def _refuse_input(
-    path: PathLike, inputs: dict[Identity, PathLike], error: type[Exception] = InputError
-) -> None:
+def _refuse_input(path: PathLike, inputs: dict[Identity, str], error: type[Exception] = InputError) -> None:
     identity = _identity(path)
-    if identity in inputs:
-        what = "an input" if str(inputs[identity]) == str(path) else f"the input {inputs[identity]}"
+    if identity in inputs and _identity(inputs[identity]) == identity:  # a deleted file's inode is used again
+        what = "an input" if inputs[identity] == _absolute(path) else f"the input {inputs[identity]}"
         raise error(f"Cannot write {path}: it is {what}, which would be lost. Choose another output.")
+
+
+def _absolute(path: PathLike) -> str:
+    return str(Path(os.path.expanduser(path)).absolute())
 
 
 def _identity(path: PathLike) -> Identity | None:
@@ -122,7 +135,7 @@ def _identity(path: PathLike) -> Identity | None:
         found = os.stat(os.path.expanduser(path))
     except (OSError, ValueError):
         return None
-    return (found.st_dev, found.st_ino, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None
+    return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
 
 
 def _target(path: PathLike) -> Path:

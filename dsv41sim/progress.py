@@ -40,7 +40,7 @@ _drawn = Event()
 def working(label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
     """Show `label` while the block runs. It gets a cheap function to call with how much is done."""
     task, stop = _Task(label, total), Event()
-    drawer = Thread(target=_draw, args=(stop,), daemon=True) if not _tasks and _on_terminal() else None
+    drawer = Thread(target=_draw, args=(stop,), daemon=True) if not _tasks and on_terminal() else None
     _tasks.append(task)
     try:
         if drawer:
@@ -74,7 +74,7 @@ def hide() -> None:
     _tasks.append(_Task("", None))
 
 
-def _on_terminal() -> bool:
+def on_terminal() -> bool:
     return sys.stderr is not None and sys.stderr.isatty()
 
 

@@ -10,6 +10,12 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True)
+def wide_terminal(monkeypatch):
+    """No line wraps, so a test can look for a whole sentence. test_terminal.py narrows it."""
+    monkeypatch.setenv("COLUMNS", "1000")
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of other people's configs, traces and measurements beside the checkout."""

@@ -45,7 +45,8 @@ def test_the_python_example_runs(capsys):
     assert "serve" in capsys.readouterr().out
 
 
-def test_the_readme_shows_what_its_command_prints(cli):
+def test_the_readme_shows_what_its_command_prints(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     printed = cli(*shlex.split(commands(PAGES[0])[0])).stdout
     assert printed.startswith(blocks(PAGES[0], "text")[0].removesuffix("...\n"))
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from dsv41sim.api.result import Result
 from dsv41sim.errors import InputError, nearest, unknown
-from dsv41sim.files import PathLike, read_text
+from dsv41sim.files import PathLike, note_input, read_text
+from dsv41sim.progress import tracked
 from dsv41sim.readers.table import table_rows
 from dsv41sim.report.charts import Bars, Chart
 from dsv41sim.report.view import Block, Table, number
@@ -129,9 +130,10 @@ def run_cases(
     """Answer each row of the file with each combination of the varied values, laid over `base`."""
     known, cases = Scenario.model_fields, []
     rows, axes = _rows(path) if path is not None else [{}], _axes(vary or {})
-    if not 0 < len(rows) * prod(map(len, axes.values())) <= MAX_CASES:
+    count = len(rows) * prod(map(len, axes.values()))
+    if not 0 < count <= MAX_CASES:
         raise InputError(f"vary must give 1 to {MAX_CASES:,} cases. Give each field a value, or use sweep.")
-    for row, *values in product(rows, *axes.values()):
+    for row, *values in tracked(product(rows, *axes.values()), "Answering cases", count):
         own = {name: cell for name, cell in row.items() if name in known and cell}
         own |= zip(axes, values, strict=True)
         others = {name: cell for name, cell in row.items() if name not in known}
@@ -159,6 +161,8 @@ def _rows(path: PathLike) -> list[dict[str, str]]:
         raise InputError(f"{path} has a header but no rows. Add one scenario a row.")
     if len(rows) > MAX_CASES:
         raise InputError(f"{path} has over {MAX_CASES:,} rows. Split it, or use sweep.")
+    for cell in {cell for row in rows for name, cell in row.items() if name in known}:
+        note_input(cell)  # a file that a row names is an input, even if this command does not open it
     for name in rows[0]:
         # A warning, not a line of the table, so that those who read the JSON see it too.
         if name not in known and (meant := nearest(plain_key(name), known - rows[0].keys(), cutoff=0.8)):

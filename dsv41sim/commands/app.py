@@ -3,16 +3,50 @@
 import gc
 import os
 import pkgutil
+import signal
+import sys
+from contextlib import redirect_stdout
+from copy import copy
 from importlib import import_module
-from typing import Any
+from io import StringIO
+from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
+import dsv41sim
 from dsv41sim import commands
+from dsv41sim.commands.terminal import print_answer, print_message, printing_notes
 from dsv41sim.errors import InputError, unknown
+from dsv41sim.outputs import all_or_nothing
+from dsv41sim.progress import working
 
-_NOT_COMMANDS = ("app", "options")
+_NOT_COMMANDS = ("app", "options", "terminal")
+_ANSWERED = (0, 1)
+
+
+class Command(TyperCommand):
+    """Refuses two values for one option, of which the parser would silently keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        single = [p for p in self.params if p.param_type_name == "option" and not p.multiple]
+        collector = copy(self)
+        collector.params = [copy(parameter) for parameter in self.params]
+        for parameter in collector.params:
+            parameter.multiple = True
+        given = collector.make_parser(ctx).parse_args(list(args))[0]
+        for option in single:
+            if len(set(given.get(option.name or "", ()))) < 2:
+                continue
+            if option.secondary_opts:
+                raise InputError(f"{option.opts[0]} and {option.secondary_opts[0]} are both given. Give one.")
+            raise InputError(f"{option.opts[0]} is given more than once. {self._way_out(option.name)}")
+        return super().parse_args(ctx, args)
+
+    def _way_out(self, name: str | None) -> str:
+        if name in dsv41sim.Scenario.model_fields and any(p.name == "vary" for p in self.params):
+            return f"Give one value, or compare several with --vary {name}=A,B."
+        return "Give one value, and run the command again for another."
 
 
 class Commands(TyperGroup):
@@ -27,15 +61,34 @@ class Commands(TyperGroup):
         if cmd_name not in self.list_commands(ctx):
             raise unknown("command", cmd_name, self.list_commands(ctx))
         single = typer.Typer(add_completion=False, rich_markup_mode=None)
-        single.command(cmd_name)(import_module(f"dsv41sim.commands.{cmd_name}").command)
+        single.command(cmd_name, cls=Command)(import_module(f"dsv41sim.commands.{cmd_name}").command)
         return typer.main.get_command(single)
 
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
+        except typer.TyperException as error:  # the parser's own, which it would not wrap
+            hint = f"See `dsv41sim {ctx.invoked_subcommand or 'COMMAND'} --help`."
+            raise InputError(f"{error.format_message().rstrip('.')}. {hint}") from None
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        """Files are put in place last, once the answer is printed."""
+        status: Any = 0
+        try:
+            with all_or_nothing(), printing_notes():
+                try:
+                    with redirect_stdout(StringIO()) as answer, working("Working"):
+                        super().main(*args, **options)
+                except SystemExit as stop:
+                    if (status := stop.code) not in _ANSWERED:
+                        raise
+                print_answer(answer.getvalue())
         except InputError as error:
-            typer.echo(f"Error: {error}", err=True)
-            raise typer.Exit(2) from None
+            print_message(f"Error: {error}")
+            status = 2
+        except KeyboardInterrupt:
+            status = 128 + signal.SIGINT
+        sys.exit(status)
 
 
 app = typer.Typer(
@@ -48,8 +101,19 @@ app = typer.Typer(
 )
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"dsv41sim {dsv41sim.__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def _root() -> None:
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
     """What DeepSeek-V4.1-Flash costs before you rent a GPU.
 
     Exit status: 0 answered; 1 the answer is no; 2 bad input.
@@ -59,6 +123,7 @@ def _root() -> None:
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads cost more than our matrices do
     gc.set_threshold(100_000)  # imports make many objects and little garbage
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so workers and drafts go too
     try:
         app(prog_name="dsv41sim")
     finally:

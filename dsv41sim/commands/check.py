@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 import dsv41sim
-from dsv41sim.commands.options import Json, Overrides
-from dsv41sim.errors import unknown
+from dsv41sim.commands.options import Json, Overrides, output_file
+from dsv41sim.errors import InputError, unknown
 from dsv41sim.files import write_text
 
 FORMATS = {
@@ -23,14 +23,14 @@ def command(
     overrides: Overrides = None,
     every_row: Annotated[bool, typer.Option("--all", help="List the built-in claims that hold, too")] = False,
     form: Annotated[str, typer.Option("--format", metavar="X", help=", ".join(FORMATS))] = "table",
-    output: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write that format here, and print the table")
-    ] = None,
+    output: Annotated[str | None, output_file("Write that format here, and print the table")] = None,
     as_json: Json = False,
 ) -> None:
     """Check published figures against the ledger."""
     if form.lower() not in FORMATS:
         raise unknown("format", form, FORMATS)
+    if as_json and not output and form.lower() not in ("table", "json"):
+        raise InputError(f"--json and --format {form} both say what to print. Give one, or add --output.")
     result = dsv41sim.check(file, overrides, every_row)
     if output:
         write_text(output, FORMATS[form.lower()](result) + "\n")

@@ -9,4 +9,4 @@ def command(
     cases: Cases = None, vary: Vary = None, as_json: Json = False, plot: Plot = None, **fields: Any
 ) -> None:
     """Latency, throughput and cost, and where the time goes."""
-    show(dsv41sim.estimate(cases=cases, vary=varied(vary), **fields), as_json, plot)
+    show(dsv41sim.estimate(cases=cases, vary=varied(vary, fields), **fields), as_json, plot)

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 import dsv41sim
-from dsv41sim.commands.options import Json, Overrides, Plot, show
+from dsv41sim.commands.options import Json, Overrides, Plot, output_file, show
 
 
 def command(
@@ -17,7 +17,7 @@ def command(
     routing: Annotated[str | None, typer.Option(help="Without counts: real, uniform or zipf:0.6")] = None,
     later: Annotated[str | None, typer.Option(metavar="FILE", help="Also score on these counts")] = None,
     save_placement: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write JSON for SGLang's --init-expert-location")
+        str | None, output_file("Write JSON for SGLang's --init-expert-location")
     ] = None,
     bias: Annotated[bool, typer.Option("--bias", help="Also simulate training's bias balancer")] = False,
     image_share: Annotated[float, typer.Option(help="With --bias: the share of tokens from images")] = 0.1,

@@ -4,6 +4,7 @@ import typer
 
 import dsv41sim
 from dsv41sim.commands.options import Json, Plot, show
+from dsv41sim.outputs import check_output
 
 
 def command(
@@ -16,4 +17,6 @@ def command(
     plot: Plot = None,
 ) -> None:
     """Time operators and the tiny model on this device."""
+    if out is not None:  # not held back like other outputs: a run that is cut short keeps what it has timed
+        check_output(out)
     show(dsv41sim.measure(out, device, quick), as_json, plot)

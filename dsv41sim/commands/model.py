@@ -13,7 +13,9 @@ def command(
         str | None,
         typer.Argument(metavar="[MODEL]", help="Preset, Hugging Face id, or a config.json or its folder"),
     ] = None,
-    model: Annotated[str, typer.Option(help="The same, as an option")] = DEFAULT_MODEL,
+    model: Annotated[
+        str | None, typer.Option(help=f"The same, as an option; {DEFAULT_MODEL} if unset")
+    ] = None,
     context: Annotated[str | None, typer.Option(metavar="N", help="Tokens; 128Ki if unset")] = None,
     overrides: Overrides = None,
     expert_dtype: Annotated[str | None, typer.Option(help="mxfp4, nvfp4, fp8 or bf16")] = None,
@@ -21,6 +23,6 @@ def command(
     plot: Plot = None,
 ) -> None:
     """Sizes, banks and FLOPs of a model."""
-    if name and model not in (DEFAULT_MODEL, name):
+    if name and model not in (None, name):
         raise InputError(f"Two models are given, {name} and {model}. Give one, or use compare.")
-    show(dsv41sim.model(name or model, context, overrides, expert_dtype), as_json, plot)
+    show(dsv41sim.model(name or model or DEFAULT_MODEL, context, overrides, expert_dtype), as_json, plot)

@@ -2,22 +2,49 @@
 
 import inspect
 import json
+import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dsv41sim.commands.terminal import print_message
 from dsv41sim.errors import InputError
+from dsv41sim.outputs import claim_output, has_outputs, note_input
 from dsv41sim.spec.record import Record, plain_key
 from dsv41sim.spec.scenario import Scenario
 
 if TYPE_CHECKING:
     from dsv41sim.api.result import Result
 
+
+def output_file(description: str, *flags: str) -> Any:
+    """An option that names a file to write. It is checked before the work, and written after it."""
+    return typer.Option(*flags, metavar="FILE", help=description, callback=_claimed)
+
+
+def _claimed(path: str | None) -> str | None:
+    if path is not None:
+        claim_output(path)
+    return path
+
+
+def _claimed_picture(path: str | None) -> str | None:
+    if path is not None:
+        from dsv41sim.report.charts import picture_format
+
+        picture_format(path)
+    return _claimed(path)
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else")]
-Plot = Annotated[str | None, typer.Option(metavar="FILE", help="Save the picture as .png, .svg or .pdf")]
-Html = Annotated[str | None, typer.Option(metavar="FILE", help="Save one self-contained page to send on")]
+Plot = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="Save the picture as .png, .svg or .pdf", callback=_claimed_picture),
+]
+Html = Annotated[str | None, output_file("Save one self-contained page to send on")]
 Cases = Annotated[str | None, typer.Option(metavar="FILE", help="A CSV file with one scenario a row")]
 Vary = Annotated[
     list[str] | None, typer.Option(metavar="FIELD=A,B", help="Compare several values of a field; repeatable")
@@ -27,9 +54,17 @@ Overrides = Annotated[
 ]
 ScenarioFile = Annotated[str | None, typer.Option(metavar="FILE", help="Start from a saved scenario")]
 Command = Annotated[
-    str | None, typer.Option(metavar="LINE", help="Take settings from a vLLM or SGLang launch command")
+    str | None,
+    typer.Option(metavar="LINE|FILE", help="Take settings from a launch command, script or manifest"),
 ]
-Save = Annotated[str | None, typer.Option(metavar="FILE", help="Save the scenario as YAML")]
+Server = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Which server of a launch file with several: its name, role or number"),
+]
+Log = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Take settings from a start-up log of vLLM or SGLang")
+]
+Save = Annotated[str | None, output_file("Save the scenario as YAML")]
 
 
 def show(result: "Result", as_json: bool = False, plot: str | None = None, html: str | None = None) -> None:
@@ -37,7 +72,7 @@ def show(result: "Result", as_json: bool = False, plot: str | None = None, html:
     if plot and result.charts():
         result.plot(plot)
     elif plot:
-        typer.echo(f"This answer has no picture, so {plot} was not written.", err=True)
+        print_message(f"This answer has no picture, so {plot} was not written.")
     if html:
         result.to_html(html)
     typer.echo(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
@@ -45,8 +80,8 @@ def show(result: "Result", as_json: bool = False, plot: str | None = None, html:
         raise typer.Exit(1)
 
 
-def varied(texts: list[str] | None) -> dict[str, list[str]]:
-    """The values of `--vary`, by field."""
+def varied(texts: list[str] | None, fields: dict[str, Any]) -> dict[str, list[str]]:
+    """The values of `--vary`, by field. One of the other `fields` may not be lost to them."""
     found: dict[str, list[str]] = {}
     for text in texts or ():
         name, _, listed = text.partition("=")
@@ -58,6 +93,13 @@ def varied(texts: list[str] | None) -> dict[str, list[str]]:
                 f"Cannot read --vary {text}. Write it like input_tokens=4096,128k: commas part values."
             )
         found.setdefault(plain_key(name), []).extend(values)
+    for name, values in found.items():
+        if name in fields and name != "overrides":
+            given, *listed_values = (Scenario.parse_field(name, value) for value in (fields[name], *values))
+            if given not in listed_values:
+                raise InputError(
+                    f"{name} is both set and varied. Add {fields[name]} to --vary, or leave it out."
+                )
     return found
 
 
@@ -76,11 +118,26 @@ def _scenario_parameters() -> list[inspect.Parameter]:
             annotations[name] = Annotated[
                 str | None, typer.Option(f"--{flag}", metavar="X", help=field.description)
             ]
-    annotations |= {"scenario": ScenarioFile, "command": Command, "save": Save}
+    annotations |= {"scenario": ScenarioFile, "command": Command, "server": Server, "log": Log, "save": Save}
     return [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         for name, annotation in annotations.items()
     ]
+
+
+def _described(fields: dict[str, Any]) -> Scenario:
+    """The scenario of the options. The files that it names are inputs, even if this command opens none."""
+    from dsv41sim.api.inputs import merged
+
+    logging.disable()  # the command reads the same files again, and gives their notes
+    try:
+        scenario = merged(fields.get("scenario"), {k: v for k, v in fields.items() if k != "scenario"})
+    finally:
+        logging.disable(logging.NOTSET)
+    for value in scenario.set_fields().values():
+        if isinstance(value, str):
+            note_input(value)
+    return scenario
 
 
 def with_scenario(command: Callable[..., None]) -> Callable[..., None]:
@@ -92,9 +149,10 @@ def with_scenario(command: Callable[..., None]) -> Callable[..., None]:
     def run(save: str | None, **values: Any) -> None:
         fields = {name: value for name, value in values.items() if name not in own and value is not None}
         if save:
-            from dsv41sim.api.inputs import merged
-
-            merged(fields.get("scenario"), {k: v for k, v in fields.items() if k != "scenario"}).save(save)
+            _described(fields).save(save)
+        elif has_outputs():
+            with suppress(InputError):  # the command says so itself, or takes more than a scenario
+                _described(fields)
         command(**{name: values[name] for name in own}, **fields)
 
     run.__signature__ = inspect.Signature([*own.values(), *added])  # type: ignore[attr-defined]

@@ -4,7 +4,7 @@ import typer
 
 import dsv41sim
 from dsv41sim.commands.cache import BlockSize, Conversations, RateScale, Requests, Seed, TraceFile, amount
-from dsv41sim.commands.options import Html, Json, Plot, show, with_scenario
+from dsv41sim.commands.options import Html, Json, Plot, output_file, show, with_scenario
 
 
 @with_scenario
@@ -49,9 +49,7 @@ def command(
     rate_scale: RateScale = None,
     requests: Requests = None,
     seed: Seed = 0,
-    per_request: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Save one CSV row per request")
-    ] = None,
+    per_request: Annotated[str | None, output_file("Save one CSV row per request")] = None,
     as_json: Json = False,
     plot: Plot = None,
     html: Html = None,

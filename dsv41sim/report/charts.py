@@ -155,8 +155,12 @@ def image_bytes(drawn: "Figure", file_format: str) -> bytes:
     return content.getvalue()
 
 
-def save_figure(drawn: "Figure", path: PathLike) -> None:
+def picture_format(path: PathLike) -> str:
     file_format = Path(path).suffix.lower().lstrip(".")
     if file_format not in FILE_METADATA:
         raise InputError(f"Cannot tell a picture format from {path}. End the name in .png, .svg or .pdf.")
-    write_bytes(path, image_bytes(drawn, file_format))
+    return file_format
+
+
+def save_figure(drawn: "Figure", path: PathLike) -> None:
+    write_bytes(path, image_bytes(drawn, picture_format(path)))

@@ -29,7 +29,8 @@ def junit(verdicts: Sequence[Verdict], name: str) -> str:
             detail = ElementTree.SubElement(case, tag, message=verdict.outcome)
             detail.text = "\n".join(filter(None, (verdict.says, verdict.expression, verdict.source)))
     ElementTree.indent(root)
-    return _NOT_XML.sub("?", ElementTree.tostring(root, encoding="unicode", xml_declaration=True))
+    text = _NOT_XML.sub("?", ElementTree.tostring(root, encoding="unicode", xml_declaration=True))
+    return text.encode("ascii", "xmlcharrefreplace").decode()  # the same in any terminal's encoding
 
 
 def markdown(summary: str, table: Table) -> str:

@@ -1,15 +1,15 @@
 """What a result shows: paragraphs, tables and code, as terminal text or HTML."""
 
 import re
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
-from itertools import zip_longest
 from math import floor, isfinite, log10
 from typing import Any
 
-MAX_CELL_WIDTH = 80
+from dsv41sim.report.grid import grid
+from dsv41sim.report.wrap import code, prose, terminal_columns
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _NUMERIC = re.compile(r"[-+$<>~]*\d[\d,.]*( to \$?[\d,.]+)? ?[\w%/]{0,6}|-?")
 
@@ -67,54 +67,25 @@ def usd(dollars: float | None) -> str:
     return f"${dollars:,.2f}" if dollars >= 0.1 or dollars == 0 else f"${number(dollars)}"
 
 
-def as_text(blocks: Sequence[Block]) -> str:
-    parts = [
-        _table_text(block) if isinstance(block, Table) else block.text if isinstance(block, Code) else block
-        for block in blocks
-    ]
-    return _CONTROL.sub("?", "\n\n".join(part for part in parts if part))
+def as_text(blocks: Sequence[Block], width: int | None = None) -> str:
+    """Text that fits `width` columns, or the terminal."""
+    parts = (_block_text(block, width or terminal_columns()) for block in blocks if block)
+    return "\n\n".join(filter(None, parts))
 
 
-def _table_text(table: Table) -> str:
-    """Laid out here because rich's tables take 30 ms to import and a millisecond a row."""
-    grid = [[_wrapped(cell) for cell in row] for row in (table.columns, *table.cells())]
-    widths = [
-        max(_width(line) for cell in column for line in cell) for column in zip_longest(*grid, fillvalue=[""])
-    ]
-    sides = table.right_aligned()
-
-    def drawn(row: list[list[str]]) -> list[str]:
-        return [
-            "  ".join(map(_padded, cells, widths, sides)).rstrip()
-            for cells in zip_longest(*row, fillvalue="")
-        ]
-
-    rule = "─" * (sum(widths) + 2 * (len(widths) - 1))
-    body = [line for row in grid[1:] for line in drawn(row)]
-    return "\n".join([*[table.title] * bool(table.title), *drawn(grid[0]), rule, *body])
+def _block_text(block: Block, width: int) -> str:
+    if isinstance(block, str):
+        return prose(_harmless(block), width)
+    if isinstance(block, Code):
+        return code(_harmless(block.text), width)
+    headers, *rows = [list(map(_harmless, row)) for row in (block.columns, *block.cells())]
+    table = grid(headers, rows, block.right_aligned(), width)
+    return f"{_block_text(block.title, width)}\n{table}" if block.title else table
 
 
-def _wrapped(cell: str) -> list[str]:
-    if len(cell) <= MAX_CELL_WIDTH and cell.isprintable():
-        return [cell]
-    lines = cell.split("\n")
-    return [
-        part for line in lines for part in textwrap.wrap(line, MAX_CELL_WIDTH, break_on_hyphens=False) or [""]
-    ]
-
-
-def _width(text: str) -> int:
-    """Terminal columns: a Chinese character takes two."""
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
-
-
-def _padded(text: str, width: int, right: bool) -> str:
-    space = " " * (width - _width(text))
-    return space + text if right else text + space
+def _harmless(text: str) -> str:
+    """Without the control characters by which a user's file could drive the terminal."""
+    return text if text.isprintable() else _CONTROL.sub("?", text)
 
 
 def as_html(blocks: Sequence[Block]) -> str:

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 from importlib.util import find_spec
+from threading import Thread
 from typing import Any, TypeVar
 
+from dsv41sim import progress
 from dsv41sim.errors import InputError
 
 T = TypeVar("T")
@@ -22,7 +24,11 @@ def in_parallel(
 ) -> Iterator[T]:
     """The results of the calls, in their order."""
     futures = [executor.submit(function, *arguments) for arguments in calls]
-    return (future.result() for future in futures)
+    try:
+        yield from (future.result() for future in futures)
+    finally:
+        for future in futures:
+            future.cancel()
 
 
 @contextmanager
@@ -35,18 +41,27 @@ def workers(executor: Executor | None = None, scheduler: str | None = None) -> I
             yield client.get_executor(pure=False)
     else:
         others = set(multiprocessing.active_children())
-        # Workers ignore Ctrl-C: the parent gets it too, and ends them without their tracebacks.
-        with ProcessPoolExecutor(
-            min(MAX_WORKERS, os.cpu_count() or 1),
-            initializer=signal.signal,
-            initargs=(signal.SIGINT, signal.SIG_IGN),
-        ) as pool:
+        with ProcessPoolExecutor(min(MAX_WORKERS, os.cpu_count() or 1), initializer=_start_worker) as pool:
             try:
                 yield pool
             except BaseException:
                 for worker in set(multiprocessing.active_children()) - others:
-                    worker.terminate()
+                    worker.kill()
                 raise
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets Ctrl-C too, and ends its workers quietly
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    progress.hide()
+    Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed outright cannot end its workers."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _dask_client(address: str) -> Any:
