@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from dsv41sim import InputError
 from dsv41sim.ledger import caches, weights
-from dsv41sim.readers.config import CONFIG_KEYS, from_config, load_model, model_names
+from dsv41sim.readers.config import CONFIG_KEYS, load_model, model_names
+from dsv41sim.readers.configs.shape import from_config
 
 LLAMA = {
     "architectures": ["LlamaForCausalLM"],
@@ -83,7 +84,7 @@ def test_quantisation_is_found_inside_the_text_config():
     ("changes", "cause"),
     [
         ({"architectures": []}, "names no architecture"),
-        ({"quantization_config": {"quant_method": "awq"}}, "quantised with awq"),
+        ({"quantization_config": {"quant_method": "hqq"}}, "quantised with hqq"),
         ({"quantization": {"bits": 4}}, "an unnamed method"),
         ({"attention_bias": True}, "attention_bias is modelled only as false"),
         ({"n_routed_experts": 8}, "no part of the dense architecture"),
@@ -116,9 +117,9 @@ def download(tmp_path, monkeypatch):
     return mock
 
 
-def test_a_hub_id_fetches_only_its_config(download):
+def test_a_hub_id_fetches_no_weights(download):
     assert weights.total_params(load_model("owner/small")) == LLAMA_PARAMS
-    download.assert_called_once_with("owner/small", "config.json")
+    assert all(call.args[1].endswith("config.json") for call in download.call_args_list)
 
 
 def test_a_failed_download_names_the_way_out(download):

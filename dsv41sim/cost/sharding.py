@@ -173,4 +173,4 @@ def _stage_bytes(model: Model, pp: int) -> list[dict[Kind, int]]:
 def _kind(tensor: Tensor) -> Kind:
     split = {"expert": "expert", "replicated": "whole"}.get(tensor.split, "cut")
     shared = tensor.operator == "shared expert"
-    return Kind(tensor.group, "shared" if shared else split, tensor.format.name == "fp8")
+    return Kind(tensor.group, "shared" if shared else split, tensor.format.name in ("fp8", "mxfp8"))

@@ -105,6 +105,8 @@ class StepModel:
         drafting = 1e3 * k.draft_ms * (rows.runs[DRAFT] > 0)
         parts["draft"] = sum(time_us[DRAFT] for time_us in staged.values()) + drafting
         parts["sampling"] = k.sampling_passes * x.logits_us * (rows.both[HEAD] + rows.both[DRAFT])
+        if x.copy_us.any():
+            parts["offload"] = x.copy_us + np.zeros_like(parts["draft"])
         streamed_rows = rows.host_rows / np.hypot(1, rows.host_rows / k.stream_rows)
         parts["host"] = (
             1e3 * k.step_ms

@@ -10,7 +10,7 @@ from typing import Literal
 
 from dsv41sim.ledger import caches
 from dsv41sim.ledger.caches import CacheFormats
-from dsv41sim.ledger.formats import FORMATS
+from dsv41sim.ledger.formats import weight_format
 from dsv41sim.ledger.numeric import Number
 from dsv41sim.ledger.schedule import Layer, decoder_start, drafter_schedule, schedule
 from dsv41sim.ledger.tensor import Tensor
@@ -181,7 +181,8 @@ def _streams(model: Model, layers: list[Layer]) -> Iterator[Operator]:
 
 
 def _engram(model: Model) -> Iterator[Operator]:
-    lookup_bytes = engram_lookups(model) * FORMATS[model.engram_embed_quant].bytes((model.engram_head_dim,))
+    row_bytes = weight_format(model, model.engram_embed_quant).bytes((model.engram_head_dim,))
+    lookup_bytes = engram_lookups(model) * row_bytes
     width = model.hc_mult * model.hidden_size
     for stage, calls in Counter(_engram_stage(model, layer) for layer in model.engram_layer_ids).items():
         yield Operator("engram lookup", "engram", stage, "fp32", calls, 0, cache_bytes=lookup_bytes)

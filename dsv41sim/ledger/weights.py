@@ -5,12 +5,13 @@ from dataclasses import replace
 from itertools import groupby
 
 from dsv41sim.ledger.caches import pooled_groups
-from dsv41sim.ledger.formats import BF16, FORMATS, FP32, I64, MXFP4, Format, weight_format
+from dsv41sim.ledger.formats import BF16, FP32, I64, Format, weight_format
 from dsv41sim.ledger.numeric import Number, exact_div
 from dsv41sim.ledger.schedule import Layer, decoder_start, drafter_schedule, schedule
 from dsv41sim.ledger.tensor import Group, Tensor
 from dsv41sim.ledger.vision import vision_tensors
 from dsv41sim.spec.model import Model
+from dsv41sim.spec.quantisation import EXPERTS
 
 Tensors = Iterator[Tensor]
 
@@ -20,7 +21,23 @@ def tensors(model: Model) -> list[Tensor]:
     if model.drafter:
         found += _blocks(model, drafter_schedule(model), "drafter")
         found += _dspark(model) if model.drafter == "dspark" else _mtp(model)
+    if model.module_formats:
+        found = list(_reformatted(model, found))
     return found + vision_tensors(model)
+
+
+def _reformatted(model: Model, found: list[Tensor]) -> Tensors:
+    """Tensors in the formats of `module_formats`. An entry for one layer beats one for all."""
+    stated = dict(entry.split(":") for entry in model.module_formats)
+    for tensor in found:
+        module = tensor.name.removesuffix(".weight")
+        everywhere = stated.get(f"mtp.{module}" if tensor.group in ("drafter", "copies") else module)
+        by_format: dict[str | None, list[int]] = {} if tensor.layers else {everywhere: []}
+        for layer in tensor.layers:
+            by_format.setdefault(stated.get(f"layers.{layer}.{module}", everywhere), []).append(layer)
+        for name, layers in by_format.items():
+            stored = weight_format(model, name) if name else tensor.format
+            yield replace(tensor, format=stored, layers=tuple(layers))
 
 
 def checkpoint_bytes(model: Model) -> Number:
@@ -171,11 +188,9 @@ def _mlp(model: Model, name: str, width: Number, stored: Format, operator: str) 
 
 def _moe(model: Model, layers: list[int], group: Group) -> Tensors:
     experts, top_k = model.n_routed_experts, model.num_experts_per_tok
-    stored = weight_format(model, model.expert_dtype)
+    stored = weight_format(model, model.usual_format(EXPERTS[0], group == "drafter"))
     if group == "drafter" and model.drafter == "dspark":
         experts, top_k = model.dspark_n_routed_experts, model.dspark_num_experts_per_tok
-    if group == "drafter" and model.expert_dtype == "nvfp4" and model.architecture != "mla":
-        stored = MXFP4  # NVFP4 builds leave the drafter as released
     width = model.moe_intermediate_size
     found = [
         replace(tensor, split="expert", per_layer=experts, used=top_k)
@@ -203,7 +218,7 @@ def engram_lookups(model: Model) -> Number:
 
 
 def _engram(model: Model) -> Tensors:
-    stored, d, streams = FORMATS[model.engram_embed_quant], model.hidden_size, model.hc_mult
+    stored, d, streams = weight_format(model, model.engram_embed_quant), model.hidden_size, model.hc_mult
     for layer, rows in zip(model.engram_layer_ids, model.engram_num_embeddings, strict=True):
         table = Tensor("engram.embed.weight", (rows, model.engram_head_dim), stored, split="rows", used=0)
         yield from _placed([table], [layer], "engram_table")
@@ -226,6 +241,8 @@ def _dspark(model: Model) -> Tensors:
         Tensor("markov_head.head.weight", (model.vocab_size, rank), BF16, "markov head"),
         Tensor("confidence_head.proj.weight", (1, d + rank), BF16, "confidence head"),
     ]
+    if model.architecture == "v4":
+        last += _stream_mixer(model, "hc_head", model.hc_mult, 1)
     yield from _placed(first, [blocks[0].index], "drafter")
     yield from _placed(last, [blocks[-1].index], "drafter")
 

@@ -1,7 +1,7 @@
 """How far to trust a prediction: its evidence, its intervals, and the nearest published run."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +9,9 @@ import numpy as np
 from dsv41sim.cost.constants import fitted
 from dsv41sim.cost.deployment import Deployment
 from dsv41sim.planning.published import PublishedRun, published_runs
+from dsv41sim.readers.config import CONFIG_KEYS, load_model
 from dsv41sim.spec.gpu import gpu_names, load_gpu
+from dsv41sim.spec.model import Model
 from dsv41sim.spec.scenario import DEFAULT_MODEL
 
 # Each level's intervals come from errors with more left out of the fit: a series, an author, a GPU.
@@ -65,6 +67,7 @@ def evidence(deployment: Deployment) -> Evidence:
         "no published run times the vision tower": scenario.role == "vision" or scenario.images,
         "no published run spans nodes outside one NVLink domain": deployment.layout.gpus
         > gpu.scale_up_domain,
+        "no published run offloads weights on a stock engine": scenario.cpu_offload_gb,
         "it needs a patched engine": deployment.needs_patch,
     }
     if why := next((why for why, applies in doubts.items() if applies), None):
@@ -73,9 +76,15 @@ def evidence(deployment: Deployment) -> Evidence:
     setup = f"{engine.title} with {attention} on {gpu.name}"
     if (engine.name, scenario.dp > 1) not in setups.get(gpu.name, ()):
         return Evidence("related", f"no published run has {setup}, though similar ones exist")
-    if scenario.overrides or scenario.expert_dtype != "mxfp4" or min(scenario.tp, scenario.dp) > 1:
+    if not _is_stock(deployment.model) or min(scenario.tp, scenario.dp) > 1:
         return Evidence("related", f"published runs of {setup} have another model or layout")
     return Evidence("measured", f"runs of {setup} are published")
+
+
+@lru_cache(maxsize=256)
+def _is_stock(model: Model) -> bool:
+    stock = load_model(DEFAULT_MODEL)
+    return all(getattr(model, key) == getattr(stock, key) for key in CONFIG_KEYS if "token_id" not in key)
 
 
 def pool_evidence(deployment: Deployment) -> Evidence:

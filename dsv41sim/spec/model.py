@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from dsv41sim.spec.quantisation import EXPERTS, HEAD, EngramFormat, ModuleFormats, WeightFormat
 from dsv41sim.spec.record import Count, Positive, Record, keyword
 
 Architecture = Literal["v4.1", "v4", "mla", "dense"]
-WeightFormat = Literal["mxfp4", "nvfp4", "fp8", "bf16"]
 EntryFormat = Literal["nvfp4", "mxfp4", "mxfp8", "fp8_block", "fp8_v4", "fp8_mla", "fp8", "bf16"]
 
 
@@ -39,12 +39,8 @@ def _optional(value: Any) -> Any:
     return None if keyword(value) in _NOTHING else keyword(value)
 
 
-def _stock_fp4(value: Any) -> Any:
-    return "mxfp4" if keyword(value) == "fp4" else keyword(value)
-
-
 Counts = Annotated[tuple[Count, ...], BeforeValidator(_listed)]
-ExpertFormat = Annotated[WeightFormat, BeforeValidator(_stock_fp4)]
+ExpertFormat = WeightFormat
 CacheFormat = Annotated[EntryFormat | None, BeforeValidator(_optional)]
 
 _MOE = ("moe_intermediate_size", "n_routed_experts", "num_experts_per_tok", "q_lora_rank", "qk_rope_head_dim")
@@ -67,10 +63,15 @@ _PARTS = {
         "vision_intermediate_size",
     ),
 }
-_DSPARK = ("dspark_block_size", "dspark_target_layer_ids", "dspark_n_routed_experts")
+_DSPARK = (
+    "dspark_block_size",
+    "dspark_target_layer_ids",
+    "dspark_n_routed_experts",
+    "dspark_num_experts_per_tok",
+)
 # The keys, or starts of keys, that mean nothing to each architecture.
-_OF_V41 = ("kv_source_", "index_source_", "candidate_", "engram_", "dspark_")
-_OF_WINDOWED = ("compress_ratios", "o_groups", "o_lora_rank", "sliding_window", "window_format", "hc_")
+_OF_V41 = ("kv_source_", "index_source_", "candidate_", "engram_")
+_OF_WINDOWED = ("compress_ratios", "o_", "sliding_window", "window_format", "hc_", "dspark_")
 _OF_MLA = ("kv_lora_rank", "qk_nope_head_dim", "v_head_dim")
 _OF_SPARSE = (*_MOE, "index_", "first_k_", "n_shared_experts", "num_hash_layers", "num_nextn_")
 _FOREIGN = {
@@ -158,10 +159,11 @@ class Model(Record):
     vision_max_image_tokens: Annotated[Count, Field(ge=4)] = 1024
     vision_min_pixels: Count = 0
 
-    weight_dtype: Annotated[Literal["fp8", "bf16"], BeforeValidator(keyword)] = "fp8"
+    weight_dtype: WeightFormat = "fp8"
     weight_block_size: Annotated[tuple[Positive, Positive], BeforeValidator(_block)] = (128, 128)
-    expert_dtype: ExpertFormat = "fp8"
-    engram_embed_quant: Annotated[Literal["mxfp8", "mxfp4", "bf16"], BeforeValidator(keyword)] = "mxfp8"
+    expert_dtype: WeightFormat = "fp8"
+    engram_embed_quant: EngramFormat = "mxfp8"
+    module_formats: ModuleFormats = ()  # the matrices that differ from `usual_format`
     # Cache entries as designed; unset means the architecture's own (see ledger.caches).
     kv_format: CacheFormat = None
     index_format: CacheFormat = None
@@ -172,7 +174,15 @@ class Model(Record):
         """DSpark drafts a block in one pass; MTP drafts one token a pass."""
         if not self.num_nextn_predict_layers or self.architecture == "dense":
             return None
-        return "dspark" if self.architecture == "v4.1" else "mtp"
+        return "dspark" if self.architecture == "v4.1" or self.dspark_block_size else "mtp"
+
+    def usual_format(self, module: str, in_drafter: bool) -> str:
+        """The format of a matrix that `module_formats` does not name."""
+        if module not in EXPERTS:
+            return "bf16" if module == HEAD else self.weight_dtype
+        if in_drafter and self.expert_dtype == "nvfp4" and self.architecture != "mla":
+            return "mxfp4"  # NVFP4 builds leave the drafter as released
+        return self.expert_dtype
 
     @property
     def candidate_source(self) -> int | None:
@@ -191,6 +201,7 @@ class Model(Record):
         self._check_sizes()
         if self.architecture in ("v4.1", "v4"):
             self._check_ratios()
+            self._check_layer_lists()
         if self.architecture == "v4.1":
             self._check_sources()
         return self
@@ -198,8 +209,8 @@ class Model(Record):
     def _check_sizes(self) -> None:
         needed = [*_REQUIRED[self.architecture]]
         needed += [key for part, keys in _PARTS.items() if getattr(self, part) for key in keys]
-        if self.drafter == "dspark":
-            needed += [*_DSPARK, "dspark_num_experts_per_tok"]
+        if self.drafter and (self.architecture == "v4.1" or any(getattr(self, key) for key in _DSPARK)):
+            needed += _DSPARK
         if self.candidate_source is not None:
             needed += ["candidate_topk_blocks", "candidate_block_size"]
         for key in needed:
@@ -233,8 +244,8 @@ class Model(Record):
                 "Give one per layer, like 0*2,2*18,1*20 (ratio*layers); any further entries must be 0."
             )
 
-    def _check_sources(self) -> None:
-        ratios, last = self.compress_ratios, self.num_hidden_layers - 1
+    def _check_layer_lists(self) -> None:
+        last = self.num_hidden_layers - 1
         for key in (
             "kv_source_layer_ids",
             "index_source_layer_ids",
@@ -244,6 +255,9 @@ class Model(Record):
             layers = getattr(self, key)
             if len(set(layers)) < len(layers) or max(layers, default=0) > last:
                 raise ValueError(f"{key} is {list(layers[:16])}. List layers from 0 to {last}, each once.")
+
+    def _check_sources(self) -> None:
+        ratios = self.compress_ratios
         if len(self.engram_layer_ids) != len(self.engram_num_embeddings):
             raise ValueError("engram_num_embeddings must have one size for each of engram_layer_ids.")
         for layer in self.index_source_layer_ids:
@@ -253,7 +267,7 @@ class Model(Record):
             raise ValueError(
                 f"Layer {layer} writes a bank but selects nothing: add it to index_source_layer_ids."
             )
-        for layer in range(last + 1):
+        for layer in range(self.num_hidden_layers):
             source = self.bank_of(layer)
             if ratios[layer] and (source is None or ratios[source] != ratios[layer]):
                 raise ValueError(

@@ -1,0 +1,1 @@
+"""Checkpoints: their shape, their quantisation, and what their names tell."""
