@@ -30,7 +30,7 @@ def main() -> None:
     timings = kernels.add_measured(kernels.load_timings(arguments.folder))
     constants = kernels.fit_constants(timings)
     if arguments.write:
-        files.write_text(OPERATORS_FILE, kernels.as_yaml(constants))
+        files.write_bytes(OPERATORS_FILE, kernels.as_yaml(constants).encode(), edited=True)
     tables = [
         table("Median error on shapes left out", kernels.left_out_errors(timings)),
         table(

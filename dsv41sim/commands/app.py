@@ -61,7 +61,9 @@ class Commands(TyperGroup):
         if cmd_name not in self.list_commands(ctx):
             raise unknown("command", cmd_name, self.list_commands(ctx))
         single = typer.Typer(add_completion=False, rich_markup_mode=None)
-        single.command(cmd_name, cls=Command)(import_module(f"dsv41sim.commands.{cmd_name}").command)
+        function = import_module(f"dsv41sim.commands.{cmd_name}").command
+        summary = function.__doc__.partition("\n")[0]  # left unset, it would be cut to one line of the list
+        single.command(cmd_name, cls=Command, short_help=summary)(function)
         return typer.main.get_command(single)
 
     def invoke(self, ctx: Any) -> Any:

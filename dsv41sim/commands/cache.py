@@ -7,11 +7,15 @@ from dsv41sim.commands.options import Json, Plot, show, with_scenario
 
 TraceFile = Annotated[
     str | None,
-    typer.Argument(help="Mooncake, Weka, Bailian, Azure, BurstGPT or CSV; generated traffic if left out"),
+    typer.Argument(help="A CSV or JSON trace of requests; generated traffic if left out"),
 ]
 BlockSize = Annotated[
     str | None, typer.Option(metavar="N", help="Tokens per block id, if not the format's own")
 ]
+TimeUnit = Annotated[
+    str | None, typer.Option(metavar="UNIT", help="Of the trace's times: s, ms, us, ns, min, h or days")
+]
+DateOrder = Annotated[str | None, typer.Option(metavar="ORDER", help="Of the trace's dates: dmy, mdy or ymd")]
 Conversations = Annotated[
     str | None, typer.Option(metavar="N", help="Sample or copy the trace to this many conversations")
 ]
@@ -36,6 +40,8 @@ def command(
     usd_per_host_gb_hour: Annotated[float | None, amount("Price of DRAM; 0.004 if unset")] = None,
     usd_per_store_gb_hour: Annotated[float | None, amount("Price of SSD; 0.0001 if unset")] = None,
     block_size: BlockSize = None,
+    time_unit: TimeUnit = None,
+    date_order: DateOrder = None,
     conversations: Conversations = None,
     rate_scale: RateScale = None,
     requests: Requests = None,
@@ -52,6 +58,8 @@ def command(
         usd_per_host_gb_hour=usd_per_host_gb_hour,
         usd_per_store_gb_hour=usd_per_store_gb_hour,
         block_size=block_size,
+        time_unit=time_unit,
+        date_order=date_order,
         conversations=conversations,
         rate_scale=rate_scale,
         requests=requests,

@@ -13,7 +13,10 @@ DEFAULT_OUTPUT = "calibration.yaml"
 @with_scenario
 def command(
     files: Annotated[
-        list[str], typer.Argument(help="Results of vllm bench serve, SGLang or aiperf, or a CSV")
+        list[str],
+        typer.Argument(
+            help="Results of vllm bench serve, SGLang, guidellm, evalscope, genai-perf or aiperf, or a CSV"
+        ),
     ],
     output: Annotated[
         str | None, output_file(f"{DEFAULT_OUTPUT} if unset", "--output", "--out", "-o")

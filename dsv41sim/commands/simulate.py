@@ -3,7 +3,17 @@ from typing import Annotated, Any
 import typer
 
 import dsv41sim
-from dsv41sim.commands.cache import BlockSize, Conversations, RateScale, Requests, Seed, TraceFile, amount
+from dsv41sim.commands.cache import (
+    BlockSize,
+    Conversations,
+    DateOrder,
+    RateScale,
+    Requests,
+    Seed,
+    TimeUnit,
+    TraceFile,
+    amount,
+)
 from dsv41sim.commands.options import Html, Json, Plot, output_file, show, with_scenario
 
 
@@ -45,6 +55,8 @@ def command(
     window_cache_gb: Annotated[float | None, amount("DRAM for stored prefixes' windows, per replica")] = None,
     window_lifetime_s: Annotated[float | None, amount("How long an unused window stays there")] = None,
     block_size: BlockSize = None,
+    time_unit: TimeUnit = None,
+    date_order: DateOrder = None,
     conversations: Conversations = None,
     rate_scale: RateScale = None,
     requests: Requests = None,

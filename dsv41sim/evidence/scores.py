@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dsv41sim.cost.constants import TIMING_FILE
-from dsv41sim.files import DATA, read_text, write_text
+from dsv41sim.files import DATA, all_or_nothing, read_text, write_text
 from dsv41sim.planning.published import MEASURED, published_runs
 from dsv41sim.planning.trust import LEVELS, well_measured_gpus
 from dsv41sim.spec.gpu import load_gpu
@@ -132,10 +132,11 @@ def refit(write: bool = False) -> list[Point]:
     points = left_out_points(fit)
     if write:
         document = {"constants": fit.constants(), "interval_factors": interval_factors(fit, points)}
-        write_text(TIMING_FILE, _HEADER + yaml.safe_dump(document, sort_keys=False))
         table = io.StringIO()
         csv.writer(table, lineterminator="\n").writerows(
             [[f.name for f in fields(Point)], *map(astuple, points)]
         )
-        write_text(LEFT_OUT_FILE, table.getvalue())
+        with all_or_nothing(TIMING_FILE, LEFT_OUT_FILE):
+            write_text(TIMING_FILE, _HEADER + yaml.safe_dump(document, sort_keys=False))
+            write_text(LEFT_OUT_FILE, table.getvalue())
     return points

@@ -13,7 +13,7 @@ from dsv41sim.report.wrap import text_width, wrapped
 
 MAX_CELL_WIDTH = 80
 LEAST_TEXT_WIDTH = 20  # text wrapped narrower than this is hard to read
-MAX_CELL_LINES = 4  # longer text asks for a wider column, up to half of the table
+MAX_CELL_LINES = 3  # longer text asks for a wider column, up to half of the table
 MAX_KEY_COLUMNS = 3
 RULE = "─"
 _GAP = "  "
@@ -77,10 +77,12 @@ def _parts(columns: list[_Column], width: int) -> list[list[_Column]]:
 
 
 def _keys(columns: list[_Column], width: int) -> list[_Column]:
-    """The leading columns that tell the rows apart, within half of the width."""
+    """The leading columns that tell the rows apart and name them, within half of the width."""
     count = 1
     while count < MAX_KEY_COLUMNS and _least_span(columns[: count + 1]) < width // 2:
-        if len(set(zip(*(column.cells for column in columns[:count]), strict=True))) == len(columns[0].cells):
+        rows = list(zip(*(column.cells for column in columns[:count]), strict=True))
+        name_follows = columns[count - 1].right and not columns[count].right
+        if len(set(rows)) == len(rows) and not name_follows:
             break
         count += 1
     return columns[:count]

@@ -14,7 +14,7 @@ USUAL_LENGTHS = (8 * 1024, 128 * 1024, 1024 * 1024)
 
 def setup(deployment: Deployment) -> str:
     gpus = f"{deployment.scenario.n_gpus} x {deployment.gpu.name}"
-    replicas = f"{deployment.replicas} replicas of " * (deployment.replicas > 1)
+    replicas = f"{deployment.replicas} replicas of " if deployment.replicas > 1 else ""
     return f"{gpus}, {deployment.engine.label}, {replicas}{deployment.layout}"
 
 
@@ -29,16 +29,19 @@ def verdict(deployment: Deployment, found: Memory) -> Iterator[str]:
         yield found.reason
     elif found.kv_tokens:
         yield from _capacity(deployment, found)
-    if found.host_bytes:
+    offloaded_bytes = found.offloaded_bytes * deployment.scenario.n_gpus
+    if engram_bytes := found.host_bytes - offloaded_bytes:
         table_bytes = engram_table_bytes(deployment.model)
-        copies = found.host_bytes // table_bytes
-        each = f", in {copies} copies of {gib(table_bytes)}" * (copies > 1)
-        yield f"Host RAM: {gib(found.host_bytes)} pinned for Engram{each}; loading needs more for a while."
+        copies = engram_bytes // table_bytes
+        each = f", in {copies} copies of {gib(table_bytes)}" if copies > 1 else ""
+        yield f"Host RAM: {gib(engram_bytes)} pinned for Engram{each}; loading needs more for a while."
+    if offloaded_bytes:
+        yield f"Host RAM: {gib(offloaded_bytes)} pinned for offloaded weights, read over the host link."
 
 
 def _capacity(deployment: Deployment, found: Memory) -> Iterator[str]:
     scenario, ranks = deployment.scenario, deployment.ranks
-    each = f" on each of {ranks} attention ranks" * (ranks > 1)
+    each = f" on each of {ranks} attention ranks" if ranks > 1 else ""
     yield (
         f"KV: {gib(found.kv_bytes)} per GPU holds {found.kv_tokens:,} tokens{each}; "
         f"{deployment.engine.title} logs {found.logged_kv_tokens:,}."
@@ -54,7 +57,7 @@ def _capacity(deployment: Deployment, found: Memory) -> Iterator[str]:
     yield f"Resident requests: {counts} tokens. At most {running:,} run at once (max_requests)."
     if scenario.concurrency and scenario.input_tokens:
         share, logged = (ranks * n // scenario.concurrency for n in (found.kv_tokens, found.logged_kv_tokens))
-        by_log = f" ({logged:,} by the logged figure)" * (logged != share)
+        by_log = f" ({logged:,} by the logged figure)" if logged != share else ""
         yield f"{scenario.concurrency:,} sessions get {share:,} tokens of cache each{by_log}."
 
 
@@ -72,7 +75,10 @@ def warnings(deployment: Deployment, found: Memory) -> Iterator[str]:
         yield f"The cache is shorter than max_context {scenario.max_context:,}; longer requests are rejected."
     if scenario.concurrency and scenario.input_tokens:
         resident = resident_in_all(deployment, found, request_tokens(scenario))
-        if resident < scenario.concurrency:
+        if scenario.prefix_caching is False:
+            if resident < scenario.concurrency:
+                yield f"Only {resident:,} of {scenario.concurrency:,} requests stay resident; the rest queue."
+        elif resident < scenario.concurrency:
             yield (
                 f"Only {resident:,} of {scenario.concurrency:,} sessions stay resident. Past this cliff, "
                 "prefix hits collapse and requests queue."

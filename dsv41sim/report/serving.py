@@ -26,6 +26,8 @@ def traffic_text(scenario: Scenario) -> str:
         else f"{scenario.concurrency:,} at once"
     )
     cached = f" ({scenario.cached_tokens:,} cached)" if scenario.cached_tokens else ""
+    if scenario.cached_tokens and scenario.prefix_caching is False:
+        cached = " (no hits: prefix caching is off)"
     images = f", {scenario.images} image{'s' * (scenario.images > 1)} each" if scenario.images else ""
     burst = " in one burst" if scenario.arrivals == "burst" else ""
     lengths = f"{scenario.input_tokens:,} tokens in{cached} and {scenario.output_tokens:,} out"
