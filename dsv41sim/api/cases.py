@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import chain, islice, product
 from math import prod
 from typing import Any
 
@@ -133,6 +133,9 @@ def run_cases(
     count = len(rows) * prod(map(len, axes.values()))
     if not 0 < count <= MAX_CASES:
         raise InputError(f"vary must give 1 to {MAX_CASES:,} cases. Give each field a value, or use sweep.")
+    cells = (cell for row in rows for name, cell in row.items() if name in known)
+    for name in set(map(str, chain(cells, *axes.values()))):
+        note_input(name)  # a file that a case names is an input, even if this command does not open it
     for row, *values in tracked(product(rows, *axes.values()), "Answering cases", count):
         own = {name: cell for name, cell in row.items() if name in known and cell}
         own |= zip(axes, values, strict=True)
@@ -161,8 +164,6 @@ def _rows(path: PathLike) -> list[dict[str, str]]:
         raise InputError(f"{path} has a header but no rows. Add one scenario a row.")
     if len(rows) > MAX_CASES:
         raise InputError(f"{path} has over {MAX_CASES:,} rows. Split it, or use sweep.")
-    for cell in {cell for row in rows for name, cell in row.items() if name in known}:
-        note_input(cell)  # a file that a row names is an input, even if this command does not open it
     for name in rows[0]:
         # A warning, not a line of the table, so that those who read the JSON see it too.
         if name not in known and (meant := nearest(plain_key(name), known - rows[0].keys(), cutoff=0.8)):

@@ -18,7 +18,7 @@ import dsv41sim
 from dsv41sim import commands
 from dsv41sim.commands.terminal import print_answer, print_message, printing_notes
 from dsv41sim.errors import InputError, unknown
-from dsv41sim.outputs import all_or_nothing
+from dsv41sim.outputs import all_or_nothing, note_input
 from dsv41sim.progress import working
 
 _NOT_COMMANDS = ("app", "options", "terminal")
@@ -26,9 +26,8 @@ _ANSWERED = (0, 1)
 
 
 class Command(TyperCommand):
-    """Refuses two values for one option, of which the parser would silently keep the last."""
-
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuses two values for one option, of which the parser would silently keep the last."""
         single = [p for p in self.params if p.param_type_name == "option" and not p.multiple]
         collector = copy(self)
         collector.params = [copy(parameter) for parameter in self.params]
@@ -42,6 +41,15 @@ class Command(TyperCommand):
                 raise InputError(f"{option.opts[0]} and {option.secondary_opts[0]} are both given. Give one.")
             raise InputError(f"{option.opts[0]} is given more than once. {self._way_out(option.name)}")
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        """A file that the line names is an input, unless an `output_file` option has claimed it."""
+        for parameter in self.params:
+            given = ctx.params.get(parameter.name)
+            for value in given if isinstance(given, list | tuple) else [given]:
+                if isinstance(value, str) and parameter.callback is None:
+                    note_input(value)
+        return super().invoke(ctx)
 
     def _way_out(self, name: str | None) -> str:
         if name in dsv41sim.Scenario.model_fields and any(p.name == "vary" for p in self.params):

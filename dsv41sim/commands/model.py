@@ -18,7 +18,9 @@ def command(
     ] = None,
     context: Annotated[str | None, typer.Option(metavar="N", help="Tokens; 128Ki if unset")] = None,
     overrides: Overrides = None,
-    expert_dtype: Annotated[str | None, typer.Option(help="mxfp4, nvfp4, fp8 or bf16")] = None,
+    expert_dtype: Annotated[
+        str | None, typer.Option(help="mxfp4, nvfp4, fp8, bf16, or like int4-g32 or exl3-2.9")
+    ] = None,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
