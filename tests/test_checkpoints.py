@@ -50,6 +50,7 @@ BUILDS = [
     (FP8 | {"modules_to_not_convert": ["model.layers.5.self_attn"]}, (4.25, 8.008, 16, 4.25)),
     (FP8 | {"moe_quant_algo": "NVFP4", "ignore": ["*.attn.*", "mtp.*"]}, (4.5, 8.008, 8.008, 4.25)),
     (FP8 | {"moe_quant_algo": "NVFP4", "ignore": ["layers.5.*"]}, (4.25, 8.008, 8.008, 4.5)),
+    ({"quant_method": "awq", "bits": "4", "group_size": 32.0, "zero_point": "false"}, (4.5,) * 4),
     ({"quant_method": "mxfp8"}, (8.25,) * 4),
     ({"quant_method": "mxfp4"}, (4.25, 16, 16, 4.25)),
     ({"quant_method": "w4afp8"}, (4.125, 8.008, 8.008, 4.125)),
@@ -229,6 +230,7 @@ def test_a_hub_that_cannot_be_reached_never_means_bf16(tmp_path, monkeypatch):
         (FP8 | {"engram_embed_quant": "q4_k"}, "Unknown format"),
         (compressed(ignore=["layers.3.ffn.experts.0"]), "experts of layer 3 differ"),
         (compressed(ignore=["re:(?!.*experts)"]), "looks ahead"),
+        (compressed(ignore=[f"*x{n}*" for n in range(800)]), "over 750 patterns"),
         (compressed(targets=["FusedBlock"]), "match no module"),
         (compressed() | {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparse"),
     ],
@@ -290,7 +292,7 @@ def test_an_untimed_format_gets_memory_and_no_time(file):
     assert found.fits
     assert any("no speed is given" in note for note in found.notes)
     for ask in (dsv41sim.estimate, dsv41sim.plan, dsv41sim.simulate, dsv41sim.sweep):
-        with pytest.raises(InputError, match=r"No timing evidence .* GiB of weights a GPU"):
+        with pytest.raises(InputError, match=r"No timing evidence .* checkpoint is 4\d\d"):
             ask(**fields, concurrency=4)
 
 

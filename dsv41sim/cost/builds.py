@@ -2,7 +2,8 @@
 
 from functools import lru_cache
 
-from dsv41sim.ledger.weights import tensors
+from dsv41sim.errors import InputError
+from dsv41sim.ledger.weights import checkpoint_bytes, tensors
 from dsv41sim.spec.model import Model
 
 # Kernel timings or published runs cover these.
@@ -21,6 +22,16 @@ def untimed_formats(model: Model) -> tuple[str, ...]:
         and tensor.format.name not in (_TIMED_EXPERTS if tensor.split == "expert" else _TIMED_DENSE)
     }
     return tuple(sorted(found))
+
+
+def require_timing(model: Model) -> None:
+    """Every step time passes this, so no command gives one for a format that nothing was timed in."""
+    if untimed := untimed_formats(model):
+        raise InputError(
+            f"No timing evidence exists for {', '.join(untimed)} weights, so {model.name} gets memory only. "
+            f"Its checkpoint is {checkpoint_bytes(model) / 1e9:,.1f} GB. Run `dsv41sim fit` to see where it "
+            "starts and what it holds, or time the stock model."
+        )
 
 
 def unloadable_part(model: Model) -> str | None:

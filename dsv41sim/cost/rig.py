@@ -9,16 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.cost.builds import untimed_formats
+from dsv41sim.cost.builds import require_timing
 from dsv41sim.cost.datasheet import HEAD, datasheet_times
 from dsv41sim.cost.deployment import Deployment
 from dsv41sim.cost.experts import ExpertLoad, expert_load
 from dsv41sim.cost.kernel import kernels
 from dsv41sim.cost.layout import EXPERT_TILE, node_gpus
 from dsv41sim.cost.offload import offload_time
-from dsv41sim.cost.sharding import GIB, weights_on_gpu
 from dsv41sim.cost.speculation import accept_length
-from dsv41sim.errors import InputError
 from dsv41sim.ledger.weights import engram_lookups
 from dsv41sim.spec.gpu import Gpu
 
@@ -74,19 +72,8 @@ def _stacked(tables: list[dict[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _refuse_untimed(deployment: Deployment) -> None:
-    """Every time comes through here, so no command gives one for a format that nothing was timed in."""
-    if untimed := untimed_formats(deployment.model):
-        weights_gib = sum(weights_on_gpu(deployment).values()) / GIB
-        raise InputError(
-            f"No timing evidence exists for {', '.join(untimed)} weights, so {deployment.model.name} gets "
-            f"memory only: {weights_gib:,.1f} GiB of weights a GPU on {deployment.gpu.name} with "
-            f"{deployment.layout}. Run `dsv41sim fit` for the rest, or time the stock model."
-        )
-
-
 def _times(deployment: Deployment) -> dict[str, Any]:
-    _refuse_untimed(deployment)
+    require_timing(deployment.model)
     generation = deployment.gpu.generation
     # Elsewhere the engines score the whole bank, and mask it afterwards.
     candidates = generation == "blackwell" or (generation == "hopper" and deployment.engine.name != "sglang")

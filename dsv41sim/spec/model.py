@@ -40,7 +40,6 @@ def _optional(value: Any) -> Any:
 
 
 Counts = Annotated[tuple[Count, ...], BeforeValidator(_listed)]
-ExpertFormat = WeightFormat
 CacheFormat = Annotated[EntryFormat | None, BeforeValidator(_optional)]
 
 _MOE = ("moe_intermediate_size", "n_routed_experts", "num_experts_per_tok", "q_lora_rank", "qk_rope_head_dim")

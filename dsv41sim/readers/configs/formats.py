@@ -19,7 +19,7 @@ QUANTISED_NAME = re.compile(
     r"(?![a-z])",
     re.IGNORECASE,
 )
-MAX_EXCEPTION_LISTS = 100
+MAX_TESTS = 30_000  # lists and patterns, times layers
 _MODULE_WORDS = re.compile(r"layers\.\d|expert|attn|attention|engram|mlp|ffn")
 # These may speak of modules without changing their sizes.
 _DESCRIPTIVE = (
@@ -121,9 +121,10 @@ def _commonest(names: Iterable[str]) -> str:
 
 
 def _by_matrix(model: Model, found: Recipe) -> Formats:
-    if len(found.exceptions) > MAX_EXCEPTION_LISTS:
-        raise InputError(f"it has over {MAX_EXCEPTION_LISTS} rules for modules. Merge those of one format.")
     selections = [(Selection(modules), name) for modules, name in found.exceptions]
+    most = MAX_TESTS // model.num_hidden_layers
+    if sum(max(len(selection.patterns), 1) for selection, _ in selections) > most:
+        raise InputError(f"it has over {most:,} patterns of modules. Name the modules in fewer.")
     formats: Formats = {}
     for matrix in matrices(model):
         name = _format_of(matrix, selections, found)

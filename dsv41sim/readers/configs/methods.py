@@ -51,8 +51,22 @@ def _grouped(formats: Iterable[tuple[str, str]]) -> list[tuple[Any, str]]:
     return [(found[key], key[1]) for key in sorted(found, key=lambda key: key[0])]
 
 
+def _is_false(value: Any) -> bool:
+    return str(value).lower() in ("false", "0")
+
+
+def _number(value: Any) -> Any:
+    """4 from `4.0` or `"4"`. What is no number stays as it is."""
+    try:
+        number = float(str(value))
+    except ValueError:
+        return value
+    return int(number) if number.is_integer() else number
+
+
 def _number_format(kind: str, bits: Any, group: Any, zero_points: bool = False) -> str:
     """A `group` of -1 or 0 is a whole row."""
+    bits, group = _number(bits), _number(group)
     if bits in (16, 32):
         return "bf16"
     if kind == "int" and type(bits) is int and type(group) is int:
@@ -125,7 +139,7 @@ def _awq(settings: Settings, model: Model) -> Recipe:
         settings.get("bits", settings.get("w_bit")),
         settings.get("group_size", settings.get("q_group_size")),
     )
-    stored = _number_format("int", bits, group, bool(settings.get("zero_point", True)))
+    stored = _number_format("int", bits, group, not _is_false(settings.get("zero_point")))
     return Recipe(stored, stored, _ignored(settings))
 
 
@@ -179,7 +193,7 @@ def _compressed_tensors(settings: Settings, model: Model) -> Recipe:
         weights = _mapping(_mapping(group, name).get("weights"), "weights")
         if not weights:  # only activations are quantised
             continue
-        kind, zero_points = str(weights.get("type", "int")), weights.get("symmetric") is False
+        kind, zero_points = str(weights.get("type", "int")), _is_false(weights.get("symmetric"))
         stored = _number_format(kind, weights.get("num_bits"), weights.get("group_size") or 0, zero_points)
         targets = group.get("targets") or ["Linear"]
         if isinstance(targets, list) and "Linear" in targets:
@@ -206,6 +220,7 @@ def _quark(settings: Settings, model: Model) -> Recipe:
 
 def _exl3(settings: Settings, model: Model) -> Recipe:
     def stored(bits: Any) -> str:
+        bits = _number(bits)
         if type(bits) not in (int, float) or not (1 <= bits <= 8 or bits == 16):
             raise InputError(f"EXL3 needs bits from 1 to 8, and has {str(bits)[:20]}. {WAY_OUT}")
         return "bf16" if bits == 16 else f"exl3-{round(bits, 4):g}"

@@ -11,7 +11,6 @@ from dsv41sim.errors import InputError
 from dsv41sim.spec import quantisation
 from dsv41sim.spec.model import Model
 
-MAX_PATTERNS = 2000  # globs and regular expressions in one list
 _ROOTS = ("", "model.", "model.language_model.", "language_model.model.")
 _ROOT = re.compile(r"^(model\.|language_model\.)+")
 _REGEX = re.compile(r"^\.\*|[\\^$|(\[+]|[^.]\.\*[^.]")
@@ -93,18 +92,21 @@ class Selection:
             raise InputError(f"{str(entries)[:60]} is not a list of module names. Check the file.")
         self.names_table = any("engram" in entry and "embed" in entry for entry in entries)
         self._names = set()
-        patterns = []
+        self.patterns: list[str] = []
         for entry in entries:
             if entry.startswith("re:"):
-                patterns.append(f"^(?:{entry[3:]})")
+                self.patterns.append(f"^(?:{entry[3:]})")
             elif _REGEX.search(entry):
-                patterns.append(f"(?:{entry})")
+                self.patterns.append(f"(?:{entry})")
             elif "*" in entry:
                 glob = ".*".join(map(re.escape, entry.split("*")))
-                patterns.append(rf"(?:^|\.){glob}(?:\.|$)")
+                self.patterns.append(rf"(?:^|\.){glob}(?:\.|$)")
             else:
                 self._names.add(_ROOT.sub("", entry).removesuffix(".weight").strip("."))
-        self._pattern = _compiled(patterns) if patterns else None
+
+    @cached_property
+    def _pattern(self) -> SchemaValidator | None:
+        return _compiled(self.patterns) if self.patterns else None
 
     def __contains__(self, matrix: Matrix) -> bool:
         if self._names and not self._names.isdisjoint(matrix.runs):
@@ -117,8 +119,6 @@ class Selection:
 
 def _compiled(patterns: list[str]) -> SchemaValidator:
     """Pydantic's engine matches in linear time, so no pattern in a downloaded file can hang the reader."""
-    if len(patterns) > MAX_PATTERNS:
-        raise InputError(f"a list has over {MAX_PATTERNS:,} patterns. Name the modules in fewer.")
     try:
         return SchemaValidator(core_schema.str_schema(pattern="|".join(patterns)))
     except (SchemaError, UnicodeError):
