@@ -1,4 +1,4 @@
-"""A real V4.1 in torch, at any size, with seeded random weights: the ledger's witness.
+"""A real V4.1 in torch, at any size, with given or seeded random weights: the ledger's witness.
 
 It shares only the model spec with the rest of the package, so agreement means something.
 """

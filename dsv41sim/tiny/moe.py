@@ -40,8 +40,9 @@ class MoE:
         bias = torch.where(image[..., None], self.bias_vl, self.bias)
         experts = (affinity + bias).topk(self.chosen).indices
         weights = affinity.gather(-1, experts)
-        total = weights.sum(-1, keepdim=True) + 1e-20
-        return experts, ROUTED_SCALING_FACTOR * weights / total
+        if self.chosen > 1:  # a single expert keeps its affinity
+            weights = weights / (weights.sum(-1, keepdim=True) + 1e-20)
+        return experts, ROUTED_SCALING_FACTOR * weights
 
     def _swiglu(self, gate: Tensor, up: Tensor) -> Tensor:
         return silu(gate.clamp(max=SWIGLU_LIMIT)) * up.clamp(-SWIGLU_LIMIT, SWIGLU_LIMIT)

@@ -1,5 +1,8 @@
 """The whole model, and the one forward pass that serves prefill, decode and verification."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -18,7 +21,10 @@ from dsv41sim.tiny.weights import Checkpoint
 
 
 class Network:
-    """V4.1 at the size of `model`. Weights are stored in the real formats, and used in `dtype`."""
+    """V4.1 at the size of `model`. Weights are stored in the real formats, and used in `dtype`.
+
+    `weights` holds tensors or arrays under the checkpoint's names. Without it they are drawn from `seed`.
+    """
 
     def __init__(
         self,
@@ -27,10 +33,11 @@ class Network:
         dtype: torch.dtype = torch.float32,
         device: str = "cpu",
         backend: Backend = TORCH,
+        weights: Mapping[str, Any] | None = None,
     ):
         check_buildable(model)
         self.model, self.dtype, self.device = model, dtype, torch.device(device)
-        make = Checkpoint(seed, dtype, self.device)
+        make = Checkpoint(seed, dtype, self.device, weights)
         self.tensors = make.tensors
         self.embed = make.bf16("embed.weight", model.vocab_size, model.hidden_size, std=1)
         self.blocks = [Block(model, i, make, backend) for i in range(model.num_hidden_layers)]

@@ -1,12 +1,14 @@
-"""Seeded random weights, stored under the real checkpoint's names and in its formats."""
+"""Weights, given or seeded at random, stored under the real checkpoint's names and in its formats."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from dsv41sim.errors import InputError
 from dsv41sim.tiny import formats
 from dsv41sim.tiny.constants import NORM_EPS
 from dsv41sim.tiny.twins import norm
@@ -44,9 +46,15 @@ class Quantised:
 
 
 class Checkpoint:
-    """Makes tensors and keeps them in `tensors`. On the meta device they take no memory."""
+    """Takes tensors from `given`, or makes them, and keeps them in `tensors`.
 
-    def __init__(self, seed: int, dtype: torch.dtype, device: torch.device):
+    On the meta device they take no memory.
+    """
+
+    def __init__(
+        self, seed: int, dtype: torch.dtype, device: torch.device, given: Mapping[str, Any] | None = None
+    ):
+        self._given = given
         self.tensors: dict[str, Tensor] = {}
         self.dtype, self.device = dtype, device
         self.precise = torch.promote_types(dtype, torch.float32)
@@ -57,8 +65,14 @@ class Checkpoint:
     ) -> Tensor:
         if self.device.type == "meta":
             self.tensors[name] = torch.empty(shape, dtype=stored, device=self.device)
-        else:
+        elif self._given is None:
             self.tensors[name] = draw().to(self.device).view(stored)
+        elif ".experts." in name:  # a checkpoint has a tensor for each expert, and the model one for all
+            names = (name.replace(".experts.", f".experts.{expert}.") for expert in range(shape[0]))
+            parts = [_loaded(self._given, each, shape[1:], stored).view(torch.uint8) for each in names]
+            self.tensors[name] = torch.stack(parts).to(self.device).view(stored)
+        else:
+            self.tensors[name] = _loaded(self._given, name, shape, stored).to(self.device)
         return self.tensors[name]
 
     def _normal(
@@ -104,6 +118,20 @@ class Checkpoint:
         shape = (experts, outputs, inputs // BLOCK)
         scales = self._scales(name, shape, inputs**-0.5 / FP4_CODE_RMS)
         return Quantised(codes, scales, 1, self.dtype)
+
+
+def _loaded(given: Mapping[str, Any], name: str, shape: tuple[int, ...], stored: torch.dtype) -> Tensor:
+    """A tensor or array in the checkpoint's own type, or its raw bits as integers of that size."""
+    if name not in given:
+        raise InputError(f"The weights lack {name}. Give those of the same config, under checkpoint names.")
+    tensor = torch.as_tensor(given[name])
+    is_raw = not tensor.is_floating_point() and tensor.itemsize == stored.itemsize
+    if tensor.shape != shape or not (is_raw or tensor.dtype == stored):
+        raise InputError(
+            f"{name} is {list(tensor.shape)} of {tensor.dtype}, but must be {list(shape)} of {stored}. "
+            "Give the weights of the same config, in the checkpoint's formats."
+        )
+    return tensor.view(stored)
 
 
 def parameters_in(tensor: Tensor) -> int:
