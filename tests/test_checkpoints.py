@@ -291,9 +291,11 @@ def test_an_untimed_format_gets_memory_and_no_time(file):
     found = dsv41sim.fit(**fields, tp=4)
     assert found.fits
     assert any("no speed is given" in note for note in found.notes)
-    for ask in (dsv41sim.estimate, dsv41sim.plan, dsv41sim.simulate, dsv41sim.sweep):
+    for ask in (dsv41sim.estimate, dsv41sim.plan, dsv41sim.simulate, dsv41sim.session):
         with pytest.raises(InputError, match=r"No timing evidence .* checkpoint is 4\d\d"):
             ask(**fields, concurrency=4)
+    rows = dsv41sim.sweep(**fields, concurrency=[4, 8])
+    assert rows.tpot_ms.isna().all() and rows.error.str.startswith("No timing evidence").all()
 
 
 def test_a_pruned_config_is_sized_and_is_not_called_measured(tmp_path):
