@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dsv41sim import InputError, Scenario, estimate, fit, plan
+from dsv41sim import InputError, Scenario, estimate, fit, plan, simulate
 from dsv41sim.cost.deployment import resolve
 from dsv41sim.readers.command import parse_command
 from dsv41sim.spec.workload import load_workload
@@ -258,3 +258,28 @@ def test_the_advice_of_no_plan_can_be_followed():
     fields = {"gpu": "b200", "workload": "long-document", "request_rate": 5}
     needed_ms = re.search(r"needs max_ttft_ms ([\d.,]+),", plan(max_ttft_ms=300, **fields).reason)[1]
     assert plan(max_ttft_ms=needed_ms, **fields).ok
+
+
+@pytest.mark.parametrize(
+    "traffic",
+    [
+        {"workload": "coding-agent", "concurrency": 4, "max_tpot_ms": 50},
+        {"input_tokens": 60_000, "output_tokens": 500, "concurrency": 2},
+    ],
+)
+def test_a_plan_takes_the_tail_of_its_traffic(traffic):
+    result = plan(gpu="h100", max_gpus=8, **traffic)
+    for option in result.options[:2]:
+        replay = simulate(scenario=result.scenario, pools=option.pools, requests=1000)
+        assert replay.rejected <= 2
+    assert result.rejected_share <= 0.001
+
+
+def test_a_stated_context_that_cuts_the_tail_is_said_and_fails_the_replay(cli):
+    fields = {"gpu": "b200", "engine": "vllm", "workload": "coding-agent", "concurrency": 4}
+    result = plan(**fields, max_context=80_000, max_gpus=4)
+    assert 0.3 < result.rejected_share < 0.6
+    assert "It rejects" in str(result)
+    run = cli("simulate", "--workload", "coding-agent", "--max-context", "80k", "--requests", 500)
+    assert run.exit_code == 1
+    assert run.stdout.startswith("Does not serve this traffic")

@@ -14,7 +14,7 @@ from dsv41sim.api.result import Result
 from dsv41sim.cost.batch import Batch
 from dsv41sim.cost.constants import calibration_factors
 from dsv41sim.cost.deployment import Deployment
-from dsv41sim.cost.startup import runnable
+from dsv41sim.cost.startup import describe, runnable
 from dsv41sim.cost.step import StepModel
 from dsv41sim.files import PathLike
 from dsv41sim.planning import predict, prices, trust
@@ -37,6 +37,7 @@ _CASE_COLUMNS = (
         "Evidence", lambda result: result.evidence.level + ", if patched" * result._deployment.needs_patch
     ),
 )
+_CHOSEN_COLUMN = Column("Chosen", lambda result: describe(result.chosen) or "the defaults")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +65,7 @@ class Estimate(Result):
     api: prices.ApiBill | None = None
     evidence: trust.Evidence
     nearest_run: trust.NearestRun
+    chosen: dict[str, Any] = field(default_factory=dict)  # unset limits that could not keep their defaults
     warnings: list[str] = field(default_factory=list)
     notes: list[str]
     scenario: Scenario
@@ -144,7 +146,9 @@ def estimate(
     side by side.
     """
     if cases is not None or vary:
-        return run_cases(estimate, _CASE_COLUMNS, merged(scenario, fields), cases, vary)
+        found = run_cases(estimate, _CASE_COLUMNS, merged(scenario, fields), cases, vary)
+        chosen = any(case.result and case.result.chosen for case in found.cases)
+        return replace(found, _columns=(*_CASE_COLUMNS, _CHOSEN_COLUMN)) if chosen else found
     given = scenario_from(scenario, fields)
     deployment, memory = runnable(predict.with_traffic(given))
     resolved = deployment.scenario
@@ -155,6 +159,7 @@ def estimate(
         usd_per_hour=deployment.usd_per_hour and round(deployment.usd_per_hour, 6),
         evidence=trust.evidence(deployment),
         nearest_run=trust.nearest_run(deployment),
+        chosen=dict(deployment.chosen),
         notes=[*deployment.notes, *_notes(given, deployment)],
         scenario=resolved,
         _deployment=deployment,
@@ -169,6 +174,8 @@ def estimate(
 def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
     if deployment.scenario.concurrency == 1 and not given.concurrency:
         yield "No load was given, so this is one user. For costs, set concurrency or request_rate."
+    if given.cached_tokens and not deployment.scenario.prefix_caching:
+        yield "Prefix caching is off, so every prompt is computed whole."
     if given.calibration and calibration_factors(deployment):
         yield "Calibrated to your runs; the intervals are still those of published runs."
     elif given.calibration:
@@ -205,7 +212,7 @@ def _timed(result: Estimate, steps: StepModel, load: Load) -> Estimate:
         amdahl_speedups={op: 1 / (1 - share) for op, share in shares.items() if share < 1},
         api=prices.api_bill(deployment, figures["requests_s"], hourly) if both_phases else None,
         warnings=list(_warnings(result.scenario, state, load)),
-        notes=result.notes + [CACHED_NOTE] * bool(both_phases and result.scenario.cached_tokens),
+        notes=result.notes + [CACHED_NOTE] * bool(both_phases and predict.hit_tokens(result.scenario)),
         _batches=batches,
     )
 

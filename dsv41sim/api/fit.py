@@ -6,8 +6,7 @@ from itertools import zip_longest
 from typing import Any
 
 from dsv41sim.api.cases import Cases, Column, Varied, run_cases
-from dsv41sim.api.fit_log import Comparison, explain_log
-from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
+from dsv41sim.api.inputs import Comparison, ScenarioLike, merged, read_inputs, scenario_from
 from dsv41sim.api.result import Result
 from dsv41sim.cost.defaults import request_tokens
 from dsv41sim.cost.deployment import Deployment, resolve
@@ -15,10 +14,7 @@ from dsv41sim.cost.fixes import Remedy, remedies
 from dsv41sim.cost.memory import Memory, memory
 from dsv41sim.cost.sharding import GIB, weights_on_gpu
 from dsv41sim.cost.startup import describe
-from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
-from dsv41sim.readers.command import parse_command
-from dsv41sim.readers.log import read_log
 from dsv41sim.report.charts import Bars, Chart
 from dsv41sim.report.launch import launch_command
 from dsv41sim.report.memory import engram_notes, resident_in_all, setup, verdict, warnings
@@ -154,31 +150,18 @@ def fit(
 ) -> "FitResult | Cases":
     """Whether a server starts with exactly these settings, what it holds, and the changes that help.
 
-    `command` is a launch line to take settings from. `log` is a start-up log, which also anchors the
+    `command` is a launch line or file to take settings from. `log` is a start-up log, which also anchors the
     KV budget. `cases` is a CSV file of scenarios, one a row. `vary` gives fields several values each, to be
     compared side by side.
     """
+    fields |= {"log": log}
     if cases is not None or vary:
-        if log is not None:
-            raise InputError("log explains one server. Leave out cases and vary, or leave out log.")
         return run_cases(fit, _CASE_COLUMNS, merged(scenario, fields), cases, vary)
-    notes: list[str] = []
-    comparisons: list[Comparison] = []
-    unexplained = 0.0
-    if (command := fields.pop("command", None)) is not None:
-        reading = parse_command(command)
-        scenario, notes = merged(scenario, reading.fields), list(reading.notes)
-    if log is not None:
-        explained = explain_log(read_log(log), scenario, fields)
-        scenario, unexplained, comparisons = (
-            explained.scenario,
-            explained.unexplained_bytes,
-            explained.comparisons,
-        )
-        notes += explained.notes
-    given = scenario_from(scenario, fields)
+    inputs = read_inputs(scenario, fields)
+    notes, unexplained = list(inputs.notes), inputs.unexplained_bytes
+    given = scenario_from(inputs.scenario, {})
     deployment = resolve(given)
-    if command and given.gpu is None:
+    if fields.get("command") and given.gpu is None:
         notes.append(
             f"A command does not name its GPU, so this is for {deployment.gpu.name}; set gpu for another."
         )
@@ -198,7 +181,7 @@ def fit(
         breakdown=found.breakdown,
         fixes=[_fix(remedy, found, given) for remedy in remedies(given, deployment, found, unexplained)],
         command=launch_command(deployment),
-        log=comparisons,
+        log=inputs.comparisons,
         warnings=list(warnings(deployment, found)),
         notes=[*notes, *deployment.notes, *engram_notes(deployment)],
         scenario=deployment.scenario,

@@ -10,12 +10,15 @@ from pydantic import Field, PositiveFloat
 
 from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
 from dsv41sim.api.plan_result import Option, Plan
-from dsv41sim.cost.deployment import resolve
+from dsv41sim.api.traffic import recorded_trace
+from dsv41sim.cost.builds import require_timing
+from dsv41sim.cost.deployment import resolve, scenario_model
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.planning import predict, prices, trust
 from dsv41sim.planning.offers import Limits
 from dsv41sim.planning.search import Choice, decoding, pool_scenario, search
+from dsv41sim.planning.tail import request_lengths, tail_tokens
 from dsv41sim.report.launch import launch_command
 from dsv41sim.spec.record import Positive, Record
 from dsv41sim.spec.scenario import Gpus, Scenario
@@ -41,6 +44,9 @@ def plan(
     margin: bool = True,
     top: int | str = 10,
     trace: PathLike | None = None,
+    block_size: int | str | None = None,
+    time_unit: str | None = None,
+    date_order: str | None = None,
     executor: Executor | None = None,
     **fields: Any,
 ) -> Plan:
@@ -49,14 +55,16 @@ def plan(
     `pools` is `one`, `split` (prefill and decode apart) or `any`. With `margin`, an option must keep
     up and meet the limits even at the slow end of its 80% interval, and have twice the cache that its
     prefixes need. With a `trace`, its means screen the options, and the finalists are replayed on
-    `executor` or on local processes.
+    `executor` or on local processes. `block_size`, `time_unit` and `date_order` say how to read it, where it
+    does not.
     """
-    if trace is not None:
+    recorded = recorded_trace(trace, block_size, time_unit=time_unit, date_order=date_order)
+    if recorded is not None:
         from dsv41sim.api.plan_replay import plan_for_trace
 
         screen = partial(plan, max_gpus=max_gpus, max_ttft_ms=max_ttft_ms, max_tpot_ms=max_tpot_ms)
         screen = partial(screen, pools=pools, margin=margin, top=top)
-        return plan_for_trace(trace, merged(scenario, fields), screen, executor)
+        return plan_for_trace(recorded, merged(scenario, fields), screen, executor)
     asked = Search.parse(
         {
             "max_gpus": max_gpus,
@@ -79,22 +87,27 @@ def plan(
     given = predict.with_traffic(given.model_copy(update=defaults))
     most_gpus = given.n_gpus or asked.max_gpus or DEFAULT_MAX_GPUS
     limits = Limits(most_gpus, asked.max_ttft_ms or inf, asked.max_tpot_ms or inf, given.n_gpus, margin)
-    found = search(given, limits, "one" if given.role else asked.pools, asked.top)
-    options = [_option(choice, given) for choice in found.options]
-    nearest = _option(found.nearest, given) if found.nearest else None
+    require_timing(scenario_model(given))
+    lengths = request_lengths(given)
+    longest = tail_tokens(given, lengths)
+    found = search(given, longest, limits, "one" if given.role else asked.pools, asked.top)
+    option = partial(_option, given=given, longest_tokens=longest)
+    options = list(map(option, found.options))
+    nearest = option(found.nearest) if found.nearest else None
     best = options[0] if options else nearest
     served = resolve(decoding(best.pools)) if best else None
     return Plan(
         evaluated=found.evaluated,
         options=options,
-        unproven=[_option(choice, given) for choice in found.unproven],
-        frontier=[_option(choice, given) for choice in found.frontier],
+        unproven=list(map(option, found.unproven)),
+        frontier=list(map(option, found.frontier)),
         nearest=nearest,
         binding=found.binding,
         reason=found.reason,
         api=prices.api_bill(served, best.requests_s, best.usd_per_hour) if best and served else None,
         nearest_run=trust.nearest_run(served) if served else None,
         limits=asked.model_dump(exclude={"top"}) | {"max_gpus": most_gpus, "margin": margin},
+        rejected_share=float((lengths > served.scenario.max_context).mean()) if served else 0.0,
         scenario=given,
     )
 
@@ -110,9 +123,9 @@ def layout_label(pools: Sequence[Scenario]) -> str:
     return f"{n_gpus} x {first.gpu.name}, {first.engine.title}, {layouts}, {drafts or 'no'} drafts"
 
 
-def _option(choice: Choice, given: Scenario) -> Option:
+def _option(choice: Choice, given: Scenario, longest_tokens: int) -> Option:
     drafts = decoding(choice.shares).deployment.scenario.draft_tokens
-    pools = [pool_scenario(share, drafts) for share in choice.shares]
+    pools = [pool_scenario(share, drafts, longest_tokens) for share in choice.shares]
     deployments = [resolve(pool) for pool in pools]
     figures = choice.figures | {"output_tok_s": choice.figures["requests_s"] * (given.output_tokens or 0)}
     intervals = {

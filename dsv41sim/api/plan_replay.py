@@ -9,13 +9,11 @@ from typing import Any
 from dsv41sim.api.inputs import LOAD_FIELDS
 from dsv41sim.api.plan import layout_label
 from dsv41sim.api.plan_result import Option, Plan
-from dsv41sim.api.traffic import LENGTH_FIELDS, without
+from dsv41sim.api.traffic import LENGTH_FIELDS, require_load, without
 from dsv41sim.cost.deployment import resolve, scenario_model
 from dsv41sim.errors import InputError
-from dsv41sim.files import PathLike
 from dsv41sim.planning import prices
 from dsv41sim.planning.search import decoding
-from dsv41sim.readers.traces.files import read_trace
 from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.report.view import Block, Table, percent
 from dsv41sim.simulation.confirm import Confirmation, confirm
@@ -39,6 +37,7 @@ class TracePlan(Plan):
 
     trace: str
     finalists: list[Finalist]
+    notes: list[str]  # on how the trace was read
 
     def view(self) -> Sequence[Block]:
         rows = [
@@ -55,16 +54,21 @@ class TracePlan(Plan):
         answer, *rest = super().view()
         if clients := self.scenario.concurrency:
             answer = f"{answer}\nThose {clients:,} are clients, who pause as the trace does between requests."
-        return [answer, *rest, Table(columns, rows, f"Replays of {self.trace}") if rows else ""]
+        return [
+            answer,
+            *rest,
+            Table(columns, rows, f"Replays of {self.trace}") if rows else "",
+            "\n".join(self.notes),
+        ]
 
 
 def plan_for_trace(
-    trace: Trace | PathLike, given: Scenario, screen: Callable[[Scenario], Plan], executor: Executor | None
+    recorded: Trace, given: Scenario, screen: Callable[[Scenario], Plan], executor: Executor | None
 ) -> TracePlan:
     """`screen` plans for a scenario. The trace plays at its own times unless `given` has a load."""
     if stated := [name for name in LENGTH_FIELDS if getattr(given, name) is not None]:
         raise InputError(f"The trace gives the requests. Leave out {', '.join(stated)}.")
-    recorded = trace if isinstance(trace, Trace) else read_trace(trace)
+    require_load(recorded, given)
     load = Scenario.parse(given.model_dump(include=set(LOAD_FIELDS)))
     screened = screen(Scenario.parse(_means(recorded, given) | given.set_fields()))
     # Where the means allow nothing, the nearest miss still gets its replay.
@@ -88,7 +92,8 @@ def plan_for_trace(
     )
     best = options[0] if options else _replayed(*pairs[0]) if pairs else None
     changes = {"options": options, "unproven": [], "frontier": [], "nearest": None if options else best}
-    fields: dict[str, Any] = vars(screened) | changes
+    too_long = recorded.input_tokens + recorded.output_tokens - 1 > (screened.scenario.max_context or inf)
+    fields: dict[str, Any] = vars(screened) | changes | {"rejected_share": float(too_long.mean())}
     if best:
         served = resolve(decoding(best.pools))
         fields["api"] = prices.api_bill(served, best.requests_s, best.usd_per_hour)
@@ -98,7 +103,10 @@ def plan_for_trace(
         short = "max_context" if "rejects" in outcomes[0].reason else "the GPU count or the limits"
         fields["reason"] = f"No finalist held in the replay ({outcomes[0].reason}). Raise {short}."
     return TracePlan(
-        **fields, trace=recorded.name, finalists=[Finalist(o.label, outcome) for o, outcome in pairs]
+        **fields,
+        trace=recorded.name,
+        notes=list(recorded.notes),
+        finalists=[Finalist(o.label, outcome) for o, outcome in pairs],
     )
 
 

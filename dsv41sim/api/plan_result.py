@@ -7,13 +7,14 @@ from typing import Any
 from dsv41sim.api.result import Result
 from dsv41sim.cost.deployment import resolve
 from dsv41sim.cost.memory import memory
-from dsv41sim.planning import prices, trust
+from dsv41sim.planning import predict, prices, trust
 from dsv41sim.planning.search import FRONTIER_STEP
+from dsv41sim.planning.tail import TAIL_SHARE
 from dsv41sim.report import assumptions
 from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.page import Cover
 from dsv41sim.report.serving import CACHED_NOTE, api_text, evidence_text, limits_text, span, traffic_text
-from dsv41sim.report.view import Block, Code, Table, gib, number, usd
+from dsv41sim.report.view import Block, Code, Table, gib, number, percent, usd
 from dsv41sim.spec.scenario import Scenario
 
 SHOWN_OPTIONS = 6
@@ -47,6 +48,7 @@ class Plan(Result):
     api: prices.ApiBill | None
     nearest_run: trust.NearestRun | None
     limits: dict[str, Any]
+    rejected_share: float  # of the requests, which are longer than a stated or the model's max_context
     scenario: Scenario
 
     @property
@@ -72,6 +74,10 @@ class Plan(Result):
             answer += (
                 f"\nThat is a guess. Cheapest with evidence: {surest.label}, at {usd(surest.usd_per_hour)}."
             )
+        if self.rejected_share > 1 - TAIL_SHARE:
+            answer += (
+                f"\nIt rejects {percent(self.rejected_share)} of the requests, as longer than max_context."
+            )
         faster = ", ".join(
             f"{1e3 / option.tpot_ms:,.0f} for {usd(option.usd_per_hour)}"
             for option in self.frontier
@@ -83,11 +89,13 @@ class Plan(Result):
             faster and f"More tokens/s for each user: {faster}.",
             unproven and f"Cheaper on paper, but by less than their error: {unproven}.",
             evidence_text(best.evidence, self.nearest_run),
-            CACHED_NOTE if self.scenario.cached_tokens else "",
+            CACHED_NOTE if predict.hit_tokens(self.scenario) else "",
         ]
         return [
             f"{answer}\nFor {traffic_text(self.scenario)}; {self._limits_text()}.",
             _table(self.options[:SHOWN_OPTIONS] or [best]),
+            f"The first row's 80% intervals: TTFT {span(best.intervals['ttft_ms'])} ms, "
+            f"TPOT {span(best.intervals['tpot_ms'])} ms.",
             *(
                 block
                 for pair in zip(map(_launch_text, best.pools), map(Code, best.commands), strict=True)
@@ -128,10 +136,15 @@ class Plan(Result):
         }
         if self.api:
             figures["DeepSeek's API, per hour"] = usd(self.api.usd_per_hour)
+        hits = (
+            "prefix caching is off"
+            if self.scenario.prefix_caching is False
+            else "every cached token is a hit"
+        )
         lines = [
             *assumptions.price_lines([pool for option in weighed for pool in option.pools]),
             *assumptions.pool_lines(best.pools),
-            f"The load lasts all day, lengths are {self.scenario.lengths}, and every cached token is a hit. "
+            f"The load lasts all day, lengths are {self.scenario.lengths}, and {hits}. "
             "Latencies are medians; about four measurements in five should fall in an 80% interval.",
             assumptions.TERMS,
         ]
@@ -150,14 +163,14 @@ def _table(options: Sequence[Option]) -> Table:
         [
             usd(option.usd_per_hour),
             option.label,
-            f"{number(option.ttft_ms)} ({span(option.intervals['ttft_ms'])})",
-            f"{number(option.tpot_ms)} ({span(option.intervals['tpot_ms'])})",
+            option.ttft_ms,
+            option.tpot_ms,
             option.output_tok_s,
             option.evidence.level,
         ]
         for option in options
     ]
-    return Table(["Per hour", "Deployment", "TTFT ms (80%)", "TPOT ms (80%)", "Tokens/s", "Evidence"], rows)
+    return Table(["Per hour", "Deployment", "TTFT ms", "TPOT ms", "Tokens/s", "Evidence"], rows)
 
 
 def _launch_text(pool: Scenario) -> str:
@@ -176,7 +189,8 @@ def _needs_text(option: Option) -> str:
     longest = min(pool.max_context or 0 for pool in option.pools if pool.role != "vision")
     text = f"The cache holds {tokens:,} tokens{each}, in requests of up to {longest:,}."
     if host_bytes := sum(found.host_bytes for found in memories):
-        text += f" Engram pins {gib(host_bytes)} of host RAM."
+        holder = "With offloaded weights, it" if first.scenario.cpu_offload_gb else "Engram"
+        text += f" {holder} pins {gib(host_bytes)} of host RAM."
     if len(deployments) > 1:
         return f"{text} The pools need {first.engine.title}'s disaggregation router in front."
-    return text + " Route by prefix." * bool(first.replicas > 1 and first.scenario.cached_tokens)
+    return text + " Route by prefix." * bool(first.replicas > 1 and predict.hit_tokens(first.scenario))

@@ -14,7 +14,7 @@ from dsv41sim.cost.startup import Started, changed, runnable
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.ledger.agents import critical_path
-from dsv41sim.planning.session import Timing, Transcript, switches, timing, transcript
+from dsv41sim.planning.session import Timing, Transcript, switches, timing, transcript, uncached
 from dsv41sim.report.charts import Bars, Chart
 from dsv41sim.report.view import Block, Table, number, percent, usd
 from dsv41sim.spec.prices import api_prices
@@ -158,6 +158,7 @@ def session(
 
     found = timing(deployment, memory, task, turns)
     tokens = [float(each.sum()) for each in (turns.input_tokens, turns.cached_tokens, turns.output_tokens)]
+    served = turns if deployment.scenario.prefix_caching else uncached(turns)  # the API's cache is always on
     timed = {name: timing(deployment, memory, members[name], play) for name, play in plays.items()}
     return replace(
         result,
@@ -165,12 +166,12 @@ def session(
         away_s=turns.away_s,
         usd=found.total_usd,
         api_usd={band: getattr(api_prices(), band).usd(*tokens) for band in ("peak", "off_peak")},
-        hit_rate=tokens[1] / tokens[0],
+        hit_rate=float(served.cached_tokens.sum()) / tokens[0],
         seconds={name: float(part.sum()) for name, part in found.seconds.items()},
         usd_by_part={name: float(part.sum()) for name, part in found.usd.items()},
         gains=[_gain(*pair, found) for pair in _alternatives(given, deployment, memory, task, turns)],
         team=_team(members, timed) if members else None,
-        turns=_turns(turns, found),
+        turns=_turns(served, found),
     )
 
 
@@ -216,8 +217,8 @@ def _alternatives(
     def on(started: Started | None) -> Timing | None:
         return timing(*started, task, turns) if started and started[1].holds(longest) else None
 
-    uncached = replace(turns, cached_tokens=0 * turns.cached_tokens, images=turns.images.cumsum())
-    yield "prefix cache", timing(deployment, memory, task, uncached)
+    if deployment.scenario.prefix_caching:
+        yield "prefix cache", timing(deployment, memory, task, uncached(turns))
     for name, changes in switches(deployment):
         yield name, on(changed(deployment.scenario, deployment, changes))
     if deployment.model.architecture != "v4.1":

@@ -1,9 +1,7 @@
 """`simulate`: what real traffic would see on a deployment."""
 
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike as OsPath
 from typing import Any
@@ -17,11 +15,13 @@ from dsv41sim.api.traffic import (
     TraceLike,
     generated_traffic,
     recorded_trace,
+    require_load,
     whole,
     without,
 )
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
+from dsv41sim.progress import working
 from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.simulation.blueprint import Blueprint, load_blueprint
 from dsv41sim.simulation.experiment import Experiment
@@ -30,7 +30,6 @@ from dsv41sim.simulation.tiers import CacheTiers
 from dsv41sim.simulation.workers import workers
 from dsv41sim.spec.scenario import Scenario
 
-LONG_RUN_REQUESTS = 50_000
 FIRST_AGENTS = 64
 CLIFF_NOTE = "An agent is one conversation, pauses included. A published cliff came sooner, so keep to half."
 
@@ -51,6 +50,8 @@ def simulate(
     executor: Executor | None = None,
     scheduler: str | None = None,
     block_size: Number = None,
+    time_unit: str | None = None,
+    date_order: str | None = None,
     conversations: Number = None,
     rate_scale: float | None = None,
     requests: Number = None,
@@ -63,7 +64,8 @@ def simulate(
     preset, a file, or a saved plan with its `option`. `fields` are scenario fields, which apply to
     every pool, and those of `CacheTiers`. A trace plays at its own times unless `concurrency` or
     `request_rate` is among them. `concurrency` counts clients, each in one conversation at a time;
-    those pausing between turns count too, so fewer requests are in flight.
+    those pausing between turns count too, so fewer requests are in flight. `time_unit` and `date_order`
+    say how to read a trace's times, where it does not.
 
     `sweep` finds the most load at which `min_share` of requests meet the limits, and `cliff` the most
     clients before the prefix cache collapses. Either runs on `executor`, on the Dask cluster at
@@ -82,23 +84,35 @@ def simulate(
     if rate_scale is not None and any(fields.get(name) for name in LOAD_FIELDS):
         raise InputError("rate_scale and concurrency or request_rate both set the load. Give one of them.")
     blueprint = _blueprint(scenario, deployment, option, pools)
-    recorded = recorded_trace(trace, block_size, conversations, rate_scale, requests, seed)
+    recorded = recorded_trace(
+        trace,
+        block_size,
+        conversations,
+        rate_scale,
+        requests,
+        seed,
+        time_unit=time_unit,
+        date_order=date_order,
+    )
     reloaded = rate_scale or conversations or requests or any(fields.get(name) for name in LOAD_FIELDS)
     if recorded is not None and blueprint.traffic and blueprint.trace == recorded.name and not reloaded:
         fields |= blueprint.traffic.model_dump(include={"concurrency", "request_rate"}, exclude_none=True)
     experiment, notes = _experiment(blueprint, recorded, router, whole("requests", requests), seed, fields)
+    if recorded is not None:
+        notes += recorded.notes
+        if not sweep:
+            require_load(recorded, experiment.traffic)
     if cliff:
         experiment = _with_agents(experiment)
         notes.append(CLIFF_NOTE)
 
     site, points = experiment.site(), list[LoadPoint]()
     if sweep:
-        with workers(executor, scheduler) as pool, _progress("Sweeping", None, True) as advance:
+        with workers(executor, scheduler) as pool, working("Replays done") as advance:
             points = sweep_load(experiment, limits, pool, advance)
         experiment = experiment.at((most_load(points) or points[0]).load)
         site = experiment.site()
-    count = len(experiment.trace)
-    with _progress("Replaying", count, count >= LONG_RUN_REQUESTS) as advance:
+    with working("Replaying", len(experiment.trace)) as advance:
         return summarise(experiment, site, experiment.run(site, advance), limits, points, notes)
 
 
@@ -162,21 +176,11 @@ def _with_agents(experiment: Experiment) -> Experiment:
             "--cliff needs conversations with known prefixes: a Weka or Bailian trace, or a workload such as "
             "coding-agent. For other traces, `cache` gives hits against capacity."
         )
+    if any(pool.prefix_caching is False and pool.role != "decode" for pool in experiment.pools):
+        raise InputError(
+            "--cliff searches on cache hits, and prefix_caching is off. Turn it on, or use --sweep."
+        )
     if experiment.traffic.request_rate:
         raise InputError("--cliff varies the number of agents. Leave out request_rate.")
     clients = {"concurrency": experiment.traffic.concurrency or FIRST_AGENTS}
     return replace(experiment, traffic=experiment.traffic.model_copy(update=clients))
-
-
-@contextmanager
-def _progress(label: str, total: int | None, long: bool) -> Iterator[Callable[[int], None] | None]:
-    """A bar on standard error, where that is a terminal. It is redrawn by the caller's own calls."""
-    if not (long and sys.stderr.isatty()):
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
-        task = bar.add_task(label, total=total)
-        yield lambda done: bar.update(task, completed=done, refresh=True)

@@ -69,7 +69,12 @@ class Simulation(Result):
     def ok(self) -> bool:
         if self.limits.keep_hits:
             return self.max_load is not None
-        return self.within_limits >= self.limits.min_share if self.limited else self.completed > 0
+        return not self._rejects_many and self.within_limits >= self.limits.min_share
+
+    @property
+    def _rejects_many(self) -> bool:
+        """A rejected request is within no limit, whether or not one is stated."""
+        return self.completed < max(1, self.limits.min_share * self.requests)
 
     def to_frame(self) -> "DataFrame":
         """One row per request."""
@@ -128,6 +133,7 @@ class Simulation(Result):
         ]
         return [
             *self._sweep_view(),
+            self._verdict() if self._rejects_many else "",
             "\n".join(head),
             Table(
                 ["ms", "Mean", "p50", "p90", "p99"], [[name, *astuple(span)] for name, span in spans.items()]
@@ -238,6 +244,8 @@ class Simulation(Result):
 
     def _verdict(self) -> str:
         price = f", at {usd(self.usd_per_hour)}/hour" if self.usd_per_hour else ""
+        if self._rejects_many:
+            return f"Does not serve this traffic: {percent(self.rejected / self.requests)} of it is rejected."
         if self.limited:
             return f"{'Meets' if self.ok else 'Misses'} the limits{price}."
         return f"Serves {number(self.output_tok_s)} output tokens/s{price}."

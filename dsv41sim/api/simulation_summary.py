@@ -70,7 +70,12 @@ def summarise(
 def _findings(site: Site, outcome: Outcome) -> list[str]:
     """Say so where hits have collapsed, or the queue never settled."""
     trace, found = outcome.trace, []
-    if outcome.served.all() and outcome.cache_collapsed:
+    if not site.front.deployment.scenario.prefix_caching:
+        found.append(
+            "Prefix caching is off, so nothing hits, on the GPU or behind it. "
+            f"An unlimited cache would hit about {percent(possible_hit_rate(trace))}."
+        )
+    elif outcome.served.all() and outcome.cache_collapsed:
         ranks = site.front.deployment.ranks
         scattered = ranks > 1 and site.router != "prefix_aware" and not site.tiers.store_gb
         fix = "Route by prefix (--router prefix_aware), or add" if scattered else "Add"

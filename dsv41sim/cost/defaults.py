@@ -13,10 +13,24 @@ from dsv41sim.spec.scenario import Scenario
 UNIFIED_MEM_FRACTION = 0.8  # where the host shares the GPU's memory, vLLM's docs ask for a lower one
 SGLANG_UNWINDOWED_REQUESTS = 2048
 SGLANG_TAILS_PER_REQUEST = 4
+CACHE_CAPS = ("kv_cache_blocks", "kv_cache_bytes", "max_kv_tokens")  # of two that are set, the first holds
 
 
 def default_drafts(model: Model) -> int:
     return model.dspark_block_size or MTP_DRAFTS
+
+
+def check_settings(given: Scenario, gpu: Gpu, engine: Engine) -> None:
+    """Refuse a cap or an offload that the engine has no setting for."""
+    for field in (*CACHE_CAPS, "cpu_offload_gb"):
+        if getattr(given, field) and not any(flag.field == field for flag in engine.flags):
+            own = [flag.field for flag in engine.flags if field in CACHE_CAPS and flag.field in CACHE_CAPS]
+            way_out = f"Use {' or '.join(dict.fromkeys(own))}" if own else "Leave it out"
+            raise InputError(f"{engine.title} has no setting for {field}. {way_out}.")
+    if given.cpu_offload_gb and gpu.unified_memory:
+        raise InputError(f"A {gpu.name} shares its memory with the host. Leave out cpu_offload_gb.")
+    if engine.name == "sglang" and (given.cpu_offload_gb or 0) % 1:
+        raise InputError(f"SGLang offloads whole GiB. Use cpu_offload_gb {ceil(given.cpu_offload_gb or 0)}.")
 
 
 def features(given: Scenario, model: Model, engine: Engine, layout: Layout) -> dict[str, Any]:
@@ -45,6 +59,7 @@ def features(given: Scenario, model: Model, engine: Engine, layout: Layout) -> d
         "engram": (given.engram if model.engram_layer_ids else None) or engine.engram,
         "vision": vision,
         "bounded_replay": model.architecture == "v4.1" and _bounded_replay(given, engine, layout),
+        "prefix_caching": given.prefix_caching is not False,
         "draft_tokens": drafts,
         "verify": (given.verify if drafts else None) or "fixed",
         "routing": given.routing or "real",
@@ -60,6 +75,8 @@ def _bounded_replay(given: Scenario, engine: Engine, layout: Layout) -> bool:
             "SGLang refuses bounded replay where attention is both tensor- and data-parallel. "
             f"Use tp 1 with dp {layout.tp * layout.dp}, or turn bounded_replay off."
         )
+    if layout.cp > 1 and given.prefix_caching is False and engine.name == "vllm":
+        return False  # it turns replay off itself (models/deepseek_v41/attention.py)
     shared_prompt = engine.name == "sglang" and layout.cp > 1
     return _or(given.bounded_replay, engine.bounded_replay and not (mixed_attention or shared_prompt))
 
@@ -100,9 +117,8 @@ def limits(
     if engine.name == "sglang":
         graph_tokens = rows * ceil(graph_tokens / rows)  # it captures whole requests
         if model.architecture == "v4.1":
-            tails = _or(
-                given.swa_prefix_tails, SGLANG_TAILS_PER_REQUEST * requests * (chosen["role"] != "decode")
-            )
+            keeps_prefixes = chosen["prefix_caching"] and chosen["role"] != "decode"
+            tails = _or(given.swa_prefix_tails, SGLANG_TAILS_PER_REQUEST * requests if keeps_prefixes else 0)
     found = {
         "max_context": _max_context(given, model),
         "max_batched_tokens": chunk,

@@ -4,10 +4,12 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from glob import glob
 from math import ceil
 from typing import Any
 
 from dsv41sim.cost import defaults
+from dsv41sim.cost.builds import build_notes, unloadable_part
 from dsv41sim.cost.layout import Layout, candidate_layouts, complete_layout, needs_marlin, node_gpus
 from dsv41sim.cost.memory import memory
 from dsv41sim.errors import InputError
@@ -40,6 +42,7 @@ class Deployment:
     index_record: CacheRecord
     formats: CacheFormats
     notes: tuple[str, ...] = ()
+    chosen: tuple[tuple[str, Any], ...] = ()  # unset limits that differ from the engine's defaults
 
     @property
     def replicas(self) -> int:
@@ -79,7 +82,8 @@ class Deployment:
     @property
     def needs_patch(self) -> bool:
         """True where only a community port or patch runs this, and not the released engine."""
-        return self.scenario.engram == "disk" or self.gpu.generation in self.engine.patched_generations
+        ported = self.gpu.generation in self.engine.patched_generations
+        return ported or self.scenario.engram == "disk" or unloadable_part(self.model) is not None
 
     def noting(self, *notes: str) -> "Deployment":
         return replace(self, notes=(*self.notes, *notes))
@@ -98,6 +102,7 @@ def resolve(scenario: Scenario) -> Deployment:
         raise InputError(f"{engine.title} has no kernels for {gpu.name} ({gpu.generation}). Use engine vllm.")
     if model.architecture not in engine.architectures:
         raise InputError(f"{engine.title} does not run {model.name}. Use engine vllm or sglang.")
+    defaults.check_settings(scenario, gpu, engine)
     if scenario.tp or scenario.dp or scenario.ep or scenario.cp:
         return _deploy(scenario, model, gpu, engine, complete_layout(scenario, model, gpu, engine))
     return _smallest(scenario, model, gpu, engine)
@@ -119,8 +124,10 @@ def _hashable(value: Any) -> Any:
 def _changed(name: str) -> float:
     """When a user's file last changed, so that an edited file is read again."""
     path = os.path.expanduser(name)
-    path = os.path.join(path, "config.json") if os.path.isdir(path) else path
-    return os.stat(path).st_mtime_ns if os.path.exists(path) else 0
+    folder = path.removesuffix("config.json") or "."  # a checkpoint's other JSON files count too
+    beside = glob("*.json", root_dir=folder) if os.path.isdir(folder) else []
+    paths = [path, *(os.path.join(folder, each) for each in beside)]
+    return max((os.stat(each).st_mtime_ns for each in paths if os.path.isfile(each)), default=0)
 
 
 @lru_cache(maxsize=256)
@@ -161,6 +168,7 @@ def _deploy(given: Scenario, model: Model, gpu: Gpu, engine: Engine, layout: Lay
 
 def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
     scenario, engine, gpu, layout = deployment.scenario, deployment.engine, deployment.gpu, deployment.layout
+    yield from build_notes(deployment.model)
     if given.engine_version not in (None, engine.version):
         yield f"The memory rules are those of {engine.label}, the nearest release to {given.engine_version}."
     if gpu.generation in engine.patched_generations:

@@ -58,7 +58,9 @@ class DraftStudy:
         self.deployment, self.rates = deployment, rates
         scenario = deployment.scenario
         self.context = scenario.input_tokens + scenario.output_tokens / 2
-        same = given.model_copy(update=deployment.layout._asdict() | {"accept_length": None})
+        same = given.model_copy(
+            update=deployment.layout._asdict() | dict(deployment.chosen) | {"accept_length": None}
+        )
         self.steps = [
             StepModel(resolve(same.model_copy(update={"draft_tokens": drafts})))
             for drafts in range(len(rates) + 1)

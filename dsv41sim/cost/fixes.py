@@ -2,20 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
-from dsv41sim.cost.defaults import request_tokens
+from dsv41sim.cost.defaults import CACHE_CAPS, request_tokens
 from dsv41sim.cost.deployment import Deployment, resolve
 from dsv41sim.cost.memory import Memory, memory
-from dsv41sim.cost.startup import (
-    LIMITS,
-    SMALLEST_CONTEXT,
-    Changes,
-    changed,
-    power_of_two,
-    repairs,
-    running_load,
-)
+from dsv41sim.cost.startup import LIMITS, SMALLEST_CONTEXT, Changes, changed, power_of_two, repairs
 from dsv41sim.errors import InputError
 from dsv41sim.spec.scenario import Scenario
 
@@ -37,6 +30,7 @@ _COSTS = {
     "draft_tokens": "slower decode",
     "max_graph_tokens": "much slower decode",
     "n_gpus": "another layout",
+    **dict.fromkeys(CACHE_CAPS, "the cache takes what is free"),
 }
 
 
@@ -78,7 +72,7 @@ def remedies(
         return singles
     tuning = [remedy for remedy in singles if remedy.changes.keys().isdisjoint(_FEATURES)]
     larger = [] if any(not remedy.memory.danger for remedy in tuning) else _other_layout(given, length)
-    if not tuning and len(changes := repairs(given, deployment, found, LIMITS)) > 1:
+    if not tuning and len(changes := repairs(given, deployment, found, LIMITS, length)) > 1:
         trial = changed(given, deployment, changes, unexplained_bytes)
         tuning += [Remedy(changes, *trial)] if trial and trial[1].serves(length) else []
     losses = [remedy for remedy in singles if remedy not in tuning]
@@ -100,10 +94,13 @@ def _halvings(value: int, least: int) -> list[int]:
 def _knobs(deployment: Deployment, length: int, serves: bool) -> Iterator[tuple[str, list[Any]]]:
     """Each field that can free memory, with the values to try in turn."""
     scenario, layout, engine = deployment.scenario, deployment.layout, deployment.engine
+    for cap in CACHE_CAPS:
+        if getattr(scenario, cap):
+            yield cap, [None]
     fractions = (0.9, 0.95) if serves else (0.85, 0.88, 0.9, 0.92, 0.95, 0.97, 0.985)
     yield "mem_fraction", [value for value in fractions if value > scenario.mem_fraction]
     if serves:
-        requests = power_of_two(running_load(deployment)) if scenario.concurrency else LEAST_REQUESTS
+        requests = power_of_two(ceil((scenario.concurrency or 0) / deployment.ranks) or LEAST_REQUESTS)
         yield "max_requests", [requests] * (requests < scenario.max_requests)
         yield "max_batched_tokens", _halvings(min(scenario.max_batched_tokens, 8192), 2048)[:1]
         yield "max_context", [max(power_of_two(length + 1), SMALLEST_CONTEXT)] * bool(length)

@@ -1,12 +1,14 @@
 """Where one GPU's memory goes, whether the server starts, and what its cache then holds."""
 
 from dataclasses import dataclass
-from math import inf
+from math import ceil, inf
 from typing import TYPE_CHECKING, Literal
 
+from dsv41sim.cost.defaults import CACHE_CAPS
+from dsv41sim.cost.offload import placed_weights
 from dsv41sim.cost.pools import Pool, pool
 from dsv41sim.cost.scratch import longest_prompt_tokens, scratch, startup_logit_bytes
-from dsv41sim.cost.sharding import GIB, engram_table_bytes, host_copies, weights_on_gpu
+from dsv41sim.cost.sharding import GIB, engram_table_bytes, host_copies
 from dsv41sim.ledger.numeric import Number
 
 if TYPE_CHECKING:
@@ -20,7 +22,9 @@ LIVE_LOGIT_BUFFERS = 2
 # Times the cache that sessions need at their mean length. Published hits fell at 1.4 and held at 2.6.
 SAFE_HEADROOM = 2
 
-Cause = Literal["weights", "fraction", "logits", "scratch", "window pool", "context", "graphs", "request"]
+Cause = Literal[
+    "weights", "fraction", "logits", "scratch", "window pool", "context", "graphs", "cap", "request"
+]
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Memory:
     cause: Cause | None
     reason: str  # why it does not; empty if it does
     weights_bytes: int
+    offloaded_bytes: int  # more weights, which the host holds for each GPU
     kv_bytes: int  # the budget, window pools included; negative is the shortfall
     kv_tokens: int  # positions that the pages hold
     logged_kv_tokens: int
@@ -70,7 +75,11 @@ class Memory:
 def memory(deployment: "Deployment", unexplained_bytes: float = 0) -> Memory:
     """`unexplained_bytes` is memory that a real log shows in use beyond this prediction."""
     scenario, engine = deployment.scenario, deployment.engine
-    weights, extras, pages = weights_on_gpu(deployment), scratch(deployment), pool(deployment)
+    (weights, offloaded_bytes), extras, pages = (
+        placed_weights(deployment),
+        scratch(deployment),
+        pool(deployment),
+    )
     weights_bytes, extras_bytes = sum(weights.values()), sum(extras.values())
     usable = usable_bytes(deployment)
     free = usable - weights_bytes - unexplained_bytes
@@ -80,11 +89,13 @@ def memory(deployment: "Deployment", unexplained_bytes: float = 0) -> Memory:
     else:
         spare = (1 - scenario.mem_fraction) * (deployment.gpu.memory_bytes - DRIVER_GIB * GIB)
         kv_bytes = free - extras_bytes - spare
+    cap, capped_bytes = _cap(deployment, pages, kv_bytes)
+    kv_bytes, spare = capped_bytes, spare + (kv_bytes - capped_bytes)
     if scenario.role == "vision":
         kv_bytes, spare, pages = 0, free - extras_bytes, Pool(1, 1)
         failure = None
     else:
-        failure = _failure(deployment, weights, extras, pages, free, kv_bytes, spare)
+        failure = _failure(deployment, weights, extras, pages, free, kv_bytes, spare, cap)
     count = 0 if failure else pages.pages(kv_bytes)
     breakdown = weights | {
         "window pool": pages.fixed_bytes,
@@ -94,19 +105,37 @@ def memory(deployment: "Deployment", unexplained_bytes: float = 0) -> Memory:
         "unexplained": unexplained_bytes,
         "free": max(0, spare),
     }
+    engram_bytes = deployment.replicas * host_copies(deployment) * engram_table_bytes(deployment.model)
     return Memory(
         fits=failure is None,
         cause=failure[0] if failure else None,
         reason=failure[1] if failure else "",
         weights_bytes=round(weights_bytes),
-        kv_bytes=round(kv_bytes),
+        offloaded_bytes=round(offloaded_bytes),
+        kv_bytes=round(spare if failure and failure[0] == "cap" and spare < 0 else kv_bytes),
         kv_tokens=count * pages.page_tokens,
         logged_kv_tokens=_logged_tokens(deployment, pages, count),
-        host_bytes=deployment.replicas * host_copies(deployment) * engram_table_bytes(deployment.model),
+        host_bytes=engram_bytes + scenario.n_gpus * round(offloaded_bytes),
         breakdown={name: round(size) for name, size in breakdown.items() if size},
         longest_prompt_tokens=None if failure else longest_prompt_tokens(deployment, spare),
         pool=pages,
     )
+
+
+def _cap(deployment: "Deployment", pages: Pool, kv_bytes: float) -> tuple[str | None, float]:
+    """The field that sets the KV budget in place of the fraction, if one does, and the budget.
+
+    A cap in tokens only ever lowers the budget. One in bytes or blocks is allocated whatever is free.
+    """
+    scenario = deployment.scenario
+    field = next((field for field in CACHE_CAPS if getattr(scenario, field)), None)
+    if field is None:
+        return None, kv_bytes
+    if field == "kv_cache_bytes":
+        return field, scenario.kv_cache_bytes
+    count = scenario.kv_cache_blocks or scenario.max_kv_tokens // pages.page_tokens
+    size_bytes = ceil(pages.fixed_bytes + count * pages.page_bytes) + 1  # a spare byte outlasts rounding
+    return (None, kv_bytes) if field == "max_kv_tokens" and size_bytes > kv_bytes else (field, size_bytes)
 
 
 def usable_bytes(deployment: "Deployment") -> float:
@@ -142,6 +171,7 @@ def _failure(
     free: float,
     kv_bytes: float,
     spare: float,
+    cap: str | None,
 ) -> tuple[Cause, str] | None:
     """The first thing that stops the start, in the order that the engine meets them."""
     scenario, engine, weights_bytes = deployment.scenario, deployment.engine, sum(weights.values())
@@ -170,6 +200,13 @@ def _failure(
             f"Scratch memory takes {_gib(extras_bytes)} ({largest}: {_gib(extras[largest])}), and the "
             f"weights leave {_gib(after_weights)} at {fraction}, so nothing is left for KV."
         )
+    if cap in ("kv_cache_bytes", "kv_cache_blocks") and spare < 0:
+        return "cap", (
+            f"{cap} {getattr(scenario, cap):,} takes {_gib(kv_bytes)} per GPU, and the weights and scratch "
+            f"memory leave {_gib(max(0, kv_bytes + spare))}."
+        )
+    if cap and pages.pages(kv_bytes) < 1:
+        return "cap", f"{cap} {getattr(scenario, cap):,} is less than one page of {pages.page_tokens} tokens."
     if pages.pages(kv_bytes) < 1 and pages.fixed_bytes:
         return "window pool", (
             f"The sliding-window pool for {scenario.max_requests:,} running requests takes "
@@ -180,7 +217,7 @@ def _failure(
     if pages.pages(kv_bytes) * pages.page_bytes < needed:
         return "context", (
             f"One request of max_context {scenario.max_context:,} needs {_gib(needed)} of KV, and "
-            f"{_gib(kv_bytes - pages.fixed_bytes)} is left."
+            + (f"{cap} gives {_gib(kv_bytes)}." if cap else f"{_gib(kv_bytes - pages.fixed_bytes)} is left.")
         )
     graphs = extras_bytes - extras["activations"]
     if engine.name == "sglang" and spare + extras["activations"] < 0:

@@ -1,9 +1,12 @@
-"""What an operator changes when the engine's defaults do not start."""
+"""What an operator changes when the engine's defaults do not start.
 
-from collections.abc import Collection, Iterator
+The choice never looks at the load, so more GPUs or fewer users always meet the same server. It sees a
+request's length only through `length_class`.
+"""
+
+from collections.abc import Collection
 from dataclasses import replace
-from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 from dsv41sim.cost.defaults import request_tokens
 from dsv41sim.cost.deployment import Deployment, resolve
@@ -15,27 +18,38 @@ Changes = dict[str, Any]
 Started = tuple[Deployment, Memory]
 
 SMALLEST_CONTEXT = 8192
-LIMITS = ("mem_fraction", "max_batched_tokens", "max_requests", "max_context", "swa_prefix_tails", "engram")
+# In the order in which a needless change is taken back: the one that slows a server most is first.
+LIMITS = ("max_batched_tokens", "max_requests", "engram", "mem_fraction", "max_context", "swa_prefix_tails")
+# A change that the start does not need is kept only if it runs this many times the requests.
+GENTLE_GAIN, HARSH_GAIN = 1.1, 2
 
 
-def runnable(scenario: Scenario) -> Started:
+class _Step(NamedTuple):
+    field: str
+    value: Any
+    gentle: bool  # it leaves speed and safety much as they were
+
+
+def runnable(scenario: Scenario, longest_tokens: int = 0) -> Started:
     """The deployment and its memory, with unset limits changed if it would not serve one request.
 
-    If nothing helps, the memory has `fits` False and the reason.
+    That request is the scenario's, or one of `longest_tokens` if that is longer. If nothing helps, the
+    memory has `fits` False and the reason.
     """
     deployment = resolve(scenario)
     found = memory(deployment)
-    length = request_tokens(scenario)
+    length = max(request_tokens(scenario), longest_tokens)
     if found.serves(length):
         return deployment, found
     unset = [field for field in LIMITS if getattr(scenario, field) is None]
-    changes = repairs(scenario, deployment, found, unset)
+    changes = repairs(scenario, deployment, found, unset, length)
     repaired = changed(scenario, deployment, changes) if changes else None
     if repaired is None:
         return _as_it_is(deployment, found, length)
     outcome = f"serve a request of {length:,} tokens" if found.fits else "start"
     note = f"The defaults would not {outcome}, so this uses {describe(changes)}."
-    return repaired[0].noting(*[n for n in deployment.notes if n not in repaired[0].notes], note), repaired[1]
+    notes = (*dict.fromkeys(repaired[0].notes + deployment.notes), note)
+    return replace(repaired[0], notes=notes, chosen=tuple(changes.items())), repaired[1]
 
 
 def _as_it_is(deployment: Deployment, found: Memory, length: int) -> Started:
@@ -59,83 +73,121 @@ def changed(
 
 
 def describe(changes: Changes) -> str:
-    return ", ".join(f"{field} {str(value).lower()}" for field, value in changes.items())
-
-
-def repairs(given: Scenario, deployment: Deployment, found: Memory, fields: Collection[str]) -> Changes:
-    """The gentlest changes to `fields` that serve one request, and the whole load if that costs little."""
-    movable = found.breakdown.get("engram tables", 0) * ("engram" in fields)
-    if found.weights_bytes - movable > deployment.gpu.memory_bytes * max(
-        deployment.scenario.mem_fraction, 0.98 * ("mem_fraction" in fields)
-    ):
-        return {}
-    length, load = request_tokens(given), running_load(deployment)
-    changes: Changes = {}
-    enough: Changes = {}
-    for field, value, gentle in _steps(deployment, length, load):
-        if enough and not gentle:
-            break
-        if field not in fields:
-            continue
-        trial = changed(given, deployment, changes | {field: value})
-        if trial is None or (enough and not trial[1].serves(length)):
-            continue
-        changes = changes | {field: value}
-        if trial[1].serves(length):
-            enough = changes
-            if trial[1].resident_requests(length) >= load:
-                break
-    return _needed(given, deployment, enough, length, load)
-
-
-def _needed(given: Scenario, deployment: Deployment, changes: Changes, length: int, load: int) -> Changes:
-    """Without the earlier steps that the later ones made needless."""
-    for field in list(changes)[:-1]:
-        fewer = {name: value for name, value in changes.items() if name != field}
-        trial = changed(given, deployment, fewer)
-        if trial and trial[1].serves(length) and trial[1].resident_requests(length) >= load:
-            changes = fewer
-    return changes
-
-
-def running_load(deployment: Deployment) -> int:
-    """Requests that one attention rank would run at once."""
-    scenario = deployment.scenario
-    return min(scenario.max_requests, ceil((scenario.concurrency or 1) / deployment.ranks))
+    return ", ".join(
+        f"no {field}" if value is None else f"{field} {str(value).lower()}"
+        for field, value in changes.items()
+    )
 
 
 def power_of_two(at_least: int) -> int:
     return 1 << max(0, at_least - 1).bit_length()
 
 
-def _steps(deployment: Deployment, length: int, load: int) -> Iterator[tuple[str, Any, bool]]:
-    """Each step's field and value, and whether it leaves speed much as it was."""
-    scenario, static = deployment.scenario, deployment.engine.name == "sglang"
+def length_class(length: int) -> int:
+    """The longest request that gets the same repairs: just under 8K, 12K, 16K, 24K, 32K and so on."""
+    context = power_of_two(max(length + 1, SMALLEST_CONTEXT))
+    between = context * 3 // 4
+    return (between if SMALLEST_CONTEXT < between > length else context) - 1
+
+
+def repairs(
+    given: Scenario, deployment: Deployment, found: Memory, fields: Collection[str], length: int
+) -> Changes:
+    """Changes to `fields` that serve one request of `length`; none if there are no such changes."""
+    scenario = deployment.scenario
+    movable = found.breakdown.get("engram tables", 0) * ("engram" in fields)
+    if found.weights_bytes - movable > deployment.gpu.memory_bytes * max(
+        scenario.mem_fraction, 0.98 * ("mem_fraction" in fields)
+    ):
+        return {}
+    steps = [step for step in _steps(deployment, length) if step.field in fields]
+    if found.fits:  # a longer request must not be answered with a much better server
+        steps = [step._replace(gentle=False) for step in steps]
+    trials = _Trials(given, deployment)
+    longest = min(length_class(length), scenario.max_context)
+    changes, later = trials.first_that_serves(steps, longest)
+    if not changes:
+        return trials.first_that_serves(steps, length)[0]
+    for field, value, gentle in later:
+        more = changes | {field: value}
+        if gentle and trials.running(more, longest) >= GENTLE_GAIN * trials.running(changes, longest):
+            changes = more
+    for _ in range(2):  # taking one change back can make another needless
+        changes = trials.without_needless(changes, steps, longest)
+    return changes
+
+
+class _Trials:
+    """One deployment under changes to its limits. Each set of changes is worked out once."""
+
+    def __init__(self, given: Scenario, deployment: Deployment) -> None:
+        self._given, self._deployment = given, deployment
+        self._usual_tokens = min(length_class(request_tokens(given)), deployment.scenario.max_context)
+        self._tried: dict[frozenset[tuple[str, Any]], Started | None] = {}
+
+    def _started(self, changes: Changes) -> Started | None:
+        key = frozenset(changes.items())
+        if key not in self._tried:
+            self._tried[key] = changed(self._given, self._deployment, changes)
+        return self._tried[key]
+
+    def running(self, changes: Changes, longest: int) -> int:
+        """Usual requests that one rank runs at once; 0 unless it also serves the longest."""
+        trial = self._started(changes)
+        if trial is None or not trial[1].serves(longest):
+            return 0
+        return max(1, min(trial[0].scenario.max_requests, trial[1].resident_requests(self._usual_tokens)))
+
+    def first_that_serves(self, steps: list[_Step], longest: int) -> tuple[Changes, list[_Step]]:
+        """The steps in turn until they are enough, and the steps that are left."""
+        changes: Changes = {}
+        for taken, (field, value, _) in enumerate(steps, 1):
+            if self._started(changes | {field: value}):
+                changes[field] = value
+                if self.running(changes, longest):
+                    return changes, steps[taken:]
+        return {}, []
+
+    def without_needless(self, changes: Changes, steps: list[_Step], longest: int) -> Changes:
+        """Each field as near its default as it can be without a worthwhile loss."""
+        for field in LIMITS:
+            own, most = [step for step in steps if step.field == field], self.running(changes, longest)
+            while field in changes:
+                place = [step.value for step in own].index(changes[field])
+                back = {name: value for name, value in changes.items() if name != field}
+                back |= {field: own[place - 1].value} if place else {}
+                if self.running(back, longest) * (GENTLE_GAIN if own[place].gentle else HARSH_GAIN) <= most:
+                    break
+                changes, most = back, max(most, self.running(back, longest))
+        return {step.field: changes[step.field] for step in steps if step.field in changes}
+
+
+def _steps(deployment: Deployment, length: int) -> list[_Step]:
+    """The changes that free memory here, in the order to try them."""
+    scenario = deployment.scenario
     context = power_of_two(max(length + 1, SMALLEST_CONTEXT)) if length else scenario.max_context // 8
-    # An open load has no known number of requests, so the limit falls slowly.
-    requests = power_of_two(max(load, 32)) if scenario.concurrency else max(1, scenario.max_requests // 2)
-    ladder: list[tuple[str, Any, bool]] = [
-        ("mem_fraction", 0.88, True),
-        *[("max_requests", requests, True)] * static,
-        ("max_batched_tokens", 8192, True),
-        ("mem_fraction", 0.92, True),
-        ("max_batched_tokens", 4096, not static),
-        ("max_context", context, True),
-        ("engram", "host", False),
-        ("max_requests", requests, False),
-        ("mem_fraction", 0.95, False),
-        ("max_batched_tokens", 2048, False),
-        ("max_requests", 16, False),
-        ("mem_fraction", 0.97, False),
-        ("max_batched_tokens", 512, False),
-        ("max_requests", 4, False),
-        ("mem_fraction", 0.985, False),
+    may_queue = scenario.role == "both" or not scenario.concurrency  # a fixed batch has to run whole
+    ladder = [
+        _Step("mem_fraction", 0.88, True),
+        _Step("max_batched_tokens", 8192, True),
+        _Step("mem_fraction", 0.92, True),
+        _Step("max_batched_tokens", 4096, False),
+        _Step("max_context", context, True),
+        _Step("engram", "host", True),
+        *(_Step("max_requests", requests, may_queue) for requests in (512, 256, 128, 64, 32)),
+        _Step("mem_fraction", 0.95, False),
+        _Step("max_batched_tokens", 2048, False),
+        _Step("max_requests", 16, False),
+        _Step("mem_fraction", 0.97, False),
+        _Step("max_batched_tokens", 512, False),
+        _Step("max_requests", 4, False),
+        _Step("mem_fraction", 0.985, False),
     ]
-    for field, value, gentle in ladder:
-        now = getattr(scenario, field)
-        if field == "engram":
-            frees = now == "gpu" and bool(deployment.model.engram_layer_ids)
-        else:
-            frees = value > now if field == "mem_fraction" else value < now
-        if frees:
-            yield field, value, gentle
+
+    def frees(step: _Step) -> bool:
+        now = getattr(scenario, step.field)
+        if step.field == "engram":
+            return now == "gpu" and bool(deployment.model.engram_layer_ids)
+        return bool(step.value > now if step.field == "mem_fraction" else step.value < now)
+
+    return list(filter(frees, ladder))

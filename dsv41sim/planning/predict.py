@@ -52,8 +52,16 @@ def mode_of(scenario: Scenario) -> str:
 
 
 def traffic_of(scenario: Scenario) -> dict[str, float]:
+    """The traffic as the server meets it: with prefix caching off, nothing is cached."""
     found = {field: float(getattr(scenario, field) or 0) for field in TRAFFIC_FIELDS}
-    return found | {"varied": float(scenario.lengths == "varied")}
+    return found | {
+        "cached_tokens": float(hit_tokens(scenario)),
+        "varied": float(scenario.lengths == "varied"),
+    }
+
+
+def hit_tokens(scenario: Scenario) -> int:
+    return 0 if scenario.prefix_caching is False else scenario.cached_tokens or 0
 
 
 def positions(traffic: Mapping[str, Any]) -> Any:

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dsv41sim.cost.defaults import request_tokens
 from dsv41sim.cost.deployment import Deployment, resolve
 from dsv41sim.cost.memory import memory
 from dsv41sim.cost.startup import Started, runnable
@@ -17,6 +16,7 @@ from dsv41sim.planning.offers import Bench, Limits, Offers, Share
 from dsv41sim.planning.one_pool import one_pool_offers
 from dsv41sim.planning.space import Space, hardware, space
 from dsv41sim.planning.split_pools import split_offers
+from dsv41sim.progress import tracked
 from dsv41sim.spec.scenario import Scenario
 
 T = TypeVar("T")
@@ -48,10 +48,10 @@ class Found:
     evaluated: int
 
 
-def search(given: Scenario, limits: Limits, pools: str, count: int) -> Found:
-    """`pools` is `one`, `split` or `any`; `given` has its traffic."""
-    spaces = _spaces(given, limits, pools)
-    priced = [pair for each in spaces for pair in _offers(each, given, limits)]
+def search(given: Scenario, longest_tokens: int, limits: Limits, pools: str, count: int) -> Found:
+    """`pools` is `one`, `split` or `any`; `given` has its traffic, whose tail is `longest_tokens`."""
+    spaces = _spaces(given, longest_tokens, limits, pools)
+    priced = [pair for each in tracked(spaces, "Timing deployments") for pair in _offers(each, given, limits)]
     if not priced:
         return _nothing_starts(spaces, limits)
     market = _Market(priced, limits)
@@ -68,7 +68,7 @@ def search(given: Scenario, limits: Limits, pools: str, count: int) -> Found:
     return Found(options, unproven, market.frontier(), None, None, "", evaluated)
 
 
-def _spaces(given: Scenario, limits: Limits, pools: str) -> list[Space]:
+def _spaces(given: Scenario, longest_tokens: int, limits: Limits, pools: str) -> list[Space]:
     # A burst has no steady flow from one pool to the next.
     split = pools != "one" and given.arrivals != "burst"
     roles = (*["both"] * (pools != "split"), *["prefill", "decode"] * split)
@@ -76,8 +76,14 @@ def _spaces(given: Scenario, limits: Limits, pools: str) -> list[Space]:
         raise InputError("Separate pools are planned for a steady load. Use closed or poisson arrivals.")
     asked = bool(given.gpu and given.engine) or given.engram == "disk"
     return [
-        space(given.model_copy(update={"gpu": gpu, "engine": engine}), roles, limits.max_gpus, asked)
-        for gpu, engine in hardware(given)
+        space(
+            given.model_copy(update={"gpu": gpu, "engine": engine}),
+            longest_tokens,
+            roles,
+            limits.max_gpus,
+            asked,
+        )
+        for gpu, engine in tracked(hardware(given), "Starting deployments")
     ]
 
 
@@ -209,7 +215,7 @@ class _Market:
         return Found([], [], [], self.choice(int(best)), binding, reason, evaluated)
 
 
-def pool_scenario(share: Share, drafts: int) -> Scenario:
+def pool_scenario(share: Share, drafts: int, longest_tokens: int) -> Scenario:
     """A pool as a scenario with every field set. All pools load the same drafter as the decode pool."""
     scenario = share.deployment.scenario
     changes: dict[str, Any] = {"n_gpus": share.replicas * share.deployment.layout.gpus}
@@ -220,6 +226,6 @@ def pool_scenario(share: Share, drafts: int) -> Scenario:
     deployment = resolve(scenario.model_copy(update=changes))
     # A request that the server cannot take should be refused, and not kill it.
     context, found = scenario.max_context, memory(deployment)
-    while context > request_tokens(scenario) + 1 and not found.serves(context - 1):
-        context = max(context // 2, request_tokens(scenario) + 1)
+    while context > longest_tokens + 1 and not found.serves(context - 1):
+        context = max(context // 2, longest_tokens + 1)
     return deployment.scenario.model_copy(update={"max_context": context})

@@ -1,7 +1,7 @@
 """An agent task turn by turn: what each turn finds cached, and its time and cost on a deployment."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,14 @@ def transcript(model: Model, task: Task, traffic: Mapping[str, int]) -> Transcri
     return Transcript(inputs, cached, outputs, images, idle_s, tool_s, task.pause_s * int(paused.sum()))
 
 
+def uncached(turns: Transcript) -> Transcript:
+    """The same turns with no prefix cache: each computes its whole prompt, and encodes every image again."""
+    images = turns.images.copy()
+    for turn in np.flatnonzero(turns.cached_tokens[1:]) + 1:  # a turn that missed already counts them all
+        images[turn] += images[turn - 1]
+    return replace(turns, cached_tokens=0 * turns.cached_tokens, images=images)
+
+
 def timing(
     deployment: Deployment,
     memory: Memory,
@@ -85,6 +93,8 @@ def timing(
 ) -> Timing:
     """Each turn as one of `concurrency` like requests in flight, by the same model as `estimate`."""
     model, scenario, steps = deployment.model, deployment.scenario, StepModel(deployment)
+    if not scenario.prefix_caching:
+        turns = uncached(turns)
     steps.rig.mhc_traffic_us = steps.rig.mhc_traffic_us * (TWO_PASS_TRAFFIC if two_pass_mhc else 1)
     # Earlier models keep their windows with a prefix. Some engines never keep V4.1's.
     lost = (model.architecture == "v4.1") & ((turns.idle_s > task.window_ttl_s) | (steps.rig.replay_rows > 0))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
-from dsv41sim.cost.defaults import default_drafts, request_tokens
+from dsv41sim.cost.defaults import default_drafts
 from dsv41sim.cost.deployment import resolve, scenario_model
 from dsv41sim.cost.layout import Layout
 from dsv41sim.cost.startup import Started, runnable
@@ -45,14 +45,14 @@ def hardware(given: Scenario) -> list[tuple[str, str]]:
     return list(product(gpus, [given.engine] if given.engine else SERVER_ENGINES))
 
 
-def space(given: Scenario, roles: tuple[str, ...], max_gpus: int, allow_patches: bool) -> Space:
-    """`given` names the GPU and the engine, and has its traffic."""
+def space(given: Scenario, length: int, roles: tuple[str, ...], max_gpus: int, allow_patches: bool) -> Space:
+    """`given` names the GPU and the engine, and has its traffic. Replicas must serve `length` tokens."""
     found = Space({role: [] for role in roles})
-    length, seen = max(request_tokens(given), (given.max_context or 0) - 1), set()
+    seen = set()
     for role in roles:
         for trial in _trials(given, role, max_gpus, found):
             try:
-                deployment, memory = runnable(trial)
+                deployment, memory = runnable(trial, length)
             except InputError as error:
                 found.refusals[str(error)] += 1
                 continue

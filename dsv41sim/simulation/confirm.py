@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from math import ceil
 
+from dsv41sim.progress import working
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.sweep import Limits, LoadPoint, load_point
 
@@ -27,7 +28,9 @@ def confirm(experiment: Experiment, max_ttft_ms: float, max_tpot_ms: float, max_
     first_reason, attempts = "", 0
     while True:
         site = experiment.site()
-        outcome, trace, back = experiment.run(site), experiment.trace, site.decode or site.front
+        trace, back = experiment.trace, site.decode or site.front
+        with working("Confirming", len(trace)) as advance_to:
+            outcome = experiment.run(site, advance_to)
         point = load_point(outcome, limits, experiment.load)
         possible = (
             trace.input_tokens + trace.output_tokens <= site.front.deployment.model.max_position_embeddings

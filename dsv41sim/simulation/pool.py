@@ -89,6 +89,8 @@ class Pool:
             return replace(rules, windows=windows, windows_per_request=for_running)
         if scenario.bounded_replay or scenario.engine == "deepinfer":
             return replace(rules, windows=0, replay_tokens=model.sliding_window)
+        if not scenario.prefix_caching:
+            return rules
         # vLLM without replay leaves each prompt's last window in the pool, beside its pages.
         return replace(rules, snapshot_tokens=ceil(self.memory.pool.request_bytes / self.bytes_per_token))
 
@@ -97,7 +99,8 @@ class Pool:
         fixed_ms, pp = self.steps.host_ms(0.0), self.deployment.layout.pp
         rest_s = np.full(len(trace), fixed_ms / 1e3)
         if pp > 1:  # a pipeline takes further steps to fill
-            first_chunks = np.clip(trace.input_tokens - trace.cached_tokens, 1, self.rules.max_batched_tokens)
+            hits = trace.cached_tokens if self.deployment.scenario.prefix_caching else 0
+            first_chunks = np.clip(trace.input_tokens - hits, 1, self.rules.max_batched_tokens)
             rest_s += [(pp - 1) * self.times.step_s([(0, 0, chunk, 0, 1)]) for chunk in first_chunks.tolist()]
         return (self.steps.host_ms(trace.input_tokens) - fixed_ms) / 1e3, rest_s
 
@@ -106,9 +109,10 @@ def start_pool(scenario: Scenario, trace: Trace, tiers: CacheTiers) -> Pool:
     """Limits left unset are chosen to serve the trace's longest request or, failing that, a typical one."""
     lengths = trace.input_tokens + np.maximum(trace.output_tokens, 1) - 1
     allowed = lengths[lengths <= (scenario.max_context or scenario_model(scenario).max_position_embeddings)]
-    for length in (allowed.max(initial=1), np.median(allowed) if len(allowed) else 1, 1):
-        sized = {"input_tokens": max(1, int(length)), "output_tokens": 1, "cached_tokens": 0}
-        deployment, memory = runnable(scenario.model_copy(update=sized))
+    usual = max(1, int(np.median(allowed))) if len(allowed) else 1
+    for length in (int(allowed.max(initial=1)), usual, 1):
+        sized = {"input_tokens": max(1, min(usual, length)), "output_tokens": 1, "cached_tokens": 0}
+        deployment, memory = runnable(scenario.model_copy(update=sized), length)
         if memory.fits:
             lengths_as_given = {name: getattr(scenario, name) for name in sized}
             shown = deployment.scenario.model_copy(update=lengths_as_given)

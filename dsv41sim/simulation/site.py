@@ -127,6 +127,8 @@ def build_site(scenarios: Sequence[Scenario], trace: Trace, tiers: CacheTiers, r
             f"Cannot replay through pools with the roles {', '.join(roles)}. Give one pool that does both, "
             "or a prefill and a decode pool (--pool FILE for each); a vision pool may be added to either."
         )
+    if any(s.prefix_caching is False and s.role in (None, "both", "prefill") for s in scenarios):
+        tiers = CacheTiers(gpu_cache=False)  # the tiers behind the GPU are filled from its prefix cache
     pools = {
         role: start_pool(scenario, trace, tiers) for role, scenario in zip(roles, scenarios, strict=True)
     }

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from dsv41sim.files import PathLike, read_yaml, write_yaml
-from dsv41sim.spec.model import ExpertFormat
-from dsv41sim.spec.record import Count, Positive, Record, stored_fields
+from dsv41sim.spec.quantisation import WeightFormat
+from dsv41sim.spec.record import Count, Positive, Record, plain_key, stored_fields
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "deepseek-v4.1-flash"
@@ -23,10 +23,16 @@ def _pairs(value: Any) -> Any:
         value = [part for part in value.split(";") if part.strip()]
     if not isinstance(value, list | tuple):
         return value or {}
+    pairs: dict[str, str] = {}
+    seen: dict[str, str] = {}
     for pair in value:
         if "=" not in str(pair):
             raise ValueError(f"{pair!r} is not key=value. Write it like n_routed_experts=256.")
-    return {key.strip(): text.strip() for key, text in (pair.split("=", 1) for pair in value)}
+        key, text = map(str.strip, pair.split("=", 1))
+        if seen.setdefault(plain_key(key), text) != text:
+            raise ValueError(f"{key} is given twice. Give it one value.")
+        pairs[key] = text
+    return pairs
 
 
 def _field(group: str, description: str, default: Any = None, **limits: Any) -> Any:
@@ -40,7 +46,9 @@ class Scenario(Record):
     overrides: Annotated[dict[str, Any], BeforeValidator(_pairs)] = _field(
         "Model", "Config keys to change, as key=value", {}
     )
-    expert_dtype: ExpertFormat | None = _field("Model", "Routed experts: mxfp4, nvfp4, fp8 or bf16")
+    expert_dtype: WeightFormat | None = _field(
+        "Model", "Routed experts: mxfp4, nvfp4, fp8, bf16, or for memory only like int4-g32 or exl3-2.9"
+    )
 
     gpu: str | None = _field("Hardware", "Preset, nvidia-smi name or YAML file; b200 if unset")
     n_gpus: Gpus | None = _field("Hardware", "GPUs in all; one replica's if unset")
