@@ -101,7 +101,7 @@ def test_tables_as_people_save_them(read, text):
         ("time;input;output\n1;2.000;3\n", "line 2: input_tokens"),
         ("time,input,output\n1,2,000,3\n", "line 2: the row has more"),
         ("time,input,output\n1,2\n", "line 2: the row has too few"),
-        ("time,input,output\n01/02/2024 10:00,2,3\n", "line 2: a time"),
+        ("time,input,output\n01/02/2024 10:00,2,3\n02/02/2024 9:00,2,3\n", "line 2: .*--date-order"),
         ("time,input,output\nnan,2,3\n", "line 2: a time"),
         ("time,input,output\n", "no requests"),
         ("a,b\n1,2\n", "not a trace"),

@@ -37,14 +37,14 @@ class CacheResult(Result):
     trace: str
     scenario: Scenario
     requests: int
-    duration_s: float
+    duration_s: float | None  # None for a trace with no times and no given rate
     input_tokens: int
-    hit_tokens: int  # with an unlimited cache
+    hit_tokens: int  # with an unlimited cache, or as a trace without block ids states
     hit_rate: float
     bytes_per_token: float
     curve: list[sizing.CapacityPoint]
     lifetime_curve: list[sizing.LifetimePoint]
-    target: sizing.Target | None  # None where nothing is reused or the target is out of reach
+    target: sizing.Target | None  # None without known prefixes and times, or if it is out of reach
     target_hit_rate: float
     recompute_usd_per_million: float | None
     footprints: list[sizing.Footprint]
@@ -58,9 +58,15 @@ class CacheResult(Result):
         return self.curve
 
     def view(self) -> Sequence[Block]:
-        head = f"{self.trace}: {self.requests:,} requests over {_span(self.duration_s)}."
+        head = f"{self.trace}: {self.requests:,} requests"
+        head += "." if self.duration_s is None else f" over {_span(self.duration_s)}."
         if not self.hit_tokens:
             return [f"{head} No prefix is known to be used twice.", *self.notes]
+        if not self.curve:
+            stated = (
+                f"It states that {percent(self.hit_rate)} of {self.input_tokens:,} input tokens were cached."
+            )
+            return [f"{head} {stated}", *self.notes]
         head += (
             f" An unlimited cache hits {percent(self.hit_rate)} of their {self.input_tokens:,} input tokens."
         )
@@ -76,13 +82,17 @@ class CacheResult(Result):
             head,
             *self._target_view(),
             Table(["Tokens", "GB", "Hit rate"], by_size, f"By capacity ({storage})"),
-            Table(["Lifetime", "Needs GB", "Hit rate"], by_age, "By lifetime since last use"),
+            Table(["Lifetime", "Needs GB", "Hit rate"], by_age, "By lifetime since last use")
+            if by_age
+            else "",
             self._footprint_view(),
             "\n".join(self.notes),
         ]
 
     def _target_view(self) -> list[Block]:
         target = self.target
+        if target is None and self.ok:
+            return []
         if target is None:
             return [
                 f"No cache reaches {percent(self.target_hit_rate)} on this traffic. Choose a lower target."
@@ -127,7 +137,7 @@ class CacheResult(Result):
         return Table(columns, rows, "Keeping every prefix, in each model's design formats")
 
     def charts(self) -> Sequence[Chart]:
-        if not self.hit_tokens:
+        if not (self.hit_tokens and self.curve):
             return ()
         sizes, ages, hits = self.curve, self.lifetime_curve, "Hits (% of input tokens)"
         gigabytes = [point.capacity_bytes / 1e9 for point in sizes]
@@ -137,10 +147,11 @@ class CacheResult(Result):
         ]
         needs = [f"{number(point.capacity_bytes / 1e9)} GB" for point in ages]
         by_age = Series("hits", [p.lifetime_s for p in ages], [100 * p.hit_rate for p in ages], notes=needs)
-        return [
+        charts = [
             Lines("Hit rate against capacity", "Cache capacity (GB)", hits, by_size, log_x=True),
             Lines("Hit rate against lifetime", "Seconds kept after the last use", hits, [by_age], log_x=True),
         ]
+        return charts if ages else charts[:1]
 
 
 def cache(
@@ -152,6 +163,8 @@ def cache(
     usd_per_host_gb_hour: float | None = None,
     usd_per_store_gb_hour: float | None = None,
     block_size: Number = None,
+    time_unit: str | None = None,
+    date_order: str | None = None,
     conversations: Number = None,
     rate_scale: float | None = None,
     requests: Number = None,
@@ -161,13 +174,26 @@ def cache(
     """Hit rate against capacity and lifetime for a trace, or for the scenario's generated traffic.
 
     `target_hit_rate` is sized over the scenario's GPUs, `host_cache_gb` of DRAM per replica, and SSD.
+    `time_unit` and `date_order` say how to read a trace's times, where it does not. A trace with no
+    times gives hits against capacity, and the rest with a `request_rate`.
     """
     if target_hit_rate is not None and not 0 < target_hit_rate <= 1:
         raise InputError(
             f"target_hit_rate is {target_hit_rate:g}. Use a share above 0 and up to 1, like 0.9."
         )
     given, seed = merged(scenario, fields), whole("seed", seed, 0) or 0
-    recorded = recorded_trace(trace, block_size, conversations, rate_scale, requests, seed)
+    if given.prefix_caching is False:
+        raise InputError("prefix_caching is off, so nothing would hit. Turn it on to size a cache.")
+    recorded = recorded_trace(
+        trace,
+        block_size,
+        conversations,
+        rate_scale,
+        requests,
+        seed,
+        time_unit=time_unit,
+        date_order=date_order,
+    )
     traffic = without(given, *LENGTH_FIELDS, "concurrency") if recorded else generated_traffic(given)
     count = whole("requests", requests) or max(GENERATED_REQUESTS, 100 * min(traffic.concurrency or 0, 2000))
     played = Experiment((), traffic, recorded, requests=count, seed=seed).trace
@@ -183,34 +209,40 @@ def cache(
     )
 
     reuse, total = measure_reuse(played), int(played.input_tokens.sum())
-    hit_rate = reuse.hit_tokens / max(total, 1)
+    stated_tokens = int(played.cached_tokens.sum()) if recorded and not played.has_prefixes else 0
+    hit_tokens = reuse.hit_tokens or stated_tokens
+    hit_rate = hit_tokens / max(total, 1)
     target = target_hit_rate or DEFAULT_TARGET_SHARE * hit_rate
+    timed = played.timed or bool(traffic.request_rate)
+    sized = timed and reuse.hit_tokens and 0 < target <= hit_rate
     notes = list(pool.deployment.notes)
     if not played.has_prefixes:
         notes = [
-            "This traffic does not say which prompts share a prefix. Use a trace with block ids "
-            "(Mooncake, Weka, Bailian) or a multi-turn workload such as coding-agent."
+            "This traffic does not say which prompts share a prefix, so no cache can be sized. Use a trace "
+            "with block ids (Mooncake, Weka, Bailian) or a multi-turn workload such as coding-agent."
         ]
     elif reuse.hit_tokens:
         notes.append(
             "This is one cache that every request reaches. `simulate` adds routing and running requests."
         )
+        if not timed:
+            notes.append("The trace has no times. For lifetimes and tiers, give --request-rate.")
     return CacheResult(
         trace=played.name,
         scenario=pool.deployment.scenario,
         requests=len(played),
-        duration_s=played.duration_s,
+        duration_s=played.duration_s if timed else None,
         input_tokens=total,
-        hit_tokens=reuse.hit_tokens,
+        hit_tokens=hit_tokens,
         hit_rate=hit_rate,
         bytes_per_token=pool.bytes_per_token,
-        curve=sizing.capacity_curve(reuse, played, pool),
-        lifetime_curve=sizing.lifetime_curve(reuse, played, pool),
-        target=sizing.size_for(target, reuse, played, pool, host_gb) if 0 < target <= hit_rate else None,
+        curve=[] if stated_tokens else sizing.capacity_curve(reuse, played, pool),
+        lifetime_curve=sizing.lifetime_curve(reuse, played, pool) if timed and not stated_tokens else [],
+        target=sizing.size_for(target, reuse, played, pool, host_gb) if sized else None,
         target_hit_rate=target,
         recompute_usd_per_million=sizing.recompute_usd_per_million(played, pool),
         footprints=sizing.footprints(reuse, played, pool.deployment.model),
-        notes=notes,
+        notes=[*notes, *played.notes],
     )
 
 

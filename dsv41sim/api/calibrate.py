@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,9 @@ from dsv41sim.api.result import Result
 from dsv41sim.cost.startup import Started, runnable
 from dsv41sim.errors import InputError
 from dsv41sim.evidence import calibration as fitting
-from dsv41sim.files import PathLike
+from dsv41sim.files import PathLike, all_or_nothing
 from dsv41sim.planning.predict import Predictor, with_traffic
+from dsv41sim.progress import tracked
 from dsv41sim.readers.benchmarks.runs import Run, read_runs
 from dsv41sim.report.charts import Chart, Series, agreement
 from dsv41sim.report.serving import METRIC_LABELS
@@ -85,9 +85,14 @@ def calibrate(
 
     Scenario fields state what the files leave out, and win over what they say.
     """
-    if output is not None and any(Path(output).resolve() == Path(file).resolve() for file in files):
-        raise InputError(f"{output} is one of the benchmark files. Choose another output.")
-    runs = [run for file in files for run in read_runs(file)]
+    with all_or_nothing(output):
+        runs = [run for file in files for run in read_runs(file)]
+        return _calibrate(runs, output, scenario, fields)
+
+
+def _calibrate(
+    runs: list[Run], output: PathLike | None, scenario: ScenarioLike, fields: dict[str, Any]
+) -> CalibrationResult:
     if not 0 < len(runs) <= MAX_RUNS:
         raise InputError(f"Give benchmark files that hold 1 to {MAX_RUNS:,} runs, not {len(runs):,}.")
     given = merged(scenario, fields)
@@ -174,6 +179,6 @@ def _whole_server(scenario: Scenario) -> Scenario:
 
 def _left_out_error(regression: Any) -> float:
     folds, errors = regression.runs % FOLDS, np.empty(len(regression.runs))
-    for fold in np.unique(folds):
+    for fold in tracked(np.unique(folds), "Fitting without each run"):
         errors[folds == fold] = regression.errors(fitting.solve(regression, folds != fold))[folds == fold]
     return np.abs(np.expm1(errors)).mean().item()

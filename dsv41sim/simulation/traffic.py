@@ -125,6 +125,12 @@ def faster(trace: Trace, rate_scale: float) -> Trace:
     return replace(trace, arrival_s=trace.arrival_s / rate_scale)
 
 
+def at_random_times(trace: Trace, seed: int) -> Trace:
+    """The same requests in order, as Poisson arrivals at about one a second."""
+    arrival_s = np.random.default_rng(seed).exponential(1, len(trace)).cumsum()
+    return replace(trace, arrival_s=arrival_s - arrival_s[0])
+
+
 def with_conversations(trace: Trace, count: int, seed: int) -> Trace:
     """A random `count` of the trace's conversations, over the same time.
 
@@ -143,7 +149,7 @@ def with_conversations(trace: Trace, count: int, seed: int) -> Trace:
     period_s = start_s[-1] * (1 + 1 / have) or 1e-9
     turned_s = np.concatenate([[0], rng.uniform(0, period_s, copies - 1)])[copy]
     old_start_s = start_s[conversation[rows]]
-    return build_trace(
+    sample = build_trace(
         trace.name,
         trace.arrival_s[rows] - old_start_s + (old_start_s + turned_s) % period_s,
         trace.input_tokens[rows],
@@ -154,6 +160,7 @@ def with_conversations(trace: Trace, count: int, seed: int) -> Trace:
         pause_s=trace.pause_s[rows],
         paths=trace.paths.take(rows, copy),
     )
+    return replace(sample, timed=trace.timed, notes=trace.notes)
 
 
 def _check_size(requests: int) -> None:

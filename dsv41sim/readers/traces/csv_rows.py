@@ -1,116 +1,191 @@
-"""Traces as tables: Azure, BurstGPT, and any CSV of time, input and output."""
+"""Traces as tables: Azure, BurstGPT, and any CSV with input and output lengths."""
 
 import csv
 import re
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from dataclasses import dataclass
 from itertools import islice
 from operator import itemgetter
 
 import numpy as np
 
 from dsv41sim.errors import InputError
-from dsv41sim.readers.table import SEPARATORS
+from dsv41sim.readers.table import MAX_COLUMNS, MAX_TITLE_LINES, SEPARATORS
+from dsv41sim.readers.traces.columns import (
+    Columns,
+    cached_above_input,
+    find_columns,
+    ignored_note,
+    listing,
+    plain_name,
+)
+from dsv41sim.readers.traces.dates import dates_s, has_date, is_date
+from dsv41sim.readers.traces.times import EPOCH_S, Clock, TimeOptions, numbers_s
 from dsv41sim.readers.traces.trace import MAX_TIME, MAX_TOKENS, NO_SESSION, Floats, Trace, build_trace
 from dsv41sim.spec.record import parse_count
 
-# Headers in lower case, without spaces or punctuation.
-HEADERS = {
-    "time_s": "timestamp time t times timestamps arrival arrivals arrivaltime arrivaltimes arrivedat",
-    "time_ms": "timems timestampms arrivalms arrivaltimems",
-    "input_tokens": "input inputtokens inputlength inputlen in isl prompttokens promptlen "
-    "contexttokens requesttokens numprefilltokens",
-    "output_tokens": "output outputtokens outputlength outputlen out osl completiontokens "
-    "generatedtokens responsetokens numdecodetokens",
-    "cached_tokens": "cached cachedtokens",
-    "images": "images",
-    "session": "session sessionid conversation conversationid",
-}
-COLUMNS = {header: column for column, names in HEADERS.items() for header in names.split()}
-MAX_TITLE_LINES = 20
-# Seconds since 1970 stay below this until the year 5138; milliseconds passed it in 1973.
-EPOCH_MS_FROM = 1e11
+MAX_HEADER_CHARS = 20_000
+_NEEDED = ("time", "gap", "input_tokens", "output_tokens")
+_BLANK = ("", "-", "na", "n/a", "nan", "none", "null")
+_SUMMARY = ("total", "totals", "sum", "grand total", "average", "mean")
 
 
-def read_csv_trace(name: str, lines: Iterator[str]) -> Trace:
-    """Read a table whose header is among its first lines."""
-    header_line, separator, places, width = _find_header(name, lines)
-    pick = itemgetter(*places.values())
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows, line_numbers = [], []
-    try:
-        for row in reader:
-            if len(row) > width and "".join(row[width:]).strip():
-                raise csv.Error("the row has more cells than the header")
-            if "".join(row).strip():
-                rows.append(pick(row))
-                line_numbers.append(header_line + reader.line_num)
-    except (IndexError, csv.Error) as error:
-        cause = "the row has too few cells" if isinstance(error, IndexError) else error
-        raise InputError(f"{name}, line {header_line + reader.line_num}: {cause}") from None
-    if not rows:
-        raise InputError(f"{name} has a header but no requests")
-    cells = {column: [row[i] for row in rows] for i, column in enumerate(places)}
+@dataclass(frozen=True)
+class _Table:
+    name: str
+    columns: Columns
+    cells: dict[str, list[str]]  # by fact
+    line_numbers: list[int]
 
-    def numbers(column: str, *parsers: Callable[[str], float], limit: float, rule: str) -> Floats:
+    def where(self, row: int) -> str:
+        return f"{self.name}, line {self.line_numbers[row]}"
+
+    def numbers(self, fact: str, *parsers: Callable[[str], float], limit: float, rule: str) -> Floats:
         """Try the quick parser on the whole column, then the forgiving one cell by cell."""
+        cells = self.cells[fact]
         try:
-            values = np.fromiter(map(parsers[0], cells[column]), np.float64)
+            values = np.fromiter(map(parsers[0], cells), np.float64)
         except (ValueError, OverflowError):
-            values = np.array([_or_nan(parsers[-1], cell) for cell in cells[column]])
+            distinct = {cell: _or_nan(parsers[-1], cell) for cell in set(cells)}
+            values = np.fromiter(map(distinct.__getitem__, cells), np.float64)
         for bad in np.flatnonzero(~((values >= 0) & (values <= limit)))[:1]:
-            cell = cells[column][bad]
-            raise InputError(f"{name}, line {line_numbers[bad]}: {rule}, not {cell!r:.40}")
+            raise InputError(f"{self.where(bad)}: {rule}, not {cells[bad]!r:.40}")
         return values
 
-    def counts(column: str) -> Floats | int:
-        if column not in cells:
-            return 0
-        rule = f"{column} must be a whole number from 0 to {MAX_TOKENS}, such as 12000"
-        forgiving = _count if column in ("input_tokens", "output_tokens") else _count_or_blank
-        return numbers(column, int, forgiving, limit=MAX_TOKENS, rule=rule)
+    def counts(self, fact: str) -> Floats:
+        if fact not in self.cells:
+            return np.zeros(len(self.line_numbers))
+        rule = f"{fact} must be a whole number from 0 to {MAX_TOKENS}, such as 12000"
+        forgiving = _count if fact in ("input_tokens", "output_tokens") else _count_or_blank
+        return self.numbers(fact, int, forgiving, limit=MAX_TOKENS, rule=rule)
 
-    time = "time_s" if "time_s" in cells else "time_ms"
-    rule = "a time must be a number of seconds or a date such as 2026-11-16 18:17:03.98"
-    if re.search(r"\d[-/:]\d", cells[time][0]):
-        arrival_s = numbers(time, _date_s, limit=MAX_TIME, rule=rule)
-    else:
-        forgiving = float if separator == "," else _decimal_comma
-        arrival_s = numbers(time, float, forgiving, limit=MAX_TIME, rule=rule)
-        if time == "time_ms" or arrival_s.min() > EPOCH_MS_FROM:
-            arrival_s = arrival_s / 1e3
+
+def read_csv_trace(name: str, lines: Iterator[str], options: TimeOptions) -> Trace:
+    """Read a table whose header is among its first lines."""
+    table = _read_table(name, lines)
+    arrival_s, notes = _arrival_s(table, options)
+    input_tokens, cached_tokens = table.counts("input_tokens"), table.counts("cached_tokens")
+    for row in np.flatnonzero(cached_tokens > input_tokens)[:1]:
+        raise InputError(f"{table.where(row)}: {cached_above_input(cached_tokens[row], input_tokens[row])}")
     sessions = {"": NO_SESSION}
-    session = [sessions.setdefault(cell.strip(), len(sessions)) for cell in cells.get("session", [])]
-    input_tokens = counts("input_tokens")
+    session = [sessions.setdefault(cell.strip(), len(sessions)) for cell in table.cells.get("session", [])]
+    unused = [table.columns.name("block_ids")] if "block_ids" in table.cells else []
     return build_trace(
         name,
         arrival_s,
         input_tokens,
-        counts("output_tokens"),
-        cached_tokens=np.minimum(counts("cached_tokens"), input_tokens),
-        images=counts("images"),
+        table.counts("output_tokens"),
+        cached_tokens=cached_tokens,
+        images=table.counts("images"),
         session=session or NO_SESSION,
+        notes=notes + ignored_note(table.columns.ignored + unused),
     )
 
 
-def _find_header(name: str, lines: Iterator[str]) -> tuple[int, str, dict[str, int], int]:
-    """The header's line number, its separator, the place of each known column, and its width."""
-    for number, line in enumerate(islice(lines, MAX_TITLE_LINES), 1):
+def _read_table(name: str, lines: Iterator[str]) -> _Table:
+    header_line, separator, columns = _find_header(name, lines)
+    pick, width = itemgetter(*columns.places.values()), len(columns.names)
+    length_place = columns.places["input_tokens"]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, line_numbers = [], []
+    try:
+        for row in reader:
+            plain = len(row) == width and row[length_place].isdigit() and not row[0][:1].isalpha()
+            if not plain:
+                if _is_no_request(row, columns):
+                    continue
+                if "".join(row[width:]).strip():
+                    raise csv.Error(
+                        f"the row has more cells than the header; quote any that holds {separator!r}"
+                    )
+                if len(row) <= max(place for fact, place in columns.places.items() if fact in _NEEDED):
+                    raise csv.Error("the row has too few cells")
+                row += [""] * (width - len(row))
+            rows.append(pick(row))
+            line_numbers.append(header_line + reader.line_num)
+    except csv.Error as error:
+        raise InputError(f"{name}, line {header_line + reader.line_num}: {error}") from None
+    if not rows:
+        raise InputError(f"{name} has a header but no requests")
+    cells = {fact: [row[i] for row in rows] for i, fact in enumerate(columns.places)}
+    return _Table(name, columns, cells, line_numbers)
+
+
+def _is_no_request(row: list[str], columns: Columns) -> bool:
+    """An empty row, a rule, a comment, a row of totals, or the header again where files were joined."""
+    if not "".join(row).strip(" \t\xa0-:`"):
+        return True
+    first = row[0].strip().lower()
+    if first.startswith("#") and len(row) < len(columns.names):
+        return True
+    return first.rstrip(":") in _SUMMARY or row[1:] == columns.names[1:]
+
+
+def _find_header(name: str, lines: Iterator[str]) -> tuple[int, str, Columns]:
+    """The header's line number, its separator and its columns."""
+    nearest = Columns([], {}, None)
+    filled = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
+    for number, line in islice(filled, MAX_TITLE_LINES):
         if line.startswith("{"):
             raise InputError(f"{name} has text above its JSON records. Remove all before line {number}.")
         for separator in SEPARATORS:
-            places: dict[str, int] = {}
-            header = next(csv.reader([line[:10_000]], delimiter=separator))
-            for place, cell in enumerate(header):
-                if column := COLUMNS.get(re.sub("[^a-z]", "", cell.lower())):
-                    places.setdefault(column, place)
-            timed = "time_s" in places or "time_ms" in places
-            if timed and "input_tokens" in places and "output_tokens" in places:
-                return number, separator, places, len(header)
+            header = next(csv.reader([line[:MAX_HEADER_CHARS]], delimiter=separator, skipinitialspace=True))
+            columns = find_columns(header[:MAX_COLUMNS], name)
+            if columns.has_lengths:
+                return number, separator, columns
+            nearest = max(nearest, columns, key=lambda each: len(each.places))
+    found = f" Its columns are {listing(nearest.names)}." if nearest.places else ""
     raise InputError(
-        f"{name} is not a trace that can be read: expected Mooncake, Bailian or Weka JSON, or a "
-        "CSV with the columns time, input and output (Azure's and BurstGPT's names work too)"
+        f"{name} is not a trace that can be read: it needs a header with input_tokens and output_tokens, "
+        f"and time if the requests have one, or JSON records with those keys.{found}"
     )
+
+
+def _arrival_s(table: _Table, options: TimeOptions) -> tuple[Floats | None, list[str]]:
+    fact = "time" if "time" in table.cells else "gap"
+    if fact not in table.cells:
+        return None, []
+    cells, columns = table.cells[fact], table.columns
+    if fact == "time" and is_date(cells[0]):
+        if "date" in table.cells and not has_date(cells[0]):
+            cells = [f"{date} {time}" for date, time in zip(table.cells["date"], cells, strict=True)]
+        return dates_s(cells, options.date_order, table.where)
+    rule = "a time must be a number like 1234.5, or a date such as 2026-11-16 18:17:03.98"
+    times = table.numbers(fact, float, _time_parser(cells), limit=MAX_TIME, rule=rule)
+    if times[0] > EPOCH_S[0] and re.fullmatch(r"\d([.,]\d{1,7})?E\+\d+", cells[0].strip()):
+        raise InputError(
+            f"{table.where(0)}: a spreadsheet has rounded {cells[0]}. Export it with all digits."
+        )
+    if len(set(table.cells.get("date", ()))) > 1 and times.max() < EPOCH_S[0] and (np.diff(times) < 0).any():
+        raise InputError(
+            f"{table.name}: {columns.name(fact)!r} may start again with each {columns.name('date')!r}. "
+            "Write one column of dates with times, or remove the dates."
+        )
+    # Our own `time`, Vidur's `arrived_at` and BurstGPT's `Timestamp` are in seconds.
+    in_seconds = plain_name(columns.name(fact)) in ("time", "arrivedat") or (
+        plain_name(columns.name(fact)) == "timestamp"
+        and plain_name(columns.name("input_tokens")) == "requesttokens"
+    )
+    clock = Clock(columns.name(fact), columns.time_unit, "s" if in_seconds else None, fact == "gap")
+    return numbers_s(times, clock, options, table.name)
+
+
+def _time_parser(cells: list[str]) -> Callable[[str], float]:
+    """`1,500` has two readings, so the column's other cells must show which mark is the decimal one."""
+    column = "\n".join(cells)
+    has_commas = "," in column
+    groups = has_commas and re.search(r",\d{3}[,.]", column)
+    decimal = has_commas and re.search(r",(?!\d{3}(?!\d))|(?<![\d,])(0|\d{4,}),|\.\d{3},", column)
+
+    def parse(cell: str) -> float:
+        text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", cell)
+        if groups and not decimal:
+            return float(text.replace(",", ""))
+        if decimal and "," in text:
+            return float(text.replace(".", "").replace(",", "."))
+        return float(text)
+
+    return parse
 
 
 def _or_nan(parse: Callable[[str], float], cell: str) -> float:
@@ -121,20 +196,8 @@ def _or_nan(parse: Callable[[str], float], cell: str) -> float:
 
 
 def _count(cell: str) -> int:
-    text = " ".join(cell.split())
-    if re.fullmatch(r"\d{1,3}\.\d{3}", text):
-        raise ValueError("12.000 may be twelve or twelve thousand")
-    return parse_count(re.sub(r",00?$", "", text))
+    return parse_count(re.sub(r"[,.]00?$", "", " ".join(cell.split())))
 
 
 def _count_or_blank(cell: str) -> int:
-    return _count(cell) if cell.strip() else 0
-
-
-def _decimal_comma(cell: str) -> float:
-    return float(cell.replace(",", "."))
-
-
-def _date_s(cell: str) -> float:
-    moment = datetime.fromisoformat(cell.strip().replace("/", "-"))
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return 0 if cell.strip().lower() in _BLANK else _count(cell)

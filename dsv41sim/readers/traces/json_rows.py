@@ -1,20 +1,44 @@
-"""Traces with block ids: Mooncake and Bailian (JSON Lines) and Weka (a conversation a file)."""
+"""Traces in JSON: Mooncake, Bailian and any other records of requests, and Weka's conversations."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from pydantic_core import from_json
 
 from dsv41sim.errors import InputError
+from dsv41sim.readers.table import MAX_COLUMNS
+from dsv41sim.readers.traces.columns import cached_above_input, find_columns, ignored_note, listing
+from dsv41sim.readers.traces.dates import dates_s, is_date
 from dsv41sim.readers.traces.prefixes import ID_BYTES, pack_ids, prompt_paths
-from dsv41sim.readers.traces.trace import MAX_TIME, MAX_TOKENS, NO_SESSION, Trace, build_trace
+from dsv41sim.readers.traces.times import Clock, TimeOptions, numbers_s
+from dsv41sim.readers.traces.trace import MAX_TIME, MAX_TOKENS, NO_SESSION, Floats, Trace, build_trace
+from dsv41sim.spec.record import parse_count
 
 MOONCAKE_BLOCK_TOKENS = 512
 BAILIAN_BLOCK_TOKENS = 16
 WEKA_BLOCK_TOKENS = 64
 
 RECORD_ERRORS = (KeyError, TypeError, ValueError, OverflowError, AttributeError)
+WEKA_CLOCK = Clock("t", "s")
+MAX_KEY_SETS = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class _Keys:
+    """The key of each fact, in records that have one set of keys."""
+
+    input_tokens: str
+    output_tokens: str
+    time: str | None
+    clock: Clock | None
+    is_bailian: bool  # each turn names the one before
+    cached_tokens: str | None
+    images: str | None
+    session: str | None
+    block_ids: str | None
 
 
 @dataclass
@@ -22,7 +46,9 @@ class Records:
     """Collects the requests of one or more JSON files, checking each as it comes."""
 
     block_size: int | None  # overrides the format's own
-    arrival_s: list[float] = field(default_factory=list)
+    options: TimeOptions
+    times: list[Any] = field(default_factory=list)  # as written
+    clocks: list[Clock | None] = field(default_factory=list)
     input_tokens: list[int] = field(default_factory=list)
     output_tokens: list[int] = field(default_factory=list)
     packed_ids: list[bytes] = field(default_factory=list)
@@ -30,17 +56,21 @@ class Records:
     scopes: list[int] = field(default_factory=list)
     session: list[int] = field(default_factory=list)
     pause_s: list[float] = field(default_factory=list)
+    cached_tokens: dict[int, int] = field(default_factory=dict)  # by request, as few traces have any
+    images: dict[int, int] = field(default_factory=dict)
+    _keys: dict[tuple[str, ...], _Keys] = field(default_factory=dict)
+    _ignored: dict[str, None] = field(default_factory=dict)
     _sessions: dict[object, int] = field(default_factory=dict)
 
     def add_lines(self, source: str, lines: Iterable[str]) -> None:
-        """Add Mooncake or Bailian records, or Weka conversations, one a line."""
+        """Add records, or Weka conversations, one a line."""
         for number, line in enumerate(lines, 1):
             if line.isspace():
                 continue
             try:
                 record = from_json(line)
-                if "requests" in record:
-                    self.add_conversation(f"{source}, line {number}", record)
+                if "requests" in record or (number == 1 and _wrapped(record)):
+                    self._add_group(f"{source}, line {number}", record)
                 else:
                     self._add_record(record)
             except InputError:
@@ -50,16 +80,24 @@ class Records:
 
     def add_document(self, source: str, text: str) -> None:
         """Add a JSON document: a Weka conversation, or a list of records or conversations."""
-        where = source
         try:
             document = from_json(text)
-            if isinstance(document, dict):
-                self.add_conversation(source, document)
-                return
-            for number, record in enumerate(document, 1):
+        except ValueError as error:
+            raise InputError(f"{source}: {_explain(error)}") from None
+        self._add_group(source, document)
+
+    def _add_group(self, source: str, group: Any) -> None:
+        where = source
+        try:
+            if isinstance(group, dict):
+                if _is_conversation(group):
+                    self._add_conversation(source, group)
+                    return
+                group = _wrapped(group) or [group]
+            for number, record in enumerate(group, 1):
                 where = f"{source}, record {number}"
                 if "requests" in record:
-                    self.add_conversation(where, record)
+                    self._add_conversation(where, record)
                 else:
                     self._add_record(record)
         except InputError:
@@ -67,7 +105,7 @@ class Records:
         except RECORD_ERRORS as error:
             raise InputError(f"{where}: {_explain(error)}") from None
 
-    def add_conversation(self, source: str, conversation: dict[str, Any]) -> None:
+    def _add_conversation(self, source: str, conversation: dict[str, Any]) -> None:
         """Add one Weka conversation with its sub-agents."""
         session = self._sessions[object()] = len(self._sessions)
         scope = 0 if conversation.get("hash_id_scope") == "global" else session + 1
@@ -78,38 +116,120 @@ class Records:
             try:
                 ids = request.get("hash_ids")
                 pause_s = max(0.0, time_s - answered_s)
-                self._add(time_s, request["in"], request["out"], ids, block, scope, session, pause_s)
+                self._add(
+                    _time(time_s),
+                    WEKA_CLOCK,
+                    request["in"],
+                    request["out"],
+                    ids,
+                    block,
+                    scope,
+                    session,
+                    pause_s,
+                )
                 answered_s = time_s + (request.get("api_time") or 0.0)
             except RECORD_ERRORS as error:
                 raise InputError(f"{source}, request {number}: {_explain(error)}") from None
 
     def trace(self, name: str) -> Trace:
+        arrival_s, notes = self._arrival_s(name)
+        paths = prompt_paths(self.packed_ids, self.input_tokens, self.block_tokens, self.scopes)
+        if paths.strands and self.cached_tokens:
+            self.cached_tokens.clear()
+            notes.append("Hits come from the trace's block ids, so its cached tokens are ignored.")
         return build_trace(
             name,
-            self.arrival_s,
+            arrival_s,
             self.input_tokens,
             self.output_tokens,
+            cached_tokens=self._column(self.cached_tokens),
+            images=self._column(self.images),
             session=self.session,
             pause_s=self.pause_s,
-            paths=prompt_paths(self.packed_ids, self.input_tokens, self.block_tokens, self.scopes),
+            paths=paths,
+            notes=notes + ignored_note(list(self._ignored)),
         )
 
+    def _column(self, values: dict[int, int]) -> Floats:
+        column = np.zeros(len(self.times))
+        column[list(values)] = list(values.values())
+        return column
+
+    def _arrival_s(self, name: str) -> tuple[Floats | None, list[str]]:
+        clock = self.clocks[0]
+        if self.clocks.count(clock) < len(self.clocks):
+            row = next(row for row, other in enumerate(self.clocks) if other != clock)
+            raise InputError(
+                f"{name}, request {row + 1}: its time is missing or named unlike the first request's. "
+                "Write every request alike."
+            )
+        if clock is None:
+            return None, []
+        if str in set(map(type, self.times)):
+            dates = list(map(str, self.times))
+            return dates_s(dates, self.options.date_order, lambda row: f"{name}, request {row + 1}")
+        return numbers_s(np.array(self.times, np.float64), clock, self.options, name)
+
     def _add_record(self, record: dict[str, Any]) -> None:
-        time = record["timestamp"]
-        if type(time) not in (int, float):
-            raise ValueError(f"timestamp must be a number, not {time!r:.40}")
-        if "chat_id" in record:  # Bailian: seconds, and each turn names the one before
-            sessions, block = self._sessions, BAILIAN_BLOCK_TOKENS
-            session = sessions.get(record.get("parent_chat_id"), len(sessions))
+        keys = self._keys.get(tuple(record))
+        if keys is None:
+            record = dict(_flattened(record))
+            keys = self._keys.get(tuple(record)) or self._find_keys(record)
+        sessions, block, session, row = self._sessions, MOONCAKE_BLOCK_TOKENS, NO_SESSION, len(self.times)
+        if keys.is_bailian:
+            block, session = BAILIAN_BLOCK_TOKENS, sessions.get(record.get("parent_chat_id"), len(sessions))
             sessions[record["chat_id"]] = session
-        else:  # Mooncake: milliseconds
-            time, block, session = time / 1e3, MOONCAKE_BLOCK_TOKENS, NO_SESSION
-        lengths, ids = (record["input_length"], record["output_length"]), record.get("hash_ids")
-        self._add(time, *lengths, ids, self.block_size or block, 0, session, 0.0)
+        elif keys.session and record[keys.session] not in (None, ""):
+            session = sessions.setdefault(("session", record[keys.session]), len(sessions))
+        self._add(
+            _time(record[keys.time]) if keys.time else None,
+            keys.clock,
+            record[keys.input_tokens],
+            record[keys.output_tokens],
+            record[keys.block_ids] if keys.block_ids else None,
+            self.block_size or block,
+            0,
+            session,
+            0.0,
+        )
+        if keys.cached_tokens and record[keys.cached_tokens]:
+            cached = self.cached_tokens[row] = _count(record[keys.cached_tokens], "the cached tokens")
+            if cached > self.input_tokens[row]:
+                raise ValueError(cached_above_input(cached, self.input_tokens[row]))
+        if keys.images and (images := record[keys.images]):
+            self.images[row] = len(images) if isinstance(images, list) else _count(images, "images")
+
+    def _find_keys(self, record: dict[str, Any]) -> _Keys:
+        if len(self._keys) >= MAX_KEY_SETS or len(record) > MAX_COLUMNS:
+            raise ValueError("the records have too many different keys; remove those that are not needed")
+        columns = find_columns(list(record), "A record")
+        key = {fact: columns.names[place] for fact, place in columns.places.items()}
+        for fact, usual in (("input_tokens", "input_length"), ("output_tokens", "output_length")):
+            if fact not in key:
+                raise ValueError(f"the field {usual!r} is missing; the record has {listing(columns.names)}")
+        time, is_bailian = (
+            key.get("time") or key.get("gap"),
+            "chat_id" in record and "parent_chat_id" in record,
+        )
+        format_unit = None
+        if (time, key["input_tokens"]) == ("timestamp", "input_length"):
+            is_bailian = "chat_id" in record
+            format_unit = "s" if is_bailian else "ms"
+        clock = Clock(time, columns.time_unit, format_unit, "gap" in key) if time else None
+        # Records with one clock share one object, so that comparing them is quick.
+        clock = next((keys.clock for keys in self._keys.values() if keys.clock == clock), clock)
+        self._ignored |= dict.fromkeys(
+            name for name in columns.ignored if not (is_bailian and name.endswith("chat_id"))
+        )
+        optional = {fact: key.get(fact) for fact in ("cached_tokens", "images", "session", "block_ids")}
+        keys = _Keys(key["input_tokens"], key["output_tokens"], time, clock, is_bailian, **optional)
+        self._keys[tuple(record)] = keys
+        return keys
 
     def _add(
         self,
-        time_s: float,
+        time: float | str | None,
+        clock: Clock | None,
         input_tokens: object,
         output_tokens: object,
         block_ids: list[int] | None,
@@ -119,8 +239,6 @@ class Records:
         pause_s: float,
     ) -> None:
         prompt = _count(input_tokens, "the input length")
-        if not abs(time_s) < MAX_TIME:
-            raise ValueError(f"{time_s} is not a usable time")
         try:
             packed = pack_ids(block_ids or ())
         except (TypeError, OverflowError):
@@ -130,7 +248,8 @@ class Records:
                 f"{len(packed) // ID_BYTES} blocks of {block} tokens are more than the "
                 f"{prompt} input tokens; give the trace's block size with --block-size"
             )
-        self.arrival_s.append(time_s)
+        self.times.append(time)
+        self.clocks.append(clock)
         self.input_tokens.append(prompt)
         self.output_tokens.append(_count(output_tokens, "the output length"))
         self.packed_ids.append(packed)
@@ -138,6 +257,39 @@ class Records:
         self.scopes.append(scope)
         self.session.append(session)
         self.pause_s.append(pause_s)
+
+
+def _is_conversation(group: dict[str, Any]) -> bool:
+    return "requests" in group and all("in" in each or "requests" in each for each in group["requests"][:1])
+
+
+def _wrapped(group: dict[str, Any]) -> list[Any] | None:
+    """The records of an export that holds them under a key."""
+    for key in ("requests", "data", "records", "items", "rows", "results", "trace"):
+        if isinstance(records := group.get(key), list) and records and isinstance(records[0], dict):
+            return records
+    return None
+
+
+def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested values under dotted keys. An empty one may nest in other records, so it is left out."""
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, value
+
+
+def _time(value: Any) -> float | str:
+    """A number, or the text of a date."""
+    if type(value) is str:
+        if is_date(value):
+            return value
+        with suppress(ValueError):
+            value = float(value)
+    if type(value) in (int, float) and abs(value) < MAX_TIME:
+        return float(value)
+    raise ValueError(f"a time must be a number or a date, not {value!r:.40}")
 
 
 def _weka_requests(entries: list[Any], start_s: float) -> Iterator[tuple[float, dict[str, Any]]]:
@@ -150,6 +302,11 @@ def _weka_requests(entries: list[Any], start_s: float) -> Iterator[tuple[float, 
 
 
 def _count(value: Any, what: str) -> int:
+    if type(value) is int and 0 <= value <= MAX_TOKENS:
+        return value
+    if type(value) is str:
+        with suppress(InputError):
+            value = parse_count(value)
     if type(value) in (int, float) and 0 <= value <= MAX_TOKENS and value % 1 == 0:
         return int(value)
     raise ValueError(f"{what} must be a whole number from 0 to {MAX_TOKENS:,}, not {value!r:.40}")

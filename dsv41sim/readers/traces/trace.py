@@ -1,7 +1,7 @@
 """A request trace, in the one form that every reader and generator produces."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ Ints = NDArray[np.int64]
 
 NO_SESSION = -1
 MAX_TOKENS = 10**9  # in one prompt or answer
-MAX_TIME = 1e15  # in the unit of the file
+MAX_TIME = 1e19  # in the unit of the file
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,8 @@ class Trace:
     session: Ints  # the conversation, or NO_SESSION
     pause_s: Floats  # from the previous answer of the conversation to this request
     paths: Paths  # the cacheable part of the prompt; empty where the trace does not say
+    timed: bool = True  # if not, the arrivals give only the order
+    notes: tuple[str, ...] = ()  # on how it was read
 
     def __len__(self) -> int:
         return len(self.arrival_s)
@@ -68,7 +70,7 @@ def collector_paused() -> Iterator[None]:
 
 def build_trace(
     name: str,
-    arrival_s: ArrayLike,
+    arrival_s: ArrayLike | None,
     input_tokens: ArrayLike,
     output_tokens: ArrayLike,
     *,
@@ -77,9 +79,10 @@ def build_trace(
     session: ArrayLike = NO_SESSION,
     pause_s: ArrayLike = 0.0,
     paths: Paths | None = None,
+    notes: Sequence[str] = (),
 ) -> Trace:
     """Sort columns by arrival, ties in the given order, and start the clock at the first."""
-    times = np.asarray(arrival_s, dtype=np.float64)
+    times = np.asarray(np.arange(np.size(input_tokens)) if arrival_s is None else arrival_s, np.float64)
     order = np.argsort(times, kind="stable")
 
     def counts(column: ArrayLike) -> Ints:
@@ -95,4 +98,6 @@ def build_trace(
         session=counts(session),
         pause_s=np.broadcast_to(np.asarray(pause_s, dtype=np.float64), times.shape)[order],
         paths=paths.take(order) if paths else Paths([], np.zeros(len(times), np.int64)),
+        timed=arrival_s is not None,
+        notes=tuple(notes),
     )

@@ -1,0 +1,102 @@
+"""Times written as numbers, in a unit that is stated, told from their size, or asked for."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dsv41sim.errors import InputError, unknown
+from dsv41sim.readers.traces.trace import Floats
+
+PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9, "min": 1 / 60, "h": 1 / 3600, "days": 1 / 86_400}
+_SPELLINGS = {
+    "s": "sec secs second seconds",
+    "ms": "msec millis millisecond milliseconds",
+    "us": "usec micros microsecond microseconds",
+    "ns": "nsec nano nanos nanosecond nanoseconds",
+    "min": "mins minute minutes",
+    "h": "hour hours",
+    "days": "day",
+}
+UNIT_NAMES = {name: unit for unit, others in _SPELLINGS.items() for name in (unit, *others.split())}
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+
+EPOCH_S = (1.4e9, 2.2e9)  # 2014 to 2039, in seconds since 1970
+SPREADSHEET_DAYS = (41_600, 51_200)  # the same years, in days since 1900
+MAX_CLOCK_S = 1e11  # over 3,000 years
+# Requests this close would come at over 200 a second, were the times milliseconds.
+MAX_SECONDS_GAP = 5
+# Requests this close would come at over 100 a second, were a spreadsheet's days seconds.
+MAX_DAYS_GAP = 0.01
+
+
+@dataclass(frozen=True)
+class TimeOptions:
+    """What the user says of a trace's times."""
+
+    unit: str | None = None
+    date_order: str | None = None
+
+    @classmethod
+    def parse(cls, unit: str | None, date_order: str | None) -> Self:
+        if unit is not None:
+            unit = str(unit).strip().lower().replace("µ", "u").replace("μ", "u")
+            if unit not in UNIT_NAMES:
+                raise unknown("time_unit", unit, PER_SECOND)
+        if date_order is not None and (date_order := str(date_order).strip().lower()) not in DATE_ORDERS:
+            raise unknown("date_order", date_order, DATE_ORDERS)
+        return cls(unit and UNIT_NAMES[unit], date_order)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """A trace's time column."""
+
+    name: str
+    named_unit: str | None = None
+    format_unit: str | None = None  # that of the published format whose names the trace has
+    is_gap: bool = False  # the time since the request before
+
+
+def numbers_s(times: Floats, clock: Clock, options: TimeOptions, origin: str) -> tuple[Floats, list[str]]:
+    """The times in seconds, and a note where nothing stated their unit."""
+    if clock.is_gap:
+        times = times.cumsum()
+    unit, notes = options.unit, []
+    if not unit:
+        unit = _unit(times, clock)
+        if unit is None:
+            raise InputError(
+                f"{origin}: the unit of {clock.name[:40]!r}, which runs from {times.min():.15g} to "
+                f"{times.max():.15g}, cannot be told. Give it with --time-unit: s, ms, us, ns, min, h, "
+                "or days for a spreadsheet's dates."
+            )
+        if unit not in (clock.named_unit, clock.format_unit):
+            notes = [f"The trace's {clock.name[:40]} is read in {unit}; --time-unit changes that."]
+    seconds = (times - times.min()) / PER_SECOND[unit]
+    if seconds.max() > EPOCH_S[0]:
+        raise InputError(
+            f"{origin}: {clock.name[:40]!r} runs from {times.min():.15g} to {times.max():.15g}, which in "
+            f"{unit} is over 40 years. Remove the requests that have no real time, or give --time-unit."
+        )
+    return seconds, notes
+
+
+def _unit(times: Floats, clock: Clock) -> str | None:
+    first, span = float(times.min()), float(np.ptp(times))
+    if not span:
+        return clock.named_unit or clock.format_unit or "s"
+    if clock.named_unit:
+        return clock.named_unit if first / PER_SECOND[clock.named_unit] < MAX_CLOCK_S else None
+    for unit in ("s", "ms", "us", "ns"):
+        if EPOCH_S[0] <= first / PER_SECOND[unit] <= EPOCH_S[1]:
+            return unit
+    gap, fractional = span / (len(times) - 1), bool((times % 1).any())
+    like_days = fractional and SPREADSHEET_DAYS[0] <= first <= SPREADSHEET_DAYS[1] and gap < MAX_DAYS_GAP
+    if like_days or first > MAX_CLOCK_S:
+        return None
+    if clock.format_unit == "ms":
+        return None if fractional and gap <= MAX_SECONDS_GAP else "ms"
+    # Whole numbers are as often milliseconds, unless the trace would then be over within a second.
+    like_seconds = gap <= MAX_SECONDS_GAP and (fractional or span < PER_SECOND["ms"])
+    return clock.format_unit or ("s" if like_seconds else None)
