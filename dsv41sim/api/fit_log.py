@@ -1,15 +1,16 @@
 """A start-up log set beside the prediction for the same server."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from dsv41sim.api.inputs import ScenarioLike, merged
+from dsv41sim.api.inputs import Comparison, Inputs, laid_over
 from dsv41sim.cost.deployment import DEFAULT_GPU, Deployment, resolve
 from dsv41sim.cost.memory import logged_tokens, memory, usable_bytes
 from dsv41sim.errors import InputError
-from dsv41sim.readers.log import GIB, StartupLog
+from dsv41sim.files import PathLike
+from dsv41sim.readers.launch.log import GIB, StartupLog, read_log
 from dsv41sim.spec.engine import engine_versions
 from dsv41sim.spec.gpu import gpu_names
 from dsv41sim.spec.scenario import Scenario
@@ -30,28 +31,18 @@ _LABELS = {
 }
 
 
-@dataclass(frozen=True)
-class Comparison:
-    name: str
-    unit: str  # bytes or tokens
-    logged: int
-    predicted: int
-
-
-@dataclass(frozen=True)
-class Explained:
-    scenario: Scenario  # the log's server, with the user's changes laid over it
-    unexplained_bytes: float  # what the prediction of the KV budget must be lowered by to meet the log
-    comparisons: list[Comparison]
-    notes: list[str]
-
-
-def explain_log(log: StartupLog, scenario: ScenarioLike, fields: Mapping[str, Any]) -> Explained:
-    asked = merged(scenario, fields)
+def explain_log(path: PathLike, asked: Scenario, given: Mapping[str, Any]) -> Inputs:
+    """The log's server, with `asked` laid over it. `given` has the fields that the user typed."""
     stated = {name: getattr(asked, name) for name in asked.model_fields_set & {"gpu", "engine_version"}}
-    if asked.model != Scenario().model:
+    if "model" in given or asked.model != Scenario().model:
         stated["model"] = asked.model
-    logged = merged(None if log.has_arguments else asked, log.fields | stated)
+    log = read_log(path, stated)
+    if not (log.has_arguments or asked.tp or asked.dp or asked.pp):
+        raise InputError(
+            f"{path} lacks the line with the server's arguments. Give the log from its first line, "
+            "or give --command or --tp beside it."
+        )
+    logged = laid_over(None if log.has_arguments else asked, log.fields | stated)
     guesses = _best_guesses(logged, log)
     deployment = resolve(logged.model_copy(update=guesses))
     predicted = _predicted(deployment, log)
@@ -67,14 +58,36 @@ def explain_log(log: StartupLog, scenario: ScenarioLike, fields: Mapping[str, An
     if guesses:
         listed = ", ".join(f"{name} {value}" for name, value in guesses.items())
         notes.append(f"The log does not say, so this takes what explains it best: {listed}.")
-    unexplained = predicted["kv_bytes"] - _budget(deployment, log) if "kv_bytes" in log.figures else 0
-    return Explained(
-        merged(logged.model_copy(update=guesses), asked.set_fields()), unexplained, comparisons, notes
-    )
+    budget = _budget(deployment, log)
+    unexplained = 0 if budget is None else predicted["kv_bytes"] - budget
+    return Inputs(_changed(logged.model_copy(update=guesses), asked), notes, comparisons, unexplained)
 
 
-def _budget(deployment: Deployment, log: StartupLog) -> float:
+def _changed(logged: Scenario, asked: Scenario) -> Scenario:
+    """Experts that were dealt over every rank still are, in the layout that is asked for."""
+    changed = laid_over(logged, asked.set_fields())
+    if asked.ep is None and 1 < (logged.ep or 1) == (logged.tp or 1) * (logged.dp or 1):
+        return laid_over(changed, {"ep": (changed.tp or 1) * (changed.dp or 1)})
+    return changed
+
+
+def _is_capped(scenario: Scenario) -> bool:
+    return bool(scenario.max_kv_tokens or scenario.kv_cache_bytes or scenario.kv_cache_blocks)
+
+
+def _budget_for(deployment: Deployment, tokens: float) -> float:
+    """The KV budget at which the engine would log this many tokens."""
+    sizes = range(0, 2 * int(deployment.gpu.memory_bytes), 2**20)
+    return sizes.step * bisect_left(sizes, tokens, key=lambda size: logged_tokens(deployment, size))
+
+
+def _budget(deployment: Deployment, log: StartupLog) -> float | None:
     """The logged KV budget. It is rounded to 0.01 GiB, and the token count says where in that it lies."""
+    if _is_capped(deployment.scenario):
+        return None
+    if "kv_bytes" not in log.figures:
+        tokens = log.figures.get("logged_kv_tokens")
+        return _budget_for(deployment, tokens) if tokens else None
     rounded = log.figures["kv_bytes"]
     if "logged_kv_tokens" not in log.figures:
         return rounded
@@ -95,7 +108,7 @@ def _predicted(deployment: Deployment, log: StartupLog) -> dict[str, float]:
         "host_bytes": found.host_bytes / deployment.replicas,
         "logged_kv_tokens": found.logged_kv_tokens,
     }
-    if "kv_bytes" in log.figures:
+    if "kv_bytes" in log.figures and not _is_capped(deployment.scenario):
         figures["tokens_given_budget"] = logged_tokens(deployment, log.figures["kv_bytes"])
     return figures
 
@@ -124,6 +137,10 @@ def _misfit(deployment: Deployment, log: StartupLog) -> float:
     sizes = [
         key for key in ("free_before_load", "weights_bytes", "kv_bytes", "window pool") if key in figures
     ]
+    if _is_capped(deployment.scenario):
+        sizes = [key for key in sizes if key != "kv_bytes"]
+    elif "kv_bytes" not in figures and (budget := _budget(deployment, log)) is not None:
+        figures, sizes = figures | {"kv_bytes": budget}, [*sizes, "kv_bytes"]
     error = sum(abs(predicted[key] - figures[key]) for key in sizes) / deployment.gpu.memory_bytes
     if figures.get("logged_kv_tokens") and "tokens_given_budget" in predicted:
         error += abs(predicted["tokens_given_budget"] / figures["logged_kv_tokens"] - 1)

@@ -8,7 +8,7 @@ from typing import Any
 
 from dsv41sim.cost.deployment import Deployment, resolve
 from dsv41sim.cost.layout import needs_marlin
-from dsv41sim.readers.command import REMARK
+from dsv41sim.readers.launch.command import REMARK
 from dsv41sim.readers.config import load_model, model_names
 from dsv41sim.spec.flags import Settings, write_flags
 from dsv41sim.spec.model import Model
@@ -25,6 +25,11 @@ _OPTIONS = (
     "swa_prefix_tails",
     "prefill_wait_steps",
     "verify",
+    "prefix_caching",
+    "max_kv_tokens",
+    "kv_cache_bytes",
+    "kv_cache_blocks",
+    "cpu_offload_gb",
 )
 _PLACEHOLDERS = ("$NODE_RANK", "$HEAD_HOST", "$HEAD_ADDRESS", "$MODEL")
 _LABELS = {"name", "aliases", "source"}
@@ -44,8 +49,9 @@ def launch_command(deployment: Deployment) -> str:
         model = [_word(flags.pop("--model"))] if "--model" in flags else []
         text = " ".join([*environment, deployment.engine.program, *model, *_arguments(flags)])
         if deployment.nodes > 1:
-            headless = "; add --headless where NODE_RANK is above 0" * (deployment.engine.name == "vllm")
-            text += f"  # on each of {deployment.nodes} nodes{headless}"
+            text += f"  # on each of {deployment.nodes} nodes"
+            if deployment.engine.name == "vllm":
+                text += "; add --headless where NODE_RANK is above 0"
     unprinted = _unprinted(deployment, fields)
     return f"{text}  {REMARK} {' '.join(unprinted)}" if unprinted else text
 
@@ -59,6 +65,8 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
     usual = vars(resolve(scenario.model_copy(update=dict.fromkeys(_OPTIONS))).scenario)
     usual = usual | {"role": "both", "draft_tokens": engine.draft_tokens, "redundant_experts": 0}
     fields |= {name: value for name, value in vars(scenario).items() if value != usual[name]}
+    if scenario.cpu_offload_gb and scenario.cpu_offload_gb.is_integer():  # SGLang takes no point
+        fields["cpu_offload_gb"] = int(scenario.cpu_offload_gb)
     if fields.get("max_graph_tokens") == 0:
         fields |= {"max_graph_tokens": None, "graphs": False}
     if engine.name == "deepinfer" and scenario.prefill_wait_steps == 0:
@@ -69,7 +77,7 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
         fields["expert_kernel"] = "marlin"
     elif _fuses_experts(deployment):
         verified_tokens = scenario.max_requests * (1 + scenario.draft_tokens)
-        chunk_tokens = scenario.max_batched_tokens * (scenario.role != "decode")
+        chunk_tokens = 0 if scenario.role == "decode" else scenario.max_batched_tokens
         fields |= {"expert_kernel": "fused", "fused_tokens": max(verified_tokens, chunk_tokens, FUSED_TOKENS)}
     if scenario.images or scenario.role == "vision":
         fields["image_role"] = scenario.role
@@ -110,7 +118,7 @@ def _checkpoint(name: str, model: Model) -> str:
 
 
 def _layout(deployment: Deployment) -> dict[str, Any]:
-    """The layout in the engine's own terms; `readers.command` undoes this."""
+    """The layout in the engine's own terms; `readers.launch.dialects` undoes this."""
     tp, pp, dp, ep, cp = deployment.layout
     sizes: dict[str, Any] = {"pp": pp, "dp": dp // cp, "cp": cp, "ep": ep}
     if deployment.engine.name == "sglang":  # its TP group is the whole stage
@@ -153,8 +161,9 @@ def _python_call(deployment: Deployment, environment: list[str], flags: Settings
         for name, value in flags.items()
     ]
     engines = deployment.layout.dp // deployment.layout.cp
-    lines = [f"export {' '.join(environment)}"] * bool(environment)
+    lines = [f"export {' '.join(environment)}"] if environment else []
     lines += [f"# Python, in one process for each rank in range({engines})"]
     lines += ["from deepinfer.entrypoints.llm import LLM"]
-    lines += ["from deepinfer.engine.engine_type import EngineType"] * ("--engine-type" in flags)
+    if "--engine-type" in flags:
+        lines += ["from deepinfer.engine.engine_type import EngineType"]
     return "\n".join([*lines, f"llm = LLM({', '.join(keywords)}, engine_rank=rank)"])

@@ -80,6 +80,11 @@ class Engine(Record):
 
     program: str
     flags: tuple[Flag, ...]
+    has_server: bool = True  # False: it is started by a Python call
+    launchers: str  # a pattern of the word, or two, that its arguments follow
+    images: str = "(?!)"  # a pattern of its makers' images, whose tags name releases
+    binary_capitals: bool = False  # `128K` is 131,072
+    other_flags: tuple[str, ...] = ()  # not modelled, but would pass for typos of those that are
     short_flags: dict[str, str] = Field(default_factory=dict)
 
     @property

@@ -14,6 +14,7 @@ from dsv41sim.spec.record import Record
 
 Settings = dict[str, Any]
 _SIZES = ("tp", "pp", "dp", "ep", "cp", "draft_tokens", "verified_tokens")  # others are computed from these
+_SWITCHES = ("bounded_replay", "prefix_caching")
 
 
 class Flag(Record):
@@ -56,6 +57,9 @@ def read_flags(flags: Iterable[Flag], settings: Settings, fields: dict[str, Any]
         if flag.name not in settings:
             continue
         value = settings[flag.name]
+        if flag.field == "draft_tokens" and flag.drafter not in (None, fields.get("drafter")):
+            used |= {flag.name, *flag.needs}  # the engine ignores another drafter's count
+            continue
         if flag.values is not None:
             matches = [field for field, known in flag.values.items() if _same(known, value)]
             if not matches and not isinstance(value, bool):
@@ -64,7 +68,7 @@ def read_flags(flags: Iterable[Flag], settings: Settings, fields: dict[str, Any]
                 fields[flag.field] = matches[0]
         elif flag.field in _SIZES:
             fields[flag.field] = whole_number(flag.name, value, least=int(flag.field != "draft_tokens"))
-        elif value is True and flag.field != "bounded_replay":
+        elif value is True and flag.field not in _SWITCHES:
             raise InputError(f"{flag.name} is followed by no value. Give it one, or leave it out.")
         elif flag.unit == "rank":
             fields[flag.field] = value
@@ -73,7 +77,7 @@ def read_flags(flags: Iterable[Flag], settings: Settings, fields: dict[str, Any]
         elif flag.unit == "replica":
             fields[flag.field] = max(1, count // fields.get("dp", 1))
         else:
-            fields[flag.field] = count * (1 + fields.get("draft_tokens", 0))
+            fields["graph_requests"] = count  # in tokens once the drafts are known
         used |= {flag.name, *flag.needs}
     for name in used:
         settings.pop(name, None)

@@ -28,6 +28,8 @@ releases:
 
 # Keyword arguments of LLM(...) are written as flags. The aliases are those of the community server.
 program: LLM
+has_server: false
+launchers: 'server\.sh'
 flags:
   - {field: model, name: DEEPINFER_HF_MODEL_DIR, read_only: true}
   - {field: model, name: --model}

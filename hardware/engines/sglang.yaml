@@ -49,6 +49,10 @@ releases:
     kept_scale_bytes: {hopper: 4}  # Marlin's repacking leaves the FP32 scales loaded
 
 program: sglang serve
+launchers: 'sglang serve|sglang(_router)?\.launch_server|dynamo\.sglang'
+images: '(^|/)sglang$'
+other_flags: [--attn-cp-size, --cuda-graph-bs, --cuda-graph-bs-decode, --dcp-size, --dwdp-size, --hi-engram-config,
+              --enable-encoder-swa-bounded-replay, --max-running-requests-cap, --moe-data-parallel-size]
 flags:
   - {field: model, name: --model-path, aliases: [--model], needs: {--trust-remote-code: true}}
   - {field: tp, name: --tp-size, aliases: [--tp, --tensor-parallel-size]}
@@ -64,6 +68,9 @@ flags:
   - {field: max_context, name: --context-length}
   - {field: max_batched_tokens, name: --chunked-prefill-size, unit: replica}
   - {field: max_requests, name: --max-running-requests, unit: replica}
+  - {field: prefix_caching, name: --disable-radix-cache, values: {false: true}}
+  - {field: max_kv_tokens, name: --max-total-tokens}
+  - {field: cpu_offload_gb, name: --cpu-offload-gb}
   - {field: swa_prefix_tails, name: --swa-prefix-tails}
   - {field: kv_dtype, name: --kv-cache-dtype,
      values: {auto: auto, fp8_e4m3: fp8_e4m3, bfloat16: bfloat16, bf16: bf16}}

@@ -84,6 +84,10 @@ releases:
     batches_in_flight: 1
 
 program: vllm serve
+launchers: 'vllm serve|vllm\.entrypoints\.cli\.main serve|vllm\.entrypoints\.[\w.]*server|dynamo\.vllm'
+images: 'vllm-openai[\w-]*$'
+binary_capitals: true
+other_flags: [--cudagraph-capture-sizes]
 flags:
   - {field: model, name: --model}
   - {field: tp, name: --tensor-parallel-size, aliases: [-tp]}
@@ -96,6 +100,10 @@ flags:
   - {field: max_context, name: --max-model-len}
   - {field: max_batched_tokens, name: --max-num-batched-tokens}
   - {field: max_requests, name: --max-num-seqs}
+  - {field: prefix_caching, name: --enable-prefix-caching}
+  - {field: kv_cache_bytes, name: --kv-cache-memory-bytes}
+  - {field: kv_cache_blocks, name: --num-gpu-blocks-override}
+  - {field: cpu_offload_gb, name: --cpu-offload-gb}
   - {field: max_graph_tokens, name: --max-cudagraph-capture-size,
      aliases: [--compilation-config.max_cudagraph_capture_size]}
   - {field: graphs, name: --enforce-eager, values: {false: true}}
@@ -116,4 +124,4 @@ flags:
   - {field: expert_kernel, name: --moe-backend, values: {fused: deep_gemm_mega_moe}}
   - {field: overrides, name: --hf-overrides}
   - {field: nodes, name: --nnodes, aliases: [-n], needs: {--node-rank: $NODE_RANK, --master-addr: $HEAD_HOST}}
-short_flags: {-sc: --speculative-config, -ac: --attention-config, -cc: --compilation-config}
+short_flags: {-sc: --speculative-config, -ac: --attention-config, -cc: --compilation-config, -q: --quantization}

@@ -1,0 +1,1 @@
+"""Launch commands, launch files and start-up logs. They are parsed, never run."""

@@ -1,0 +1,220 @@
+"""What `--command` reads: the pools of a launch line or file, and the one that is asked about."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dsv41sim.errors import InputError
+from dsv41sim.files import PathLike, read_text
+from dsv41sim.readers.launch.find import find_servers
+from dsv41sim.readers.launch.flags import grouped
+from dsv41sim.readers.launch.interpret import Reading, interpret, with_replicas
+from dsv41sim.readers.launch.programs import engine_of_image
+from dsv41sim.readers.launch.server import MAX_FILE_CHARACTERS, Place, Server
+from dsv41sim.readers.launch.settings import field_of, full_name, stated_by
+from dsv41sim.spec.engine import engine_names, load_engine
+from dsv41sim.spec.gpu import load_gpu
+from dsv41sim.spec.scenario import Scenario
+
+REMARK = "# no flag sets this, so use a checkpoint or patch that does:"
+MAX_SERVERS = 256
+_RELEASE = re.compile(r"(?:^v?|[-_]v)(\d{1,2}\.\d{1,3}(?:\.\d{1,3})?)")
+_NEWEST = re.compile(r"(latest.*|nightly|dev)?(-(x86_64|aarch64|amd64|arm64|cu\d+))*")
+_RANK_FLAGS = ("--node-rank", "--data-parallel-start-rank", "--data-parallel-rank")
+# Dynamo's own flags, which it does not hand to the engine.
+_ROLE_SWITCHES = {"--is-prefill-worker": "prefill", "--is-decode-worker": "decode"}
+_ROLES = ("prefill", "decode")
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Servers with the same settings."""
+
+    names: list[str]
+    reading: Reading
+
+    @property
+    def role(self) -> str:
+        return str(self.reading.fields.get("role", "both"))
+
+
+def parse_command(command: PathLike, given: Mapping[str, Any] = {}, server: object = None) -> Reading:
+    """The scenario fields of a launch line, a file's text or a file. `given` has those set beside it."""
+    pools = _pools(command, given, server)
+    if len(pools) > 1 and "role" in given:
+        pools = [pool for pool in pools if pool.role == str(given["role"]).lower()] or pools
+    if len(pools) > 1:
+        together = " `simulate` takes the pools together." if _is_split(pools) else ""
+        raise InputError(
+            f"The launch file has {len(pools)} different servers ({_listed(pools)}). "
+            f"Choose one with --server, by number, name or role.{together}"
+        )
+    return _whole(pools[0].reading)
+
+
+def parse_pools(command: PathLike, given: Mapping[str, Any] = {}) -> list[Reading]:
+    """The pools of a file that splits prefill from decode; none for any other."""
+    pools = _pools(command, given, None)
+    return [_whole(pool.reading) for pool in pools] if _is_split(pools) else []
+
+
+def _is_split(pools: list[Pool]) -> bool:
+    return sorted(pool.role for pool in pools if pool.role != "vision") == sorted(_ROLES)
+
+
+def _listed(pools: list[Pool]) -> str:
+    return "; ".join(f"{number}: {_described(pool)}" for number, pool in enumerate(pools[:12], 1))
+
+
+def _described(pool: Pool) -> str:
+    fields = pool.reading.fields
+    sizes = [f"{name} {fields[name]}" for name in ("tp", "dp", "pp") if fields.get(name, 1) > 1]
+    return ", ".join([pool.names[0][:40], *([pool.role] if pool.role != "both" else []), *sizes])
+
+
+def _whole(reading: Reading) -> Reading:
+    if not reading.unread:
+        return reading
+    options = ["--set" if name == "overrides" else f"--{name.replace('_', '-')}" for name in reading.unread]
+    causes = "; ".join(dict.fromkeys(reading.unread.values()))
+    raise InputError(
+        f"The launch command does not say all that decides the answer: {causes}. "
+        f"Give {' and '.join(options)} beside it, or complete the command."
+    )
+
+
+def _pools(command: PathLike, given: Mapping[str, Any], wanted: object) -> list[Pool]:
+    text, folder = _text(command)
+    servers = find_servers(text, Place(folder))
+    if not servers:
+        raise InputError(
+            "The command starts no engine that is known here. Give the line or file with "
+            "`vllm serve`, `sglang serve`, `python -m sglang.launch_server` or a vllm-openai image."
+        )
+    if len(servers) > MAX_SERVERS:
+        raise InputError(f"The launch file starts over {MAX_SERVERS} servers. Give one server's command.")
+    servers = [server for server in servers if not _joins_another(server)] or servers
+    remark = text.replace("\n# ", " ").partition(REMARK[2:])[2].partition("\n")[0]
+    remarked = dict(re.findall(r"\b(\w{1,30})=(\w+)", remark))
+    members: list[tuple[Reading, list[Server]]] = []
+    for server, role in zip(servers, _roles(servers), strict=True):
+        reading = _read(server, role, given, remarked)
+        same = (found for other, found in members if _settles(other, given) == _settles(reading, given))
+        if (alike := next(same, None)) is None:
+            members.append((reading, [server]))
+        else:
+            alike.append(server)
+    pools = [_pool(reading, alike, given) for reading, alike in members]
+    return pools if wanted is None else _named(pools, str(wanted).strip().lower())
+
+
+def _text(command: PathLike) -> tuple[str, str]:
+    """The text, and the folder that the files which it names lie in."""
+    text = os.fspath(command) if isinstance(command, os.PathLike) else str(command)
+    is_file = os.path.isfile(os.path.expanduser(text.replace("\0", " ")))
+    if is_file or isinstance(command, os.PathLike) or re.fullmatch(r"\S*[./]\S*|Dockerfile", text):
+        return read_text(text, MAX_FILE_CHARACTERS), os.path.dirname(os.path.expanduser(text)) or "."
+    if len(text) > MAX_FILE_CHARACTERS:
+        raise InputError(f"The launch text is longer than {MAX_FILE_CHARACTERS:,} characters. Trim it.")
+    return text.encode(errors="replace").decode(), "."
+
+
+def _flags(server: Server) -> dict[str, str]:
+    return {name.replace("_", "-"): "".join(values[:1]) for name, *values in grouped(server.arguments)}
+
+
+def _joins_another(server: Server) -> bool:
+    """Whether this is a later node or rank of a server that spans several."""
+    flags = _flags(server)
+    return "--headless" in flags or any(
+        re.fullmatch(r"[1-9]\d*", flags.get(each, "")) for each in _RANK_FLAGS
+    )
+
+
+def _roles(servers: list[Server]) -> list[str | None]:
+    """Roles that Dynamo's flags or the servers' names give. A lone `decode` service serves everything."""
+    roles: list[str | None] = []
+    for server in servers:
+        flags = _flags(server)
+        said = [role for switch, role in _ROLE_SWITCHES.items() if switch in flags]
+        said += [role for role in _ROLES if role == flags.get("--disaggregation-mode")]
+        said += [role for role in _ROLES if role in server.place.name.lower() and len(servers) > 1]
+        roles.append(next(iter(said), None))
+    if "prefill" not in roles:
+        return [None] * len(servers)
+    return [role or "decode" for role in roles] if "decode" not in roles else roles
+
+
+def _read(server: Server, role: str | None, given: Mapping[str, Any], remarked: dict[str, str]) -> Reading:
+    name = server.engine or _engine_name(server, given)
+    fields, unread, notes = _from_place(server.place, name)
+    engine = load_engine(name, fields.get("engine_version"))
+    stated = stated_by(server, engine)
+    stated.unread |= unread
+    reading = interpret(engine, stated, server.place, given)
+    fields |= ({"role": role} if role else {}) | reading.fields | remarked
+    notes = [] if "engine_version" in given else notes
+    return replace(reading, fields=fields, notes=[*server.notes, *reading.notes, *notes])
+
+
+def _engine_name(server: Server, given: Mapping[str, Any]) -> str:
+    if "engine" in given:
+        return str(Scenario.parse({"engine": given["engine"]}).engine)
+    if server.is_mapping:
+        engines = [engine for engine in map(load_engine, engine_names()) if engine.has_server]
+        flags = _flags(server)
+        known = [sum(bool(field_of(full_name(each, flag), each)) for flag in flags) for each in engines]
+        if known.count(max(known)) == 1:
+            return engines[known.index(max(known))].name
+    subject = f"The image {server.place.image[:80]}" if server.place.image else "The command"
+    raise InputError(f"{subject} names no engine that is known here. Give --engine vllm or --engine sglang.")
+
+
+def _from_place(place: Place, engine: str) -> tuple[dict[str, Any], dict[str, str], list[str]]:
+    """The fields that a container's image and node give, those that they leave unread, and notes."""
+    fields, unread, notes = dict[str, Any](), dict[str, str](), []
+    tag = "".join(re.split("[:@]", place.image.rpartition("/")[2], maxsplit=1)[1:])
+    if engine_of_image(place.image) != engine:
+        if ":" in place.image:
+            notes.append(f"{place.image[:80]} does not name its engine's release, so the newest is taken.")
+    elif release := _RELEASE.search(tag):
+        fields["engine_version"] = release[1]
+    elif not _NEWEST.fullmatch(tag):
+        unread["engine_version"] = f"the image tag {tag[:60]} names no release"
+    if place.gpu:
+        try:
+            fields["gpu"] = load_gpu(re.sub(r"(?i)\.ya?ml$", "", place.gpu)).name
+        except InputError:
+            unread["gpu"] = f"the node's GPU, {place.gpu[:60]}, is no preset's name"
+    return fields, unread, notes
+
+
+def _settles(reading: Reading, given: Mapping[str, Any]) -> object:
+    """What a server's reading decides. Servers that agree in it are replicas of one pool."""
+    own = {name: value for name, value in reading.fields.items() if name not in given or name == "role"}
+    return own, set(reading.unread), reading.replicas
+
+
+def _pool(reading: Reading, servers: list[Server], given: Mapping[str, Any]) -> Pool:
+    # A loop that starts the very same command again is a sweep, and adds no replica.
+    distinct = {repr((each.arguments, each.place.environment, each.place.name)): each for each in servers}
+    beside = [each.place for each in distinct.values() if each.beside_others]
+    places = beside + [each.place for each in distinct.values() if not each.beside_others][:1]
+    count = sum(max(1, place.copies // (reading.nodes if place.copies_are_pods else 1)) for place in places)
+    unread = dict(reading.unread)
+    if any(place.copies < 0 for place in places) and "n_gpus" not in given:
+        unread["n_gpus"] = "the number of replicas is not a number"
+    fields = with_replicas(reading.fields, count * reading.replicas)
+    return Pool([each.place.name or "server" for each in servers], Reading(fields, reading.notes, unread))
+
+
+def _named(pools: list[Pool], wanted: str) -> list[Pool]:
+    for number, pool in enumerate(pools, 1):
+        if wanted == str(number) or wanted in map(str.lower, pool.names):
+            return [pool]
+    found = [pool for pool in pools if wanted == pool.role or wanted in " ".join(pool.names).lower().split()]
+    if not found:
+        raise InputError(f"The file has no server {wanted[:40]!r}. Give --server one of: {_listed(pools)}.")
+    return found

@@ -1,0 +1,166 @@
+"""From one server's settings to scenario fields, or to a refusal that names what is missing."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from dsv41sim.errors import InputError
+from dsv41sim.readers.config import load_model, model_names
+from dsv41sim.readers.configs.names import model_in_name
+from dsv41sim.readers.launch.checkpoint import checkpoint_fields
+from dsv41sim.readers.launch.dialects import DIALECTS
+from dsv41sim.readers.launch.flags import settings_of
+from dsv41sim.readers.launch.server import Place
+from dsv41sim.readers.launch.settings import Stated, field_of, full_name
+from dsv41sim.readers.launch.unknown import is_unknown, name_in
+from dsv41sim.spec.engine import MTP_DRAFTS, Engine, load_engine
+from dsv41sim.spec.flags import Settings, read_flags
+from dsv41sim.spec.model import Model
+from dsv41sim.spec.scenario import DEFAULT_MODEL, Scenario
+
+# Settings that change neither memory nor speed.
+_HARMLESS = re.compile(
+    r"--(host|port|.*-port|api-key|served-model-name|trust-remote-code|tokenizer.*|model-tag|revision|seed"
+    r"|random-seed|.*-parser|enable-auto-tool-choice|chat-template.*|default-chat-template.*|download-dir"
+    r"|load-format|safetensors-.*|model-loader-.*|.*log-(level|requests|stats|interval).*|.*metrics.*|ssl-.*"
+    r"|.*timeout.*|node-rank|master-addr|dist-init-addr|engine-rank|headless|hf-token|generation-config|nnodes"
+    r"|data-parallel-(address|size-local|start-rank|rank)|kv-transfer-config\..*|disaggregation-(ib-device|mode)"
+    r"|is-(prefill|decode)-worker|enable-chunked-prefill|enable-cache-report|engram-config\.use_thp)"
+)
+_ENGINE_VARIABLE = re.compile(
+    r"(VLLM|SGLANG|DEEPINFER)_(?!.*(LOG|TIMEOUT|API_KEY|HOST|PORT$|_DIR|CACHE_ROOT|ARGS|IMAGE|VERSION))"
+)
+_OTHER_BUILD = re.compile(r"(?i)awq|gptq|gguf|bitsandbytes|exl|w4a|int4|fp4$|compressed")
+_LAYOUT = ("tp", "dp", "pp")
+_DERIVED = ("nodes", "expert_kernel", "fused_tokens", "image_role", "drafter", "verified_tokens", "graphs")
+
+
+@dataclass(frozen=True)
+class Reading:
+    fields: dict[str, Any]
+    notes: list[str]  # what was assumed, and what is not modelled
+    unread: dict[str, str] = field(default_factory=dict)  # fields that the user must give, and why
+    replicas: int = 1
+    nodes: int = 1
+
+
+def reported(
+    engine_name: str, values: Mapping[str, Any], version: str | None = None, given: Mapping[str, Any] = {}
+) -> Reading:
+    """From the arguments that a running engine reports, in a log or a benchmark's result."""
+    engine = load_engine(engine_name, version)
+    settings = {full_name(engine, name): value for name, value in settings_of(values).items()}
+    reading = interpret(engine, Stated(settings), Place(), given)
+    return Reading(with_replicas(reading.fields, reading.replicas), reading.notes, reading.unread)
+
+
+def with_replicas(fields: dict[str, Any], replicas: int) -> dict[str, Any]:
+    gpus = replicas * fields["tp"] * fields["pp"] * fields["dp"]
+    return fields | {"n_gpus": gpus} if replicas > 1 else fields
+
+
+def interpret(engine: Engine, stated: Stated, place: Place, given: Mapping[str, Any]) -> Reading:
+    """`given` has the fields that the user sets beside the file."""
+    settings, notes = stated.settings, list[str]()
+    asked = {name: Scenario.parse_field(name, given[name]) for name in _LAYOUT if name in given}
+    dialect = DIALECTS[engine.name](stated, asked)
+    dialect.prepare(notes)
+    model = _take_model(engine, stated, place, given, notes)
+    _take_unknown(engine, stated)
+    overrides = model.pop("overrides", {}) | _take_overrides(engine, settings)
+    fields: dict[str, Any] = {"engine": engine.name, **model}
+    if "dp" in stated.unread and "dp" in asked:
+        fields["dp"] = asked["dp"]
+    notes += read_flags(engine.flags, settings, fields)
+    _settle_hidden(stated, fields, given, notes)
+    dialect.finish(fields)
+    fields["pp"] = asked.get("pp", fields.get("pp", 1))
+    _count_drafts(fields, dialect.speculates, given.get("model", fields.get("model", DEFAULT_MODEL)))
+    if fields.get("graphs") is False:
+        fields["max_graph_tokens"] = 0
+    if fields.get("cpu_offload_gb") == 0:
+        del fields["cpu_offload_gb"]
+    nodes = fields.get("nodes")
+    return Reading(
+        {name: value for name, value in fields.items() if name not in _DERIVED}
+        | ({"overrides": overrides} if overrides else {}),
+        notes + _unmodelled(settings),
+        {name: why for name, why in stated.unread.items() if name not in given},
+        dialect.replicas,
+        nodes if isinstance(nodes, int) and nodes > 0 else 1,
+    )
+
+
+def _take_model(
+    engine: Engine, stated: Stated, place: Place, given: Mapping[str, Any], notes: list[str]
+) -> dict[str, Any]:
+    settings = stated.settings
+    flags = [flag for flag in engine.flags if flag.field == "model"]
+    paths = [settings.pop(flag.name) for flag in flags if flag.name in settings]
+    if "model" in given:
+        return {}
+    served_as = str(settings.get("--served-model-name", ""))
+    try:
+        model_in_name(served_as)
+    except InputError:  # people serve under any name that they like
+        served_as = ""
+    fields = checkpoint_fields(str(paths[-1]) if paths else "", served_as, place, notes)
+    method = str(settings.get("--quantization", ""))
+    is_stock = fields.get("model", DEFAULT_MODEL) in model_names() and "expert_dtype" not in fields
+    if is_stock and _OTHER_BUILD.search(method) and "mxfp4" not in method:
+        stated.unread["model"] = f"--quantization {method[:40]} needs a checkpoint other than the stock one"
+    return fields
+
+
+def _take_unknown(engine: Engine, stated: Stated) -> None:
+    for name, value in list(stated.settings.items()):
+        if is_unknown(value):
+            stated.settings[name] = True
+            if wanted := field_of(name, engine):
+                stated.unread[wanted] = f"{name} depends on ${name_in(value)}"
+            if wanted or any(flag.name == name for flag in engine.flags):
+                del stated.settings[name]
+
+
+def _settle_hidden(
+    stated: Stated, fields: dict[str, Any], given: Mapping[str, Any], notes: list[str]
+) -> None:
+    """Flags that cannot be seen may hold the layout, so the user must give it."""
+    has_layout = any(name in fields or name in stated.unread for name in (*_LAYOUT, "ep"))
+    causes = stated.hidden + [f"{name} is not set, and may hold any flag" for name in stated.optional]
+    if (stated.hidden or (causes and not has_layout)) and not set(_LAYOUT) & set(given):
+        stated.unread.setdefault("tp", causes[0])
+    notes += [f"Left out, since {cause}." for cause in dict.fromkeys(causes)]
+
+
+def _take_overrides(engine: Engine, settings: Settings) -> dict[str, Any]:
+    overrides: dict[str, Any] = {}
+    for flag in (flag for flag in engine.flags if flag.field == "overrides"):
+        for name in [name for name in settings if name.startswith(flag.name + ".")]:
+            key, value = name.partition(".")[2].removeprefix("text_config."), settings[name]
+            found = value if key == "text_config" and isinstance(value, dict) else {key: value}
+            if set(found) <= set(Model.model_fields):
+                overrides |= found
+                del settings[name]
+    return overrides
+
+
+def _count_drafts(fields: dict[str, Any], speculates: bool, model_name: str) -> None:
+    drafter, verified = fields.get("drafter"), fields.get("verified_tokens")
+    if (drafter or speculates) and "draft_tokens" not in fields:
+        model = load_model(model_name if model_name in model_names() else DEFAULT_MODEL)
+        fields["draft_tokens"] = (verified and verified - 1) or model.dspark_block_size or MTP_DRAFTS
+    if graph_requests := fields.pop("graph_requests", None):
+        fields["max_graph_tokens"] = graph_requests * (1 + fields.get("draft_tokens", 0))
+    if drafter == "mtp" and fields.get("model") == DEFAULT_MODEL:
+        raise InputError("The engines refuse MTP and EAGLE for DeepSeek-V4.1. Use the method dspark.")
+
+
+def _unmodelled(settings: Settings) -> list[str]:
+    names = [
+        name[:60]
+        for name in settings
+        if (not _HARMLESS.fullmatch(name) if name.startswith("-") else _ENGINE_VARIABLE.match(name))
+    ]
+    return [f"Not modelled, and may change memory or speed: {', '.join(names)}."] if names else []

@@ -1,0 +1,1 @@
+"""Work out which programs a shell script would start, on the grammar of tree-sitter-bash."""
