@@ -128,6 +128,11 @@ def test_a_wide_table_continues_below_with_the_names_of_its_rows():
     assert second[-1].split() == ["1", "first", *(f"1,000,00{i}" for i in range(5, 9))]
 
 
+def test_rows_that_nothing_names_are_numbered_where_a_table_continues():
+    parts = as_text([Table(["Figure"] * 9, [[10**9] * 9] * 2)], 80).split("\n\n")
+    assert [part.split("\n")[-1].split()[0] for part in parts] == ["2", "2"]
+
+
 CELLS = st.text("ab 1,模\n", max_size=120) | st.integers(0, 10**12)
 
 

@@ -137,4 +137,5 @@ def main() -> None:
     try:
         app(prog_name="dsv41sim")
     finally:
-        gc.freeze()  # spares the collection at exit
+        if "torch" not in sys.modules:  # its bindings report what is not collected as leaks
+            gc.freeze()  # spares the collection at exit

@@ -12,7 +12,7 @@ from itertools import zip_longest
 from dsv41sim.report.wrap import text_width, wrapped
 
 MAX_CELL_WIDTH = 80
-LEAST_TEXT_WIDTH = 20  # text wrapped narrower than this is hard to read
+LEAST_TEXT_WIDTH = 10  # text wrapped narrower than this is hard to read
 MAX_CELL_LINES = 3  # longer text asks for a wider column, up to half of the table
 MAX_KEY_COLUMNS = 3
 RULE = "─"
@@ -62,6 +62,9 @@ def _parts(columns: list[_Column], width: int) -> list[list[_Column]]:
     """The fewest groups of columns that each fit, as even as they can be."""
     if _least_span(columns) <= width:
         return [columns]
+    if not _tell_rows_apart(_keys(columns, width)):
+        numbers = [str(row) for row, _ in enumerate(columns[0].cells, 1)]
+        columns = [_column("#", numbers, True, width), *columns]
     keys = _keys(columns, width)
 
     def packed(room: int) -> list[list[_Column]]:
@@ -80,12 +83,15 @@ def _keys(columns: list[_Column], width: int) -> list[_Column]:
     """The leading columns that tell the rows apart and name them, within half of the width."""
     count = 1
     while count < MAX_KEY_COLUMNS and _least_span(columns[: count + 1]) < width // 2:
-        rows = list(zip(*(column.cells for column in columns[:count]), strict=True))
         name_follows = columns[count - 1].right and not columns[count].right
-        if len(set(rows)) == len(rows) and not name_follows:
+        if _tell_rows_apart(columns[:count]) and not name_follows:
             break
         count += 1
     return columns[:count]
+
+
+def _tell_rows_apart(columns: Sequence[_Column]) -> bool:
+    return len(set(zip(*(column.cells for column in columns), strict=True))) == len(columns[0].cells)
 
 
 def _widths(columns: Sequence[_Column], width: int) -> list[int]:
@@ -100,7 +106,7 @@ def _widths(columns: Sequence[_Column], width: int) -> list[int]:
 def _drawn(columns: Sequence[_Column], width: int) -> str:
     room = _widths(columns, width)
     texts = [
-        [_cell_lines(cell, size) for cell in (column.header, *column.cells)]
+        [wrapped(column.header, size), *(_cell_lines(cell, size) for cell in column.cells)]
         for column, size in zip(columns, room, strict=True)
     ]
     widths = [_longest([line for cell in cells for line in cell]) for cells in texts]
@@ -118,7 +124,11 @@ def _drawn(columns: Sequence[_Column], width: int) -> str:
 
 
 def _cell_lines(cell: str, width: int) -> list[str]:
-    return [part for line in cell.split("\n") for part in wrapped(line, width)]
+    """What runs over is indented, or it would pass for a row, unless that would break a word."""
+    if text_width(cell) <= width and cell.isprintable():
+        return [cell]
+    indent = _GAP if _longest(cell.split()[1:]) + len(_GAP) <= width else ""
+    return [part for line in cell.split("\n") for part in wrapped(line, width, indent)]
 
 
 def _padded(text: str, width: int, right: bool) -> str:

@@ -24,11 +24,7 @@ def in_parallel(
 ) -> Iterator[T]:
     """The results of the calls, in their order."""
     futures = [executor.submit(function, *arguments) for arguments in calls]
-    try:
-        yield from (future.result() for future in futures)
-    finally:
-        for future in futures:
-            future.cancel()
+    return (future.result() for future in futures)
 
 
 @contextmanager
