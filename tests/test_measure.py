@@ -3,6 +3,7 @@
 import sys
 from contextlib import nullcontext
 from dataclasses import astuple, replace
+from itertools import cycle
 from types import SimpleNamespace
 from unittest.mock import call, create_autospec, patch
 
@@ -64,16 +65,19 @@ class _OnCpu(torch.overrides.TorchFunctionMode):
 
 @pytest.fixture
 def cuda(monkeypatch):
-    """Stand-ins for torch.cuda, with its functions' signatures. Every replay takes 0.25 ms."""
+    """Stand-ins for torch.cuda, with its functions' signatures. A graph takes 0.1 ms, or 0.25 with the calls."""
     pytest.importorskip("triton")
     names = "Stream current_stream stream synchronize CUDAGraph graph Event set_sync_debug_mode"
     mocks = {name: create_autospec(getattr(torch.cuda, name)) for name in names.split()}
-    mocks["Event"].return_value.elapsed_time.return_value = 0.25
+    mocks["Event"].return_value.elapsed_time.side_effect = cycle([0.25, 0.25, 0.1])
     mocks["stream"].return_value = mocks["graph"].return_value = nullcontext()
     mocks["is_available"] = lambda: True
     mocks["get_device_name"] = lambda: "NVIDIA H100 80GB HBM3"
     mocks["get_device_capability"] = lambda: (9, 0)
-    monkeypatch.setattr(measure_timer, "torch", SimpleNamespace(cuda=SimpleNamespace(**mocks)))
+    monkeypatch.setattr(
+        measure_timer, "torch", SimpleNamespace(cuda=SimpleNamespace(**mocks), ones=torch.ones)
+    )
+    monkeypatch.setattr(measure_timer, "EVICTION_BYTES", 64)
     for name in ("is_available", "get_device_name", "get_device_capability"):
         monkeypatch.setattr(torch.cuda, name, mocks[name])
     with _OnCpu():
@@ -88,9 +92,9 @@ def test_a_gpu_run_writes_a_file_that_the_operator_fit_reads(cuda, tmp_path, mon
     monkeypatch.setattr(measure, "fit_and_predict", lambda *_: ({}, []))
     result = dsv41sim.measure(quick=True)
     assert result.ok and result.path == "measured-cuda-quick.yaml" and "6 of 6 kernels match" in str(result)
-    # Two rounds of a call fill the least graph, so each is charged half of a replay.
-    assert {row["time_us"] for row in result.timings} == {125}
-    assert files.read_yaml(result.path)["copy_gb_s"] == 2 * 10**6 / 125 / 1e3
+    # Two rounds of a call fill the least graph, so each is charged half of what they add to it.
+    assert {row["time_us"] for row in result.timings} == {75}
+    assert files.read_yaml(result.path)["copy_gb_s"] == 2 * 10**6 / 75 / 1e3
     rows = add_measured(pandas.DataFrame(), tmp_path)
     assert len(rows) == len(result.timings) and set(rows.generation) == {"hopper"}
 

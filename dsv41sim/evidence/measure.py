@@ -11,14 +11,13 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
-from rich.console import Console
-from rich.progress import track
 
 from dsv41sim import files
 from dsv41sim.errors import InputError
 from dsv41sim.evidence.measure_operators import Case, Operands, disagreement
 from dsv41sim.evidence.measure_runs import experiment, fit_and_predict
 from dsv41sim.evidence.measure_timer import METHODS, time_us
+from dsv41sim.progress import tracked
 from dsv41sim.spec.model import Model
 from dsv41sim.tiny.backends import TORCH, triton_backend
 
@@ -26,7 +25,8 @@ FORMAT_VERSION = 1
 DEADLINE_S = 6 * 60  # no step starts later than this
 # BF16 keeps 8 bits, and a twin rounds its logits and weights to it where a kernel does not.
 FLOAT_TOLERANCE = 0.03
-# Operands are rotated until they outweigh any last-level cache, as a real model's layers do.
+# Calls take turns on several sets of operands, as a real model's layers do. On a GPU the timer also
+# empties the L2 cache before each round, since 16 small sets would fit in it.
 COLD_BYTES = {"cpu": 64 * 2**20, "cuda": 256 * 2**20}
 MOST_COPIES = 16
 COPY_BYTES = {"cpu": 2**27, "cuda": 2**30}
@@ -73,18 +73,8 @@ class Measurement:
         files.write_yaml(path, self.document)  # a bad path fails now, not after the work
         threads, deadline = torch.get_num_threads(), time.monotonic() + DEADLINE_S
         torch.set_num_threads(1)
-        stderr = Console(stderr=True)
         try:
-            # No refresh thread: its work would count as CPU time.
-            shown = track(
-                self._steps(),
-                "Measuring",
-                auto_refresh=False,
-                console=stderr,
-                transient=True,
-                disable=not stderr.is_terminal,
-            )
-            for name, step in shown:
+            for name, step in tracked(self._steps(), "Measuring"):
                 self._attempt(name, step, deadline)
                 files.write_yaml(path, self.document)
         finally:

@@ -15,10 +15,11 @@ Calls = Sequence[Callable[[], Any]]
 
 METHODS = {
     "cpu": "One thread; process CPU time; calls in shuffled order; mean of the repeats after a warm-up.",
-    "cuda": "CUDA events around the replay of a CUDA graph; median of the repeats after a warm-up.",
+    "cuda": "CUDA events around the replay of a CUDA graph; cold L2; median of the repeats after a warm-up.",
 }
 # A graph's launch takes some microseconds, which must not be charged to one short kernel.
 LEAST_GRAPH_US = 500
+EVICTION_BYTES = 256 * 2**20  # twice the largest L2, which is Blackwell's
 
 
 def time_us(jobs: Sequence[Mapping[str, Calls]], device: str, repeats: int) -> list[dict[str, float]]:
@@ -44,10 +45,11 @@ def _cpu_us(jobs: Sequence[Mapping[str, Calls]], repeats: int) -> list[dict[str,
 
 
 def _cuda_us(calls: Calls, repeats: int) -> float:
+    """Each round of the calls follows a read that empties the L2 cache, whose own time is taken off."""
     _refuse_waits(calls)
-    once_us = _graph_us(calls, repeats)
-    rounds = ceil(LEAST_GRAPH_US / max(once_us, 5))
-    return once_us if rounds == 1 else _graph_us([*calls] * rounds, repeats) / rounds
+    evict = torch.ones(EVICTION_BYTES // 4, device="cuda").sum
+    rounds = ceil(LEAST_GRAPH_US / _graph_us([evict, *calls], repeats))
+    return (_graph_us([evict, *calls] * rounds, repeats) - _graph_us([evict] * rounds, repeats)) / rounds
 
 
 def _refuse_waits(calls: Calls) -> None:
@@ -80,8 +82,8 @@ def _graph_us(calls: Calls, repeats: int) -> float:
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=side):
-        for call in calls:
-            call()
+        results = [call() for call in calls]  # kept, or each call would overwrite the last one's in L2
+    del results
     marks = [torch.cuda.Event(enable_timing=True) for _ in range(1 + repeats)]
     for mark in marks:
         graph.replay()
