@@ -21,7 +21,7 @@ from dsv41sim.spec.gpu import gpu_names, load_gpu
 from dsv41sim.spec.scenario import Scenario
 
 PAGE = Path(__file__).with_name("reference.md")
-SHARED = ("scenario", "command", "save")  # options that come with the scenario fields
+SHARED = ("scenario", "command", "server", "log", "save")  # options that come with the scenario fields
 INTRO = """# Reference
 
 `python -m docs.reference` writes this page from the code.

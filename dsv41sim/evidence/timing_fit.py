@@ -10,6 +10,7 @@ from dsv41sim.cost.startup import runnable
 from dsv41sim.evidence.regression import Regression, Unknown
 from dsv41sim.planning.predict import with_traffic
 from dsv41sim.planning.published import PublishedRun
+from dsv41sim.progress import tracked
 from dsv41sim.spec.scenario import Scenario
 
 INFORMAL_WEIGHT = 0.2
@@ -83,7 +84,7 @@ class TimingFit:
     def left_out_errors(self, groups: Sequence[str | None]) -> Any:
         """Each measurement's log error under a fit without its group; NaN where it is in none."""
         errors, labels = np.full(len(groups), np.nan), np.array(groups)
-        for group in dict.fromkeys(filter(None, groups)):
+        for group in tracked(dict.fromkeys(filter(None, groups)), "Refitting"):
             out = labels == group
             errors[out] = self.regression.errors(self.regression.solve(self.weights * ~out))[out]
         return errors

@@ -6,6 +6,7 @@ The observed side uses only tensors and torch's own FLOP counter.
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -13,6 +14,7 @@ from dsv41sim.cost.experts import SAMPLED_LAYERS, expert_load
 from dsv41sim.ledger import caches, flops, vision, weights
 from dsv41sim.ledger.operators import Operator, operators
 from dsv41sim.ledger.schedule import schedule
+from dsv41sim.progress import tracked
 from dsv41sim.spec.model import Model
 from dsv41sim.tiny import shapes
 from dsv41sim.tiny.backends import TORCH, UNMASKED
@@ -259,15 +261,15 @@ def compare_shape(label: str, model: Model, length: int, hit: int) -> list[Compa
 
 def compare_everything(model: Model, seed: int, random_shapes: int) -> list[Comparison]:
     small = shapes.small(model)
-    found = [
-        *compare_weights("full size", model),
-        *compare_routing("full size", model, ranks=8),
-        *compare_shape("real schedule", shapes.thin(model), length=34, hit=21),
-        *compare_shape("small", small, length=61, hit=40),
-        *compare_runs("small", small, length=5, hit=2),
-        *compare_image("small", small, rows=7, columns=5),
+    steps = [
+        partial(compare_weights, "full size", model),
+        partial(compare_routing, "full size", model, ranks=8),
+        partial(compare_shape, "real schedule", shapes.thin(model), length=34, hit=21),
+        partial(compare_shape, "small", small, length=61, hit=40),
+        partial(compare_runs, "small", small, length=5, hit=2),
+        partial(compare_image, "small", small, rows=7, columns=5),
     ]
     for number in range(seed, seed + random_shapes):
-        shape = shapes.random_shape(model, number)
-        found += compare_shape(f"random {number}", shape, length=27 + number % 8, hit=10 + number % 13)
-    return found
+        shape, length, hit = shapes.random_shape(model, number), 27 + number % 8, 10 + number % 13
+        steps.append(partial(compare_shape, f"random {number}", shape, length=length, hit=hit))
+    return [comparison for step in tracked(steps, "Validating") for comparison in step()]
