@@ -101,7 +101,7 @@ def read_yaml(path: PathLike) -> Any:
 
 def parse_yaml(text: str, origin: str) -> Any:
     try:
-        _check_expansion(text, origin)
+        check_expansion(text, origin)
         return yaml.load(text, Loader=_Loader)
     except InputError:
         raise
@@ -112,7 +112,7 @@ def parse_yaml(text: str, origin: str) -> Any:
         raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def _check_expansion(text: str, origin: str) -> None:
+def check_expansion(text: str, origin: str) -> None:
     """Count nodes as they would stand with every alias expanded, without building them."""
     nodes = 0
     opened: list[tuple[str | None, int]] = []

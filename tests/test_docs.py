@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,7 @@ def commands(page):
 def test_commands_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "hardware").symlink_to(ROOT / "hardware")
+    shutil.copytree(ROOT / "tests/data/configs/quant-beside", "path/to/checkpoint")
     for name, text in {**FILES, "claims.yaml": blocks(ROOT / "docs/claims.md", "yaml")[0]}.items():
         Path(name).write_text(text)
     for line in commands(page):

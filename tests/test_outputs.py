@@ -13,7 +13,7 @@ from dsv41sim import InputError, Scenario
 REQUEST = '{"timestamp": %d, "input_length": 1024, "output_length": 50, "hash_ids": [0, %d]}\n'
 LOG = (
     "INFO 10-20 10:00:00 [utils.py:233] non-default args: {'model': 'deepseek-ai/DeepSeek-V4.1-Flash', "
-    "'tensor_parallel_size': 4, 'max_num_seqs': 8, 'max_model_len': 65536}\n"
+    "'tensor_parallel_size': 4, 'max_num_seqs': 8, 'max_model_len': 1000000}\n"
 )
 FILES = {
     "t.csv": "timestamp_s,input_tokens,output_tokens\n0,1000,10\n1,1000,10\n2,1000,10\n",
@@ -139,7 +139,7 @@ def test_the_settings_of_a_log_are_saved(cli, command):
     ran = cli(*command.split(), "--gpu", "b200", "--log", "start.log", "--save", "s.yaml")
     assert ran.exit_code == 0, ran.output
     saved = Scenario.load("s.yaml")
-    assert (saved.engine, saved.tp, saved.max_requests, saved.max_context) == ("vllm", 4, 8, 65536)
+    assert (saved.engine, saved.tp, saved.max_requests, saved.max_context) == ("vllm", 4, 8, 1000000)
 
 
 def test_a_pipe_serves_both_the_answer_and_the_saved_scenario(cli):

@@ -43,8 +43,16 @@ def printing_notes() -> Iterator[None]:
 
 
 class _Notes(logging.Handler):
+    """Each note once, however often its file is read."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.printed: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        print_message(record.getMessage())
+        if (note := record.getMessage()) not in self.printed:
+            self.printed.add(note)
+            print_message(note)
 
 
 def _write(stream: TextIO | None, text: str) -> None:

@@ -24,7 +24,8 @@ def resident_in_all(deployment: Deployment, found: Memory, tokens: int) -> int:
 
 def verdict(deployment: Deployment, found: Memory) -> Iterator[str]:
     """The answer first, then what the cache and the host hold."""
-    yield f"{'Starts' if found.fits else 'Does not start'}: {deployment.model.name} on {setup(deployment)}."
+    starts = "Starts if patched" if deployment.needs_patch else "Starts"
+    yield f"{starts if found.fits else 'Does not start'}: {deployment.model.name} on {setup(deployment)}."
     if not found.fits:
         yield found.reason
     elif found.kv_tokens:

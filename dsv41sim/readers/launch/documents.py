@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from dsv41sim.errors import InputError
-from dsv41sim.files import _check_expansion as check_expansion
+from dsv41sim.files import check_expansion
 
 
 class _Loader(yaml.CSafeLoader):
