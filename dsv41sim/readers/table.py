@@ -28,7 +28,11 @@ def table_rows(text: str, known_columns: Collection[str], origin: object) -> Ite
         raise InputError(f"{origin} is empty: it has no header row. Save it again.")
     stream = io.StringIO(text)
     try:
-        first_line, separator = _find_header(stream, known_columns, origin)
+        found = _find_header(stream, known_columns)
+        if found is None:
+            examples = ", ".join(list(known_columns)[:6])
+            raise InputError(f"{origin} has no header row with known columns. Name them like: {examples}.")
+        first_line, separator = found
         stream.seek(0)
         for _ in range(first_line):
             stream.readline()
@@ -54,6 +58,10 @@ def table_rows(text: str, known_columns: Collection[str], origin: object) -> Ite
         raise InputError(f"{origin} is not valid CSV: {error}. Check its quotes.") from None
 
 
+def has_header(text: str, known_columns: Collection[str]) -> bool:
+    return _find_header(io.StringIO(text[: MAX_TITLE_LINES * _MAX_HEADER_CHARS]), known_columns) is not None
+
+
 def _names(header: list[str], known_columns: Collection[str], origin: object) -> list[str]:
     names = [
         plain_key(cell) if plain_key(cell) in known_columns else cell.strip()
@@ -67,7 +75,7 @@ def _names(header: list[str], known_columns: Collection[str], origin: object) ->
     return names
 
 
-def _find_header(stream: io.StringIO, known_columns: Collection[str], origin: object) -> tuple[int, str]:
+def _find_header(stream: io.StringIO, known_columns: Collection[str]) -> tuple[int, str] | None:
     """The first line, and the separator, that name the most known columns.
 
     A title may be a column's name too, so of two such lines the one with several cells wins.
@@ -82,10 +90,7 @@ def _find_header(stream: io.StringIO, known_columns: Collection[str], origin: ob
             score = (len(keys.intersection(known_columns)), len(keys) > 1)
             if score > best_score:
                 best_score, best = score, (number, separator)
-    if not best_score[0]:
-        examples = ", ".join(list(known_columns)[:6])
-        raise InputError(f"{origin} has no header row with known columns. Name them like: {examples}.")
-    return best
+    return best if best_score[0] else None
 
 
 def clean_cell(text: str, separator: str) -> str:

@@ -1,4 +1,4 @@
-"""Benchmark results: `vllm bench serve`, SGLang's `bench_serving`, aiperf, and our own CSV."""
+"""Measured runs, from a benchmark tool's output or from our own CSV."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,8 +8,9 @@ from typing import Any
 
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike, read_text
-from dsv41sim.readers.benchmarks.formats import Report, number, tool_reports
-from dsv41sim.readers.table import table_rows
+from dsv41sim.readers.benchmarks.formats import TOOL_NAMES, tool_reports
+from dsv41sim.readers.benchmarks.report import Report, number
+from dsv41sim.readers.table import has_header, table_rows
 from dsv41sim.spec.scenario import Scenario
 
 METRICS = ("step_ms", "tpot_ms", "ttft_ms", "output_tok_s", "input_tok_s")
@@ -17,6 +18,9 @@ METRICS = ("step_ms", "tpot_ms", "ttft_ms", "output_tok_s", "input_tok_s")
 MAX_FAILED_SHARE = 0.05
 # Requests that were all due within this share of the run are a backlog, not a steady rate.
 BURST_SHARE = 0.25
+# A first token this late in a request came with the whole answer.
+UNSTREAMED_SHARE = 0.999
+MAX_RESULT_BYTES = 500 * 10**6  # guidellm saves every request's text
 
 
 @dataclass(frozen=True)
@@ -31,21 +35,20 @@ class Run:
 
 def read_runs(path: PathLike) -> list[Run]:
     """Every run in a file, whose format is told from its content."""
-    text, name = read_text(path), Path(path).name
+    text, name = read_text(path, MAX_RESULT_BYTES), Path(path).name
     reports = tool_reports(text, path)
-    if reports is None:
+    if not reports:
         return _table_runs(text, path)
     labels = [name] if len(reports) == 1 else [f"{name}, run {i + 1}" for i in range(len(reports))]
     return [_tool_run(report, label) for report, label in zip(reports, labels, strict=True)]
 
 
 def _table_runs(text: str, path: PathLike) -> list[Run]:
-    formats = "Give vllm bench serve, SGLang or aiperf output, or a CSV with a column of"
-    try:
-        next(table_rows(text, METRICS, path), None)
-    except InputError as error:
-        if "no header row" in str(error):
-            raise InputError(f"{path} holds no benchmark result. {formats} {', '.join(METRICS)}.") from None
+    if not has_header(text, METRICS):
+        raise InputError(
+            f"{path} holds no benchmark result. Give the output of {TOOL_NAMES}, "
+            f"or a CSV with a column of {', '.join(METRICS)}."
+        )
     runs, replays = [], 0
     for i, row in enumerate(table_rows(text, (*METRICS, *Scenario.model_fields, "id"), path), 1):
         if next(iter(row.values())).lower() == "total":
@@ -89,7 +92,11 @@ def _tool_run(report: Report, label: str) -> Run:
 
 def _lengths(figures: Mapping[str, float], done: float) -> dict[str, Any]:
     """Mean lengths from the totals: the lengths that a benchmark is asked for are often only bounds."""
-    totals = {"input_tokens": "total_input_tokens", "output_tokens": "total_output_tokens"}
+    totals = {
+        "input_tokens": "total_input_tokens",
+        "output_tokens": "total_output_tokens",
+        "cached_tokens": "total_cached_tokens",
+    }
     return {
         field: max(round(figures[key] / done), 1)
         for field, key in totals.items()
@@ -99,15 +106,16 @@ def _lengths(figures: Mapping[str, float], done: float) -> dict[str, Any]:
 
 def _load(figures: Mapping[str, float], done: float) -> dict[str, Any]:
     rate, limit = figures.get("request_rate", inf), figures.get("max_concurrency", 0)
+    sent = done + figures.get("unfinished", 0)
     if 0 < rate < inf:
         # A client that is held at its limit sends slower than it was asked to: that is a closed loop.
         in_flight = rate * figures.get("mean_e2e_latency_ms", 0) / 1e3
-        sent_early = done / rate < BURST_SHARE * figures.get("duration", 0)
+        sent_early = sent / rate < BURST_SHARE * figures.get("duration", 0)
         if not sent_early and (not limit or in_flight < limit):
             return {"arrivals": "poisson", "request_rate": rate}
-    if 0 < limit < done:
+    if 0 < limit < sent:
         return {"arrivals": "closed", "concurrency": limit}
-    return {"arrivals": "closed" if done == 1 else "burst", "concurrency": done}
+    return {"arrivals": "closed" if sent == 1 else "burst", "concurrency": sent}
 
 
 def _speculation(figures: Mapping[str, float]) -> dict[str, Any]:
@@ -123,11 +131,17 @@ def _measured(figures: Mapping[str, float], done: float, notes: list[str]) -> di
     measured = {"output_tok_s": figures.get("output_throughput", 0)}
     if figures.get("duration", 0) > 0:
         measured["input_tok_s"] = figures.get("total_input_tokens", 0) / figures["duration"]
+    if "input_throughput" in figures:
+        measured["input_tok_s"] = figures["input_throughput"]
+    later_tokens = figures.get("total_output_tokens", 0) / done - 1
+    streamed = figures.get("mean_ttft_ms", 0) < UNSTREAMED_SHARE * figures.get("mean_e2e_latency_ms", inf)
+    if later_tokens > 0 and not streamed and not figures.get("mean_tpot_ms"):
+        notes.append("The answers were not streamed, so only throughput is used.")
+        figures = {}
     for metric in ("ttft_ms", "tpot_ms"):
         measured[metric] = figures.get(f"median_{metric}") or figures.get(f"mean_{metric}", 0)
         if measured[metric] and f"median_{metric}" not in figures:
             notes.append(f"{metric} is a mean: the file has no median.")
-    later_tokens = figures.get("total_output_tokens", 0) / done - 1
     if (
         not measured["tpot_ms"]
         and later_tokens > 0
