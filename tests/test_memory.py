@@ -164,8 +164,8 @@ def test_too_few_gpus_is_fixed_by_more():
 def test_runnable_changes_only_unset_limits_and_says_so():
     deployment, found = runnable(Scenario(**H100_SEPTEMBER, input_tokens=1000))
     assert found.fits
-    assert dict(deployment.chosen) == {"max_context": 8192}
-    assert "max_context 8192" in deployment.notes[-1]
+    assert dict(deployment.chosen) == {"max_batched_tokens": 4096}
+    assert "max_batched_tokens 4096" in deployment.notes[-1]
     fixed = Scenario(**H100_SEPTEMBER, max_batched_tokens=8192, max_context=2**20)
     assert not runnable(fixed)[1].fits
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dsv41sim import InputError, Scenario, estimate, fit, plan, simulate
 from dsv41sim.cost.deployment import resolve
-from dsv41sim.readers.command import parse_command
+from dsv41sim.readers.launch.command import parse_command
 from dsv41sim.spec.workload import load_workload
 
 AGENTS = {"workload": "coding-agent", "gpu": "b200", "max_gpus": 32, "max_ttft_ms": 2000, "max_tpot_ms": 20}

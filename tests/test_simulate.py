@@ -259,3 +259,12 @@ def test_a_prefill_pool_keeps_prefixes_on_its_gpus(engine):
     pools = [{"role": role, "dp": 4, "engram": "host", "engine": engine} for role in ("prefill", "decode")]
     result = dsv41sim.simulate(pools=pools, workload="coding-agent", concurrency=16, requests=400)
     assert result.completed == result.requests and result.hit_rate > 0.8
+
+
+def test_a_launch_file_with_two_roles_gives_the_pools():
+    serve = "sglang serve --model-path deepseek-ai/DeepSeek-V4.1-Flash --disaggregation-mode"
+    command = f"{serve} prefill --tp 4 &\n{serve} decode --tp 8 --port 30001\n"
+    result = dsv41sim.simulate(command=command, workload="chat", requests=50)
+    assert [(pool.role, pool.n_gpus) for pool in result.pools] == [("prefill", 4), ("decode", 8)]
+    with pytest.raises(InputError, match="describes the servers"):
+        dsv41sim.simulate(command=command, pools=[{"tp": 4}])

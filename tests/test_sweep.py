@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from dsv41sim import InputError, estimate, sweep
@@ -63,7 +63,6 @@ def assert_equals_estimate(row, fields):
         assert row[name] == pytest.approx(float("nan") if expected is None else expected, nan_ok=True), name
 
 
-@settings(max_examples=40, deadline=None)
 @given(SERVERS | UNPLACED, TRAFFIC, LOADS)
 def test_a_row_equals_estimate_whatever_rows_are_beside_it(server, traffic, load):
     fields = server | traffic | load
@@ -81,11 +80,18 @@ def test_a_higher_load_in_the_next_row_changes_nothing():
 
 
 def test_every_length_of_a_long_axis_meets_its_own_server():
-    fields = CROWDED_H100 | {"concurrency": 300, "input_tokens": range(2000, 1_100_000, 23_000)}
+    server = {"gpu": "h200", "engine": "sglang", "engine_version": "0.5.20", "tp": 4, "draft_tokens": 3}
+    fields = server | {"concurrency": 300, "input_tokens": range(2000, 1_100_000, 23_000)}
     table = sweep(**fields)
     assert table.chosen.nunique() > 2
     for row in table.to_dict("records"):
         assert_equals_estimate(row, fields)
+
+
+def test_a_longer_prompt_does_not_meet_a_better_server():
+    table = sweep(**CROWDED_H100, concurrency=200, input_tokens=[2**power for power in range(10, 20)])
+    assert table.chosen.nunique() == 1
+    assert table.ttft_ms.is_monotonic_increasing
 
 
 def test_more_gpus_do_not_slow_the_first_token_and_the_table_shows_what_was_chosen():
@@ -98,7 +104,6 @@ def test_more_gpus_do_not_slow_the_first_token_and_the_table_shows_what_was_chos
     assert "engram host" in str(result)
 
 
-@settings(max_examples=40, deadline=None)
 @given(SERVERS, LENGTHS.filter(lambda length: length < 10**6), st.integers(1, 1000))
 def test_more_replicas_meet_the_same_server_and_are_no_slower(server, input_tokens, concurrency):
     gpus = server["tp"] * server.get("dp", 1)

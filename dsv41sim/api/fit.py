@@ -158,14 +158,14 @@ def fit(
     if cases is not None or vary:
         return run_cases(fit, _CASE_COLUMNS, merged(scenario, fields), cases, vary)
     inputs = read_inputs(scenario, fields)
-    notes, unexplained = list(inputs.notes), inputs.unexplained_bytes
-    given = scenario_from(inputs.scenario, {})
+    notes = list(inputs.notes)
+    given = scenario_from(inputs.scenario, {"unexplained_bytes": round(inputs.unexplained_bytes) or None})
     deployment = resolve(given)
     if fields.get("command") and given.gpu is None:
         notes.append(
             f"A command does not name its GPU, so this is for {deployment.gpu.name}; set gpu for another."
         )
-    found = memory(deployment, unexplained)
+    found = memory(deployment)
     return FitResult(
         fits=found.fits,
         cause=found.cause,
@@ -179,7 +179,7 @@ def fit(
         resident_requests=_resident(deployment, found, given),
         longest_prompt_tokens=found.longest_prompt_tokens,
         breakdown=found.breakdown,
-        fixes=[_fix(remedy, found, given) for remedy in remedies(given, deployment, found, unexplained)],
+        fixes=[_fix(remedy, found, given) for remedy in remedies(given, deployment, found)],
         command=launch_command(deployment),
         log=inputs.comparisons,
         warnings=list(warnings(deployment, found)),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from os import PathLike as OsPath
 from typing import Any
 
-from dsv41sim.api.inputs import LOAD_FIELDS, ScenarioLike, merged
+from dsv41sim.api.inputs import LOAD_FIELDS, SOURCES, ScenarioLike, launched_pools, merged
 from dsv41sim.api.simulation_result import Simulation
 from dsv41sim.api.simulation_summary import summarise
 from dsv41sim.api.traffic import (
@@ -60,12 +60,13 @@ def simulate(
 ) -> Simulation:
     """Replay a trace, or traffic generated from the scenario, through a deployment.
 
-    The deployment is the scenario, a list of `pools` (scenarios with roles), or `deployment`: a
-    preset, a file, or a saved plan with its `option`. `fields` are scenario fields, which apply to
-    every pool, and those of `CacheTiers`. A trace plays at its own times unless `concurrency` or
-    `request_rate` is among them. `concurrency` counts clients, each in one conversation at a time;
-    those pausing between turns count too, so fewer requests are in flight. `time_unit` and `date_order`
-    say how to read a trace's times, where it does not.
+    The deployment is the scenario, the servers of a `command` or `log`, a list of `pools` (scenarios
+    with roles), or `deployment`: a preset, a file, or a saved plan with its `option`. `fields` are
+    scenario fields, which apply to every pool, and those of `CacheTiers`.
+
+    A trace plays at its own times unless `concurrency` or `request_rate` is given. `concurrency` counts
+    clients, each in one conversation at a time; those pausing between turns count too, so fewer requests
+    are in flight. `time_unit` and `date_order` say how to read a trace's times, where it does not.
 
     `sweep` finds the most load at which `min_share` of requests meet the limits, and `cliff` the most
     clients before the prefix cache collapses. Either runs on `executor`, on the Dask cluster at
@@ -83,7 +84,15 @@ def simulate(
         raise InputError("Only a sweep runs on other workers. Add --sweep, or leave out the scheduler.")
     if rate_scale is not None and any(fields.get(name) for name in LOAD_FIELDS):
         raise InputError("rate_scale and concurrency or request_rate both set the load. Give one of them.")
-    blueprint = _blueprint(scenario, deployment, option, pools)
+    if any(fields.get(name) is not None for name in SOURCES):
+        if deployment is not None or pools:
+            raise InputError(
+                "A command or log describes the servers. Leave it out, or the deployment and pools."
+            )
+        blueprint = _launched(scenario, fields)
+    else:
+        blueprint = _blueprint(scenario, deployment, option, pools)
+    fields = {name: value for name, value in fields.items() if name not in SOURCES}
     recorded = recorded_trace(
         trace,
         block_size,
@@ -114,6 +123,15 @@ def simulate(
         site = experiment.site()
     with working("Replaying", len(experiment.trace)) as advance:
         return summarise(experiment, site, experiment.run(site, advance), limits, points, notes)
+
+
+def _launched(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Blueprint:
+    """The server of a launch command or a log, or the pools of a launch file that has several."""
+    own = {name: value for name, value in fields.items() if name not in CacheTiers.model_fields}
+    pools = launched_pools(scenario, own)
+    if pools and own.get("log") is not None:
+        raise InputError("A log is of one server, and the command has several. Choose one with server.")
+    return Blueprint(pools=tuple(pools) or (merged(scenario, own),))
 
 
 def _blueprint(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
+from dsv41sim.api.inputs import SOURCES, ScenarioLike, merged, scenario_from
 from dsv41sim.cost.deployment import scenario_model
 from dsv41sim.errors import InputError, unknown
 from dsv41sim.planning import predict
@@ -32,7 +32,7 @@ def sweep(scenario: ScenarioLike = None, **fields: Any) -> "DataFrame":
     """
     import pandas
 
-    for name in fields.keys() - {*Scenario.model_fields, *CONFIG_KEYS, "command", "log", "server"}:
+    for name in fields.keys() - {*Scenario.model_fields, *CONFIG_KEYS, *SOURCES}:
         raise unknown("field or config key", name, [*Scenario.model_fields, *CONFIG_KEYS])
     axes = {name: list(values) for name, values in fields.items() if _is_axis(name, values)}
     if not 0 < prod(map(len, axes.values())) <= MAX_ROWS:
@@ -70,7 +70,7 @@ def _as_fields(values: dict[str, Any]) -> dict[str, Any]:
         for name in list(plain)
         if name in CONFIG_KEYS and name not in Scenario.model_fields
     }
-    return plain | {"overrides": merged(None, plain).overrides | keys}
+    return plain | {"overrides": merged(None, {"overrides": plain.get("overrides")}).overrides | keys}
 
 
 def _checked(name: str, values: list[Any]) -> Any:

@@ -13,6 +13,7 @@ from dsv41sim.cost.builds import build_notes, unloadable_part
 from dsv41sim.cost.layout import Layout, candidate_layouts, complete_layout, needs_marlin, node_gpus
 from dsv41sim.cost.memory import memory
 from dsv41sim.errors import InputError
+from dsv41sim.files import note_input
 from dsv41sim.ledger.caches import CacheFormats
 from dsv41sim.readers.config import load_model, model_names
 from dsv41sim.spec.engine import DEFAULT_ENGINE, CacheRecord, Engine, load_engine
@@ -127,7 +128,10 @@ def _changed(name: str) -> float:
     folder = path.removesuffix("config.json") or "."  # a checkpoint's other JSON files count too
     beside = glob("*.json", root_dir=folder) if os.path.isdir(folder) else []
     paths = [path, *(os.path.join(folder, each) for each in beside)]
-    return max((os.stat(each).st_mtime_ns for each in paths if os.path.isfile(each)), default=0)
+    found = list(filter(os.path.isfile, paths))
+    for each in found:
+        note_input(each)  # an input even where the cache spares reading it
+    return max((os.stat(each).st_mtime_ns for each in found), default=0)
 
 
 @lru_cache(maxsize=256)

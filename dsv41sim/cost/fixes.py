@@ -48,9 +48,7 @@ class Remedy:
         return ", ".join(_COSTS[field] for field in fields) + danger
 
 
-def remedies(
-    given: Scenario, deployment: Deployment, found: Memory, unexplained_bytes: float = 0
-) -> list[Remedy]:
+def remedies(given: Scenario, deployment: Deployment, found: Memory) -> list[Remedy]:
     """For a server that starts, changes by tokens gained. Else safe ones come first, then tuning."""
     singles = []
     length = request_tokens(given)
@@ -59,8 +57,7 @@ def remedies(
         trials = [
             Remedy({field: value}, *trial)
             for value in values
-            if (trial := changed(given, deployment, {field: value}, unexplained_bytes))
-            and trial[1].serves(length)
+            if (trial := changed(given, deployment, {field: value})) and trial[1].serves(length)
         ]
         if serves:
             singles += [trial for trial in trials if _gains(trial.memory, found)][:1]
@@ -73,7 +70,7 @@ def remedies(
     tuning = [remedy for remedy in singles if remedy.changes.keys().isdisjoint(_FEATURES)]
     larger = [] if any(not remedy.memory.danger for remedy in tuning) else _other_layout(given, length)
     if not tuning and len(changes := repairs(given, deployment, found, LIMITS, length)) > 1:
-        trial = changed(given, deployment, changes, unexplained_bytes)
+        trial = changed(given, deployment, changes)
         tuning += [Remedy(changes, *trial)] if trial and trial[1].serves(length) else []
     losses = [remedy for remedy in singles if remedy not in tuning]
     return sorted(tuning + losses + larger, key=lambda remedy: bool(remedy.memory.danger))

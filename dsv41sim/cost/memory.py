@@ -73,8 +73,9 @@ class Memory:
 
 
 def memory(deployment: "Deployment", unexplained_bytes: float = 0) -> Memory:
-    """`unexplained_bytes` is memory that a real log shows in use beyond this prediction."""
+    """`unexplained_bytes` is memory that a real log shows in use, beyond the scenario's own."""
     scenario, engine = deployment.scenario, deployment.engine
+    unexplained_bytes += scenario.unexplained_bytes or 0
     (weights, offloaded_bytes), extras, pages = (
         placed_weights(deployment),
         scratch(deployment),

@@ -1,16 +1,18 @@
 """What an operator changes when the engine's defaults do not start.
 
-The choice never looks at the load, so more GPUs or fewer users always meet the same server. It sees a
-request's length only through `length_class`.
+The choice never looks at the load, so more GPUs or fewer users always meet the same server. A request's
+length counts only where the server for short requests would not take it, and then by its `length_class`.
 """
 
 from collections.abc import Collection
 from dataclasses import replace
+from math import inf
 from typing import Any, NamedTuple
 
 from dsv41sim.cost.defaults import request_tokens
 from dsv41sim.cost.deployment import Deployment, resolve
 from dsv41sim.cost.memory import Memory, memory
+from dsv41sim.cost.pools import pool
 from dsv41sim.errors import InputError
 from dsv41sim.spec.scenario import Scenario
 
@@ -18,16 +20,16 @@ Changes = dict[str, Any]
 Started = tuple[Deployment, Memory]
 
 SMALLEST_CONTEXT = 8192
-# In the order in which a needless change is taken back: the one that slows a server most is first.
-LIMITS = ("max_batched_tokens", "max_requests", "engram", "mem_fraction", "max_context", "swa_prefix_tails")
-# A change that the start does not need is kept only if it runs this many times the requests.
-GENTLE_GAIN, HARSH_GAIN = 1.1, 2
+LIMITS = ("mem_fraction", "max_context", "engram", "max_batched_tokens", "max_requests")  # in tuning order
+ROUNDS = 2  # of tuning each limit in turn
+# A server is judged by the requests of a usual length that it runs at once, up to an ample number.
+USUAL_TOKENS, AMPLE_REQUESTS = 32 * 1024, 128
 
 
 class _Step(NamedTuple):
     field: str
     value: Any
-    gentle: bool  # it leaves speed and safety much as they were
+    gain: float | None = None  # in running requests, for which it is taken unneeded; None: never
 
 
 def runnable(scenario: Scenario, longest_tokens: int = 0) -> Started:
@@ -61,15 +63,13 @@ def _as_it_is(deployment: Deployment, found: Memory, length: int) -> Started:
     return deployment, found
 
 
-def changed(
-    given: Scenario, deployment: Deployment, changes: Changes, unexplained_bytes: float = 0
-) -> Started | None:
+def changed(given: Scenario, deployment: Deployment, changes: Changes) -> Started | None:
     """`given` in the deployment's layout, with changes; None if the engine refuses them."""
     try:
         trial = resolve(given.model_copy(update=deployment.layout._asdict() | changes))
     except InputError:
         return None
-    return trial, memory(trial, unexplained_bytes)
+    return trial, memory(trial)
 
 
 def describe(changes: Changes) -> str:
@@ -102,27 +102,22 @@ def repairs(
         return {}
     steps = [step for step in _steps(deployment, length) if step.field in fields]
     if found.fits:  # a longer request must not be answered with a much better server
-        steps = [step._replace(gentle=False) for step in steps]
-    trials = _Trials(given, deployment)
-    longest = min(length_class(length), scenario.max_context)
-    changes, later = trials.first_that_serves(steps, longest)
-    if not changes:
-        return trials.first_that_serves(steps, length)[0]
-    for field, value, gentle in later:
-        more = changes | {field: value}
-        if gentle and trials.running(more, longest) >= GENTLE_GAIN * trials.running(changes, longest):
-            changes = more
-    for _ in range(2):  # taking one change back can make another needless
-        changes = trials.without_needless(changes, steps, longest)
-    return changes
+        steps = [step._replace(gain=None) for step in steps]
+    trials = _Trials(given, deployment, steps)
+    for longest in dict.fromkeys((length_class(length if found.fits else 0), length_class(length))):
+        changes = trials.tuned(min(longest, scenario.max_context))
+        if not changes:
+            break
+        if trials.running(changes, length):
+            return changes
+    return trials.first_that_serves(length)
 
 
 class _Trials:
     """One deployment under changes to its limits. Each set of changes is worked out once."""
 
-    def __init__(self, given: Scenario, deployment: Deployment) -> None:
-        self._given, self._deployment = given, deployment
-        self._usual_tokens = min(length_class(request_tokens(given)), deployment.scenario.max_context)
+    def __init__(self, given: Scenario, deployment: Deployment, steps: list[_Step]) -> None:
+        self._given, self._deployment, self._steps = given, deployment, steps
         self._tried: dict[frozenset[tuple[str, Any]], Started | None] = {}
 
     def _started(self, changes: Changes) -> Started | None:
@@ -132,56 +127,65 @@ class _Trials:
         return self._tried[key]
 
     def running(self, changes: Changes, longest: int) -> int:
-        """Usual requests that one rank runs at once; 0 unless it also serves the longest."""
+        """Usual requests that a rank runs at once, up to ample; 0 unless it serves the longest."""
         trial = self._started(changes)
         if trial is None or not trial[1].serves(longest):
             return 0
-        return max(1, min(trial[0].scenario.max_requests, trial[1].resident_requests(self._usual_tokens)))
+        resident = max(1, trial[1].resident_requests(USUAL_TOKENS))
+        return min(resident, trial[0].scenario.max_requests, AMPLE_REQUESTS)
 
-    def first_that_serves(self, steps: list[_Step], longest: int) -> tuple[Changes, list[_Step]]:
-        """The steps in turn until they are enough, and the steps that are left."""
+    def first_that_serves(self, longest: int) -> Changes:
+        """The steps in turn, until they are enough."""
         changes: Changes = {}
-        for taken, (field, value, _) in enumerate(steps, 1):
+        for field, value, _ in self._steps:
             if self._started(changes | {field: value}):
                 changes[field] = value
                 if self.running(changes, longest):
-                    return changes, steps[taken:]
-        return {}, []
+                    return changes
+        return {}
 
-    def without_needless(self, changes: Changes, steps: list[_Step], longest: int) -> Changes:
-        """Each field as near its default as it can be without a worthwhile loss."""
-        for field in LIMITS:
-            own, most = [step for step in steps if step.field == field], self.running(changes, longest)
-            while field in changes:
-                place = [step.value for step in own].index(changes[field])
-                back = {name: value for name, value in changes.items() if name != field}
-                back |= {field: own[place - 1].value} if place else {}
-                if self.running(back, longest) * (GENTLE_GAIN if own[place].gentle else HARSH_GAIN) <= most:
-                    break
-                changes, most = back, max(most, self.running(back, longest))
-        return {step.field: changes[step.field] for step in steps if step.field in changes}
+    def tuned(self, longest: int) -> Changes:
+        """Those steps, without the needless ones and with those that are worth their cost."""
+        changes = self.first_that_serves(longest)
+        for field in LIMITS * ROUNDS if changes else ():
+            changes = self._with_best(field, changes, longest)
+        return {step.field: changes[step.field] for step in self._steps if step.field in changes}
+
+    def _with_best(self, field: str, changes: Changes, longest: int) -> Changes:
+        best = others = {name: value for name, value in changes.items() if name != field}
+        most = self.running(best, longest)
+        for _, value, gain in (step for step in self._steps if step.field == field):
+            needed = most * (gain or inf) if most else 1
+            if needed <= AMPLE_REQUESTS and self.running(others | {field: value}, longest) >= needed:
+                best = others | {field: value}
+                most = self.running(best, longest)
+        return best
 
 
 def _steps(deployment: Deployment, length: int) -> list[_Step]:
     """The changes that free memory here, in the order to try them."""
     scenario = deployment.scenario
     context = power_of_two(max(length + 1, SMALLEST_CONTEXT)) if length else scenario.max_context // 8
-    may_queue = scenario.role == "both" or not scenario.concurrency  # a fixed batch has to run whole
+    whole_batch = scenario.role != "both" and scenario.concurrency  # none of it can wait for a slot
+    fewer = [_Step("max_requests", count, None if whole_batch else 1.5) for count in (256, 128, 64, 32)]
+    # Where each running request reserves memory at the start, an ample number is tried before slower prefill.
+    early = [step for step in fewer if step.value >= AMPLE_REQUESTS and pool(deployment).fixed_bytes]
     ladder = [
-        _Step("mem_fraction", 0.88, True),
-        _Step("max_batched_tokens", 8192, True),
-        _Step("mem_fraction", 0.92, True),
-        _Step("max_batched_tokens", 4096, False),
-        _Step("max_context", context, True),
-        _Step("engram", "host", True),
-        *(_Step("max_requests", requests, may_queue) for requests in (512, 256, 128, 64, 32)),
-        _Step("mem_fraction", 0.95, False),
-        _Step("max_batched_tokens", 2048, False),
-        _Step("max_requests", 16, False),
-        _Step("mem_fraction", 0.97, False),
-        _Step("max_batched_tokens", 512, False),
-        _Step("max_requests", 4, False),
-        _Step("mem_fraction", 0.985, False),
+        _Step("mem_fraction", 0.88, 1.1),
+        _Step("max_batched_tokens", 8192, 1.25),
+        _Step("mem_fraction", 0.92, 1.1),
+        _Step("engram", "host", 1.25),
+        *early,
+        _Step("max_batched_tokens", 4096, 2),
+        _Step("max_context", context),
+        *fewer[len(early) :],
+        _Step("mem_fraction", 0.95),
+        _Step("max_batched_tokens", 2048),
+        _Step("max_requests", 16),
+        _Step("mem_fraction", 0.97),
+        _Step("max_batched_tokens", 512),
+        _Step("max_requests", 4),
+        _Step("mem_fraction", 0.985),
     ]
 
     def frees(step: _Step) -> bool:

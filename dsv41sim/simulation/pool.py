@@ -109,10 +109,9 @@ def start_pool(scenario: Scenario, trace: Trace, tiers: CacheTiers) -> Pool:
     """Limits left unset are chosen to serve the trace's longest request or, failing that, a typical one."""
     lengths = trace.input_tokens + np.maximum(trace.output_tokens, 1) - 1
     allowed = lengths[lengths <= (scenario.max_context or scenario_model(scenario).max_position_embeddings)]
-    usual = max(1, int(np.median(allowed))) if len(allowed) else 1
-    for length in (int(allowed.max(initial=1)), usual, 1):
-        sized = {"input_tokens": max(1, min(usual, length)), "output_tokens": 1, "cached_tokens": 0}
-        deployment, memory = runnable(scenario.model_copy(update=sized), length)
+    for length in (allowed.max(initial=1), np.median(allowed) if len(allowed) else 1, 1):
+        sized = {"input_tokens": max(1, int(length)), "output_tokens": 1, "cached_tokens": 0}
+        deployment, memory = runnable(scenario.model_copy(update=sized))
         if memory.fits:
             lengths_as_given = {name: getattr(scenario, name) for name in sized}
             shown = deployment.scenario.model_copy(update=lengths_as_given)

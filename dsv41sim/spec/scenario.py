@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from dsv41sim.files import PathLike, read_yaml, write_yaml
 from dsv41sim.spec.quantisation import WeightFormat
-from dsv41sim.spec.record import Count, Positive, Record, plain_key, stored_fields
+from dsv41sim.spec.record import Count, Positive, Record, parse_count, plain_key, stored_fields
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "deepseek-v4.1-flash"
@@ -81,6 +81,9 @@ class Scenario(Record):
     max_kv_tokens: Positive | None = _field("Engine", "SGLang's cap on the tokens in a rank's cache")
     kv_cache_bytes: Positive | None = _field("Engine", "vLLM's cache per GPU, in place of mem_fraction")
     kv_cache_blocks: Positive | None = _field("Engine", "vLLM's cache per GPU in blocks, whatever is free")
+    unexplained_bytes: Annotated[int, BeforeValidator(parse_count)] | None = _field(
+        "Engine", "Memory per GPU that a start-up log shows in use beyond the prediction; log sets it"
+    )
     max_context: Positive | None = _field("Engine", "Longest request, in tokens")
     max_batched_tokens: Positive | None = _field("Engine", "Tokens per step: the prefill chunk")
     max_requests: Positive | None = _field("Engine", "Running requests")
