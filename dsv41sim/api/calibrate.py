@@ -86,7 +86,7 @@ def calibrate(
     Scenario fields state what the files leave out, and win over what they say.
     """
     with all_or_nothing(output):
-        runs = [run for file in files for run in read_runs(file)]
+        runs = [run for file in files for run in read_runs(file, fields.get("model"))]
         return _calibrate(runs, output, scenario, fields)
 
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dsv41sim.errors import InputError
-from dsv41sim.readers.benchmarks.report import UNSET, Report, model_field, number
-from dsv41sim.readers.launch.interpret import reported
+from dsv41sim.readers.benchmarks.report import UNSET, Report, nested, number
 from dsv41sim.spec.record import plain_key
 from dsv41sim.spec.scenario import Scenario
 
@@ -53,7 +52,11 @@ def from_json(document: dict[str, Any], origin: object) -> list[Report]:
     # `vllm bench serve --metadata gpu=b200 tp=4` adds fields. These keys are the tools' own.
     own = ("concurrency", "request_rate", "accept_length", "model")
     stated = {key: value for key, value in values.items() if key in Scenario.model_fields and key not in own}
-    return [Report(report.figures, report.fields | _served(values) | stated)]
+    settings = {key: value for key in _SERVER_KEYS if (value := nested(values, "server_info", key))}
+    names = values.get("model_id"), values.get("tokenizer_id")
+    return [
+        Report(report.figures, report.fields | stated, (), names, settings if "tp_size" in settings else {})
+    ]
 
 
 def _report(values: Mapping[str, Any], origin: object) -> Report:
@@ -70,12 +73,3 @@ def _console(block: str, origin: object) -> Report:
     # The first of a repeated label counts: a steady-state summary may follow the whole run's.
     pairs = reversed(_CONSOLE_LINE.findall(block))
     return _report({label.strip(): value for label, value in pairs}, origin)
-
-
-def _served(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The model that vLLM's result names, or the deployment that SGLang's records."""
-    info = values.get("server_info")
-    if isinstance(info, dict) and "tp_size" in info:
-        given = {key: info[key] for key in _SERVER_KEYS if info.get(key)}
-        return reported("sglang", given).fields
-    return model_field(values.get("model_id"), values.get("tokenizer_id"))

@@ -13,7 +13,6 @@ from dsv41sim.readers.benchmarks.report import (
     Report,
     console_rows,
     known,
-    model_field,
     nested,
     optional,
 )
@@ -60,8 +59,11 @@ def from_text(text: str, origin: object) -> list[Report]:
     if not _MARK.search(text):
         return []
     rows = list(console_rows(re.sub(r"(?<=\d),(?=\d{3})", "", text)))
-    model = model_field(*(row[1] for row in rows if row[0] == "model"))
-    return [Report(_report(values, origin).figures, model) for values in _summaries(rows) or _sweep(rows)]
+    names = tuple(row[1] for row in rows if row[0] == "model")
+    return [
+        Report(_report(values, origin).figures, model_names=names)
+        for values in _summaries(rows) or _sweep(rows)
+    ]
 
 
 def _summaries(rows: list[list[str]]) -> list[Values]:

@@ -14,7 +14,6 @@ from dsv41sim.readers.benchmarks.report import (
     console_rows,
     csv_rows,
     known,
-    model_field,
     nested,
     optional,
 )
@@ -101,8 +100,9 @@ def _report(metrics: Metrics, config: Any, origin: object) -> Report:
     if not load:
         load = {"max_concurrency": max(round(in_flight), 1)}
         notes = ("The file does not state its load: concurrency is request throughput times mean latency.",)
-    names = nested(config, "model_names"), nested(config, "endpoint", "model_names"), nested(config, "models")
-    return Report(known(figures) | load, model_field(*names), notes)
+    listed = nested(config, "model_names") or nested(config, "endpoint", "model_names")
+    names = tuple(listed) if isinstance(listed, list) else (listed,)
+    return Report(known(figures) | load, notes=notes, model_names=names)
 
 
 def _stated_load(config: Any, origin: object) -> tuple[dict[str, float], tuple[str, ...]]:

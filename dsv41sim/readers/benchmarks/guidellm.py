@@ -16,7 +16,6 @@ from dsv41sim.readers.benchmarks.report import (
     console_rows,
     csv_rows,
     known,
-    model_field,
     nested,
     optional,
 )
@@ -171,4 +170,4 @@ def _report(
         notes = ["The run does not state its load: concurrency is the mean number of requests in flight."]
     else:
         raise InputError(f"{origin} does not show the load of its {kind} run. Give the whole result.")
-    return Report(known(figures), model_field(model), tuple(notes))
+    return Report(known(figures), notes=tuple(notes), model_names=(model,))

@@ -9,7 +9,6 @@ from math import isnan
 from typing import Any
 
 from dsv41sim.errors import InputError
-from dsv41sim.readers.configs.names import model_in_name
 from dsv41sim.readers.table import clean_cell
 
 UNSET = ("", "none", "not set", "n/a", "-", "--", "—", "nan")
@@ -33,6 +32,8 @@ class Report:
     figures: dict[str, float]
     fields: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    model_names: tuple[object, ...] = ()  # where the tool records the model's id or path
+    sglang_settings: dict[str, Any] = field(default_factory=dict)
 
 
 def number(value: Any, origin: object) -> float:
@@ -64,10 +65,6 @@ def nested(document: Any, *keys: str) -> Any:
     for key in keys:
         document = document.get(key) if isinstance(document, dict) else None
     return document
-
-
-def model_field(*names: object) -> dict[str, Any]:
-    return next(filter(None, map(model_in_name, map(str, names))), {})
 
 
 def console_rows(text: str) -> Iterator[list[str]]:

@@ -10,6 +10,8 @@ from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike, read_text
 from dsv41sim.readers.benchmarks.formats import TOOL_NAMES, tool_reports
 from dsv41sim.readers.benchmarks.report import Report, number
+from dsv41sim.readers.configs.names import model_in_name
+from dsv41sim.readers.launch.interpret import reported
 from dsv41sim.readers.table import has_header, table_rows
 from dsv41sim.spec.scenario import Scenario
 
@@ -33,14 +35,14 @@ class Run:
     notes: tuple[str, ...] = ()
 
 
-def read_runs(path: PathLike) -> list[Run]:
-    """Every run in a file, whose format is told from its content."""
+def read_runs(path: PathLike, model: str | None = None) -> list[Run]:
+    """Every run in a file, whose format is told from its content. `model` replaces the one it names."""
     text, name = read_text(path, MAX_RESULT_BYTES), Path(path).name
     reports = tool_reports(text, path)
     if not reports:
         return _table_runs(text, path)
     labels = [name] if len(reports) == 1 else [f"{name}, run {i + 1}" for i in range(len(reports))]
-    return [_tool_run(report, label) for report, label in zip(reports, labels, strict=True)]
+    return [_tool_run(report, label, model) for report, label in zip(reports, labels, strict=True)]
 
 
 def _table_runs(text: str, path: PathLike) -> list[Run]:
@@ -74,7 +76,7 @@ def _checked(values: Mapping[str, Any], label: str) -> dict[str, Any]:
     return Scenario.parse(given, label).model_dump(exclude_unset=True)
 
 
-def _tool_run(report: Report, label: str) -> Run:
+def _tool_run(report: Report, label: str, model: str | None) -> Run:
     figures, notes = report.figures, list(report.notes)
     done, failed = figures.get("completed", 0), figures.get("failed", 0)
     if not 0 < done < inf:
@@ -87,7 +89,18 @@ def _tool_run(report: Report, label: str) -> Run:
     measured = _measured(figures, done, notes)
     if not measured:
         raise InputError(f"{label} states no latency or throughput. Give the whole result.")
-    return Run(label, _checked(fields | report.fields, label), measured, tuple(notes))
+    return Run(
+        label, _checked(fields | _served(report, model) | report.fields, label), measured, tuple(notes)
+    )
+
+
+def _served(report: Report, model: str | None) -> dict[str, Any]:
+    """The deployment that SGLang's result records, or the model that another names."""
+    given = {"model": model} if model else {}
+    if report.sglang_settings:
+        return reported("sglang", report.sglang_settings, given=given).fields
+    named = (model_in_name(name) for name in report.model_names if isinstance(name, str))
+    return given or next(filter(None, named), {})
 
 
 def _lengths(figures: Mapping[str, float], done: float) -> dict[str, Any]:
