@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from operator import itemgetter
+from statistics import mean
+from unicodedata import normalize
 
 import numpy as np
 
@@ -146,7 +148,7 @@ def _arrival_s(table: _Table, options: TimeOptions) -> tuple[Floats | None, list
     if fact not in table.cells:
         return None, []
     cells, columns = table.cells[fact], table.columns
-    if fact == "time" and is_date(cells[0]):
+    if fact == "time" and mean(map(is_date, cells[:3])) >= 0.5:
         if "date" in table.cells and not has_date(cells[0]):
             cells = [f"{date} {time}" for date, time in zip(table.cells["date"], cells, strict=True)]
         return dates_s(cells, options.date_order, table.where)
@@ -178,7 +180,7 @@ def _time_parser(cells: list[str]) -> Callable[[str], float]:
     decimal = has_commas and re.search(r",(?!\d{3}(?!\d))|(?<![\d,])(0|\d{4,}),|\.\d{3},", column)
 
     def parse(cell: str) -> float:
-        text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", cell)
+        text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", normalize("NFKC", cell))
         if groups and not decimal:
             return float(text.replace(",", ""))
         if decimal and "," in text:

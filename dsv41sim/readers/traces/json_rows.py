@@ -1,7 +1,6 @@
 """Traces in JSON: Mooncake, Bailian and any other records of requests, and Weka's conversations."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,11 +10,11 @@ from pydantic_core import from_json
 from dsv41sim.errors import InputError
 from dsv41sim.readers.table import MAX_COLUMNS
 from dsv41sim.readers.traces.columns import cached_above_input, find_columns, ignored_note, listing
-from dsv41sim.readers.traces.dates import dates_s, is_date
+from dsv41sim.readers.traces.dates import dates_s
+from dsv41sim.readers.traces.json_values import explain, flattened, read_count, read_time, wrapped_records
 from dsv41sim.readers.traces.prefixes import ID_BYTES, pack_ids, prompt_paths
 from dsv41sim.readers.traces.times import Clock, TimeOptions, numbers_s
-from dsv41sim.readers.traces.trace import MAX_TIME, MAX_TOKENS, NO_SESSION, Floats, Trace, build_trace
-from dsv41sim.spec.record import parse_count
+from dsv41sim.readers.traces.trace import NO_SESSION, Floats, Trace, build_trace
 
 MOONCAKE_BLOCK_TOKENS = 512
 BAILIAN_BLOCK_TOKENS = 16
@@ -69,21 +68,21 @@ class Records:
                 continue
             try:
                 record = from_json(line)
-                if "requests" in record or (number == 1 and _wrapped(record)):
+                if "requests" in record or (number == 1 and wrapped_records(record)):
                     self._add_group(f"{source}, line {number}", record)
                 else:
                     self._add_record(record)
             except InputError:
                 raise
             except RECORD_ERRORS as error:
-                raise InputError(f"{source}, line {number}: {_explain(error)}") from None
+                raise InputError(f"{source}, line {number}: {explain(error)}") from None
 
     def add_document(self, source: str, text: str) -> None:
         """Add a JSON document: a Weka conversation, or a list of records or conversations."""
         try:
             document = from_json(text)
         except ValueError as error:
-            raise InputError(f"{source}: {_explain(error)}") from None
+            raise InputError(f"{source}: {explain(error)}") from None
         self._add_group(source, document)
 
     def _add_group(self, source: str, group: Any) -> None:
@@ -93,7 +92,7 @@ class Records:
                 if _is_conversation(group):
                     self._add_conversation(source, group)
                     return
-                group = _wrapped(group) or [group]
+                group = wrapped_records(group) or [group]
             for number, record in enumerate(group, 1):
                 where = f"{source}, record {number}"
                 if "requests" in record:
@@ -103,13 +102,13 @@ class Records:
         except InputError:
             raise
         except RECORD_ERRORS as error:
-            raise InputError(f"{where}: {_explain(error)}") from None
+            raise InputError(f"{where}: {explain(error)}") from None
 
     def _add_conversation(self, source: str, conversation: dict[str, Any]) -> None:
         """Add one Weka conversation with its sub-agents."""
         session = self._sessions[object()] = len(self._sessions)
         scope = 0 if conversation.get("hash_id_scope") == "global" else session + 1
-        block = self.block_size or _count(conversation.get("block_size", WEKA_BLOCK_TOKENS), "block_size")
+        block = self.block_size or read_count(conversation.get("block_size", WEKA_BLOCK_TOKENS), "block_size")
         requests = sorted(_weka_requests(conversation["requests"], 0.0), key=lambda pair: pair[0])
         answered_s = requests[0][0] if requests else 0.0
         for number, (time_s, request) in enumerate(requests, 1):
@@ -117,7 +116,7 @@ class Records:
                 ids = request.get("hash_ids")
                 pause_s = max(0.0, time_s - answered_s)
                 self._add(
-                    _time(time_s),
+                    read_time(time_s),
                     WEKA_CLOCK,
                     request["in"],
                     request["out"],
@@ -129,7 +128,7 @@ class Records:
                 )
                 answered_s = time_s + (request.get("api_time") or 0.0)
             except RECORD_ERRORS as error:
-                raise InputError(f"{source}, request {number}: {_explain(error)}") from None
+                raise InputError(f"{source}, request {number}: {explain(error)}") from None
 
     def trace(self, name: str) -> Trace:
         arrival_s, notes = self._arrival_s(name)
@@ -173,7 +172,7 @@ class Records:
     def _add_record(self, record: dict[str, Any]) -> None:
         keys = self._keys.get(tuple(record))
         if keys is None:
-            record = dict(_flattened(record))
+            record = dict(flattened(record))
             keys = self._keys.get(tuple(record)) or self._find_keys(record)
         sessions, block, session, row = self._sessions, MOONCAKE_BLOCK_TOKENS, NO_SESSION, len(self.times)
         if keys.is_bailian:
@@ -182,7 +181,7 @@ class Records:
         elif keys.session and record[keys.session] not in (None, ""):
             session = sessions.setdefault(("session", record[keys.session]), len(sessions))
         self._add(
-            _time(record[keys.time]) if keys.time else None,
+            read_time(record[keys.time]) if keys.time else None,
             keys.clock,
             record[keys.input_tokens],
             record[keys.output_tokens],
@@ -193,11 +192,11 @@ class Records:
             0.0,
         )
         if keys.cached_tokens and record[keys.cached_tokens]:
-            cached = self.cached_tokens[row] = _count(record[keys.cached_tokens], "the cached tokens")
+            cached = self.cached_tokens[row] = read_count(record[keys.cached_tokens], "the cached tokens")
             if cached > self.input_tokens[row]:
                 raise ValueError(cached_above_input(cached, self.input_tokens[row]))
         if keys.images and (images := record[keys.images]):
-            self.images[row] = len(images) if isinstance(images, list) else _count(images, "images")
+            self.images[row] = len(images) if isinstance(images, list) else read_count(images, "images")
 
     def _find_keys(self, record: dict[str, Any]) -> _Keys:
         if len(self._keys) >= MAX_KEY_SETS or len(record) > MAX_COLUMNS:
@@ -238,7 +237,7 @@ class Records:
         session: int,
         pause_s: float,
     ) -> None:
-        prompt = _count(input_tokens, "the input length")
+        prompt = read_count(input_tokens, "the input length")
         try:
             packed = pack_ids(block_ids or ())
         except (TypeError, OverflowError):
@@ -251,7 +250,7 @@ class Records:
         self.times.append(time)
         self.clocks.append(clock)
         self.input_tokens.append(prompt)
-        self.output_tokens.append(_count(output_tokens, "the output length"))
+        self.output_tokens.append(read_count(output_tokens, "the output length"))
         self.packed_ids.append(packed)
         self.block_tokens.append(block)
         self.scopes.append(scope)
@@ -263,35 +262,6 @@ def _is_conversation(group: dict[str, Any]) -> bool:
     return "requests" in group and all("in" in each or "requests" in each for each in group["requests"][:1])
 
 
-def _wrapped(group: dict[str, Any]) -> list[Any] | None:
-    """The records of an export that holds them under a key."""
-    for key in ("requests", "data", "records", "items", "rows", "results", "trace"):
-        if isinstance(records := group.get(key), list) and records and isinstance(records[0], dict):
-            return records
-    return None
-
-
-def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested values under dotted keys. An empty one may nest in other records, so it is left out."""
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield prefix + key, value
-
-
-def _time(value: Any) -> float | str:
-    """A number, or the text of a date."""
-    if type(value) is str:
-        if is_date(value):
-            return value
-        with suppress(ValueError):
-            value = float(value)
-    if type(value) in (int, float) and abs(value) < MAX_TIME:
-        return float(value)
-    raise ValueError(f"a time must be a number or a date, not {value!r:.40}")
-
-
 def _weka_requests(entries: list[Any], start_s: float) -> Iterator[tuple[float, dict[str, Any]]]:
     """Requests with their times. A sub-agent is a container whose clock restarts at 0."""
     for entry in entries:
@@ -299,23 +269,3 @@ def _weka_requests(entries: list[Any], start_s: float) -> Iterator[tuple[float, 
             yield from _weka_requests(entry.get("requests", []), start_s + entry["t"])
         else:
             yield start_s + entry["t"], entry
-
-
-def _count(value: Any, what: str) -> int:
-    if type(value) is int and 0 <= value <= MAX_TOKENS:
-        return value
-    if type(value) is str:
-        with suppress(InputError):
-            value = parse_count(value)
-    if type(value) in (int, float) and 0 <= value <= MAX_TOKENS and value % 1 == 0:
-        return int(value)
-    raise ValueError(f"{what} must be a whole number from 0 to {MAX_TOKENS:,}, not {value!r:.40}")
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, KeyError):
-        return f"the field {error} is missing"
-    if isinstance(error, ValueError):
-        # The parser counts lines within the one line that it was given.
-        return str(error).replace(" at line 1 column", " in the JSON at column")
-    return f"not a request record ({error})"

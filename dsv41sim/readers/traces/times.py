@@ -26,8 +26,6 @@ SPREADSHEET_DAYS = (41_600, 51_200)  # the same years, in days since 1900
 MAX_CLOCK_S = 1e11  # over 3,000 years
 # Requests this close would come at over 200 a second, were the times milliseconds.
 MAX_SECONDS_GAP = 5
-# Requests this close would come at over 100 a second, were a spreadsheet's days seconds.
-MAX_DAYS_GAP = 0.01
 
 
 @dataclass(frozen=True)
@@ -92,7 +90,9 @@ def _unit(times: Floats, clock: Clock) -> str | None:
         if EPOCH_S[0] <= first / PER_SECOND[unit] <= EPOCH_S[1]:
             return unit
     gap, fractional = span / (len(times) - 1), bool((times % 1).any())
-    like_days = fractional and SPREADSHEET_DAYS[0] <= first <= SPREADSHEET_DAYS[1] and gap < MAX_DAYS_GAP
+    like_days = fractional and SPREADSHEET_DAYS[0] <= first <= SPREADSHEET_DAYS[1] and span < 366
+    if like_days and clock.format_unit:  # a day's fractions need more decimals than a clock's
+        like_days = not np.allclose(times, times.round(3), rtol=0, atol=1e-9)
     if like_days or first > MAX_CLOCK_S:
         return None
     if clock.format_unit == "ms":
