@@ -65,7 +65,7 @@ class _OnCpu(torch.overrides.TorchFunctionMode):
 
 @pytest.fixture
 def cuda(monkeypatch):
-    """Stand-ins for torch.cuda, with its functions' signatures. A graph takes 0.1 ms, or 0.25 with the calls."""
+    """Stand-ins for torch.cuda. A graph takes 0.1 ms, or 0.25 with the calls."""
     pytest.importorskip("triton")
     names = "Stream current_stream stream synchronize CUDAGraph graph Event set_sync_debug_mode"
     mocks = {name: create_autospec(getattr(torch.cuda, name)) for name in names.split()}
