@@ -1,0 +1,55 @@
+"""The same requests through `simulate` and through an engine's scheduler, with the same step times."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+import dsv41sim
+from conformance import client, ours
+from conformance.scenarios import Fields
+from conformance.traffic import Turn, write_trace
+
+JUDGED = ["hit_rate", "ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms", "tpot_p99_ms"]
+
+
+@dataclass(frozen=True)
+class Replay:
+    command: str
+    figures: pd.DataFrame  # a row for each figure; the columns are ours, engine and gap
+
+
+def _figures(requests: pd.DataFrame, preemptions: int) -> dict[str, float]:
+    found = {"hit_rate": requests.hit_tokens.sum() / requests.input_tokens.sum()}
+    for name in ("ttft", "tpot"):
+        found |= {f"{name}_p{p}_ms": requests[f"{name}_ms"].quantile(p / 100) for p in (50, 99)}
+    return found | {"preemptions": preemptions}
+
+
+def replay(fields: Fields, turns: list[Turn], clients: int | None) -> Replay:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "trace.json"
+        write_trace(turns, path)
+        simulation = dsv41sim.simulate(path, **fields, **{ours.USERS: clients})
+        times = ours.Times(simulation, path, clients)
+    requests = simulation.to_frame()
+    assert simulation.completed == len(turns)
+    assert list(requests.input_tokens) == [turn.input_tokens for turn in turns]
+    openings_s = list(requests.arrival_s[:clients]) if clients else None
+
+    fit = dsv41sim.fit(simulation.pools[0])
+    question = fit.command, fit.kv_bytes, turns, openings_s, times
+    answer = client.ask(fields["engine"], fields["gpu"], "replay.replay", *question)
+    assert "refused" not in answer, f"{fit.command}\n{answer['refused']}"
+    seen = pd.DataFrame(answer["records"]).assign(input_tokens=requests.input_tokens)
+    assert seen.notna().all(axis=None), "the engine left requests unanswered"
+    seen["ttft_ms"] = 1e3 * (seen.first_token_s - seen.arrival_s)
+    seen["tpot_ms"] = 1e3 * (seen.finish_s - seen.first_token_s) / (requests.output_tokens - 1)
+
+    sides = {
+        "ours": _figures(requests, simulation.preemptions),
+        "engine": _figures(seen, answer["preemptions"]),
+    }
+    figures = pd.DataFrame(sides)
+    return Replay(fit.command, figures.assign(gap=(figures.ours / figures.engine - 1).fillna(0)))

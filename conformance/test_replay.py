@@ -1,0 +1,79 @@
+"""`simulate` gives what the engine's scheduler gives, on the same requests and with the same step times."""
+
+from functools import partial
+
+import pytest
+
+from conformance.replays import JUDGED, replay
+from conformance.traffic import agents, independent, varied
+
+TOLERANCE = 0.05
+GB = 10**9
+
+
+def waves(requests=256):
+    return independent([(8000, 200)] * requests)
+
+
+def steady():
+    return independent(varied(500, 2000, 100), rate=16)
+
+
+def long_among_short():
+    lengths = varied(480, 1000, 100)
+    lengths[20::40] = [(100_000, 100)] * 12
+    return independent(lengths, rate=12)
+
+
+def long_answers():
+    return independent(varied(128, 1000, 1500))
+
+
+SERVER = {"gpu": "b200", "tp": 4, "max_context": 131_072, "max_batched_tokens": 8192}
+VLLM = SERVER | {"engine": "vllm", "kv_cache_bytes": 16 * GB}
+SGLANG = SERVER | {"engine": "sglang", "max_kv_tokens": 8_000_000}
+SMALL = VLLM | {"kv_cache_bytes": 3 * GB}
+DRAFTS = {"draft_tokens": 5, "accept_length": 3}
+RANKS = {"tp": 1, "dp": 4, "ep": 4}
+HOPPER = {"gpu": "h200", "tp": 8}
+TIGHT = VLLM | {"max_context": 8192, "max_batched_tokens": 2048, "kv_cache_bytes": GB // 4}
+
+# The scenario, its requests, and its clients if the loop is closed.
+CASES = {
+    "vllm-waves": (VLLM, waves, 64),
+    "vllm-waves-over-the-request-cap": (VLLM | {"max_requests": 24}, waves, 64),
+    "vllm-steady": (VLLM, steady, None),
+    "vllm-long-among-short": (VLLM, long_among_short, None),
+    "vllm-drafts-in-waves": (VLLM | DRAFTS, waves, 64),
+    "vllm-drafts-steady": (VLLM | DRAFTS, steady, None),
+    "vllm-preemption": (TIGHT, long_answers, 64),
+    "vllm-agents-32": (SMALL, partial(agents, 96), 32),
+    "vllm-agents-56": (SMALL, partial(agents, 168), 56),
+    "vllm-agents-96": (SMALL, partial(agents, 192), 96),
+    "vllm-agents-without-window-replay": (SMALL | {"bounded_replay": False}, partial(agents, 96), 32),
+    "vllm-ranks-in-waves": (VLLM | RANKS, waves, 64),
+    "vllm-agents-over-ranks": (VLLM | RANKS, partial(agents, 192), 64),
+    "vllm-agents-on-hopper": (SMALL | HOPPER, partial(agents, 96), 48),
+    "sglang-waves": (SGLANG, partial(waves, 128), 32),
+    "sglang-waves-over-the-request-cap": (SGLANG | {"max_requests": 12}, partial(waves, 128), 32),
+    "sglang-steady": (SGLANG, steady, None),
+    "sglang-long-among-short": (SGLANG, long_among_short, None),
+    "sglang-preemption": (SGLANG | {"max_context": 8192, "max_kv_tokens": 64_000}, long_answers, 64),
+    "sglang-agents-24": (SGLANG | {"max_kv_tokens": 1_500_000}, partial(agents, 48), 24),
+    "sglang-agents-48": (SGLANG | {"max_kv_tokens": 1_500_000}, partial(agents, 96), 48),
+    "sglang-agents-with-few-tails": (
+        SGLANG | {"max_requests": 16, "swa_prefix_tails": 8},
+        partial(agents, 64),
+        32,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_replays_agree(name):
+    fields, turns, clients = CASES[name]
+    found = replay(fields, turns(), clients)
+    report = f"{fields}, clients {clients}\n{found.command}\n{found.figures.round(3)}"
+    print(report)
+    if (found.figures.gap[JUDGED].abs() > TOLERANCE).any():
+        pytest.fail(report, pytrace=False)

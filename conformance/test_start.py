@@ -1,0 +1,43 @@
+"""What we say of a server's start is what the engine does, on seeded random scenarios."""
+
+import pytest
+
+import dsv41sim
+from conformance import client
+from conformance.scenarios import PAIRS, scenarios
+from conformance.starts import AMPLE_KV_BYTES, CHECKS, Start
+
+
+@pytest.fixture(scope="module", params=PAIRS, ids="-".join)
+def starts(request):
+    return [Start(fields) for fields in scenarios(*request.param)]
+
+
+def test_the_scenarios_are_worth_checking(starts):
+    assert sum(start.starts for start in starts) >= len(starts) / 4
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+def test_we_agree(starts, check):
+    reports = []
+    for start in starts:
+        if found := list(check(start)):
+            words = " ".join(f"{name}={value}" for name, value in start.fields.items())
+            reports.append("\n    ".join([words, start.command, *found]))
+    if reports:
+        pytest.fail(
+            "\n".join([f"{len(reports)} of {len(starts)} scenarios disagree", *reports]), pytrace=False
+        )
+
+
+@pytest.mark.parametrize("gpu", ["h200", "b200"])
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_planned_commands_start(engine, gpu):
+    commands = set()
+    for workload, load in [("chat", 2000), ("coding-agent", 512), ("long-document", 64)]:
+        plan = dsv41sim.plan(engine=engine, gpu=gpu, workload=workload, concurrency=load, max_tpot_ms=30)
+        commands |= {command for option in plan.to_dict()["options"] for command in option["commands"]}
+    servers = sorted(command for command in commands if f"{engine} serve " in command)
+    answers = {command: client.start(engine, gpu, command, AMPLE_KV_BYTES) for command in servers}
+    assert answers
+    assert not {command: answer["refused"] for command, answer in answers.items() if "refused" in answer}

@@ -1,0 +1,1 @@
+"""The engines, run on a pretended GPU. Nothing in this package imports dsv41sim."""
