@@ -8,8 +8,8 @@ from test_memory import deployments
 import dsv41sim
 from dsv41sim.cost.deployment import resolve
 from dsv41sim.errors import InputError
-from dsv41sim.readers.command import parse_command
-from dsv41sim.readers.log import read_log
+from dsv41sim.readers.launch.command import parse_command
+from dsv41sim.readers.launch.log import read_log
 from dsv41sim.report.launch import launch_command
 from dsv41sim.spec.scenario import Scenario
 
@@ -48,6 +48,9 @@ def test_printed_commands_read_back(deployment):
         {"tp": 2, "pp": 2, "kv_dtype": "fp8_e4m3", "index_dtype": "mxfp4", "expert_dtype": "nvfp4"},
         {"dp": 32, "redundant_experts": 32, "role": "decode", "engram": "disk"},
         {"tp": 2, "cp": 2},
+        {"tp": 2, "prefix_caching": False, "cpu_offload_gb": 20.5, "kv_cache_bytes": "20Gi"},
+        {"tp": 4, "kv_cache_blocks": 90_000},
+        {"engine": "sglang", "tp": 4, "prefix_caching": False, "cpu_offload_gb": 20, "max_kv_tokens": "2M"},
         {"tp": 1, "role": "vision"},
         {"engine": "sglang", "tp": 8, "cp": 8, "kv_dtype": "v4", "swa_prefix_tails": 7},
         {"engine": "sglang", "gpu": "h200", "tp": 8, "ep": 1},
@@ -106,16 +109,16 @@ def test_json_arguments_whole_or_dotted():
 
 
 def test_unmodelled_flags_are_named_and_options_win(cli):
-    line = f"VLLM_USE_X=1 vllm serve {MODEL} -tp 4 --cpu-offload-gb 10 --port 1 --max-num-seqs 8"
+    line = f"VLLM_USE_X=1 vllm serve {MODEL} -tp 4 --block-size 64 --port 1 --max-num-seqs 8"
     answer = json.loads(cli("fit", "--command", line, "--max-requests", 16, "--json").stdout)
-    assert "--cpu-offload-gb, VLLM_USE_X." in answer["notes"][0]
+    assert "--block-size, VLLM_USE_X." in answer["notes"][0]
     assert answer["scenario"]["max_requests"] == 16
 
 
 def test_commands_are_never_run_and_names_stay_text(tmp_path):
     marker = tmp_path / "ran"
     read_command(f"vllm serve $(touch {marker}) `touch {marker}` -tp 2; touch {marker}")
-    read_command(f"import deepinfer\nLLM(model=open({str(marker)!r}, 'w'))")
+    parse_command(f"import deepinfer\nLLM(model=open({str(marker)!r}, 'w'))", {"model": "v4.1"})
     assert not marker.exists()
     preset = tmp_path / "model.yaml"
     preset.write_text(json.dumps(resolve(Scenario()).model.model_dump() | {"aliases": ["a b;$(x)"]}))

@@ -18,6 +18,7 @@ from dsv41sim.spec.scenario import Scenario
 # A log rarely names these, so the values that explain it best are taken.
 _GUESSED = ("gpu", "engine_version", "engram")
 _COMMON_GPUS = (DEFAULT_GPU, "h200", "h100", "b300", "mi355x")
+_OFFLOAD_GPUS = ("gb300", "gb200", "gh200")  # they read host memory fast enough to serve weights from it
 COMMON_GPU_MARGIN = 0.01  # of memory: a rarer GPU must explain the log better by this much
 _LABELS = {
     "free_before_load": "free before loading",
@@ -113,9 +114,13 @@ def _predicted(deployment: Deployment, log: StartupLog) -> dict[str, float]:
     return figures
 
 
+def _likely_gpus(scenario: Scenario) -> tuple[str, ...]:
+    return _OFFLOAD_GPUS if scenario.cpu_offload_gb else _COMMON_GPUS
+
+
 def _best_guesses(logged: Scenario, log: StartupLog) -> dict[str, str]:
     choices = {
-        "gpu": (*_COMMON_GPUS, *(name for name in gpu_names() if name not in _COMMON_GPUS)),
+        "gpu": tuple(dict.fromkeys((*_likely_gpus(logged), *gpu_names()))),
         "engine_version": engine_versions(str(logged.engine)),
         # SGLang once took Engram's place from the environment, which it does not log.
         "engram": ("gpu", "host") if logged.engine == "sglang" else (),
@@ -133,15 +138,20 @@ def _best_guesses(logged: Scenario, log: StartupLog) -> dict[str, str]:
 
 def _misfit(deployment: Deployment, log: StartupLog) -> float:
     """Errors in size as shares of the GPU's memory, plus the relative error of the token count."""
-    predicted, figures = _predicted(deployment, log), log.figures
+    predicted, figures, budget = _predicted(deployment, log), log.figures, _budget(deployment, log)
     sizes = [
         key for key in ("free_before_load", "weights_bytes", "kv_bytes", "window pool") if key in figures
     ]
     if _is_capped(deployment.scenario):
         sizes = [key for key in sizes if key != "kv_bytes"]
-    elif "kv_bytes" not in figures and (budget := _budget(deployment, log)) is not None:
+    # An offloader's own buffers are not modelled, so its token count says little of the GPU.
+    elif budget is not None and "kv_bytes" not in figures and not deployment.scenario.cpu_offload_gb:
         figures, sizes = figures | {"kv_bytes": budget}, [*sizes, "kv_bytes"]
     error = sum(abs(predicted[key] - figures[key]) for key in sizes) / deployment.gpu.memory_bytes
     if figures.get("logged_kv_tokens") and "tokens_given_budget" in predicted:
         error += abs(predicted["tokens_given_budget"] / figures["logged_kv_tokens"] - 1)
-    return error + COMMON_GPU_MARGIN * (deployment.gpu.name not in _COMMON_GPUS)
+    if "logged_kv_tokens" in figures:  # the server got as far as its cache
+        unexplained = predicted["kv_bytes"] - budget if budget and "kv_bytes" in log.figures else 0
+        if not memory(deployment, unexplained).fits:
+            error += 1
+    return error if deployment.gpu.name in _likely_gpus(deployment.scenario) else error + COMMON_GPU_MARGIN

@@ -8,8 +8,8 @@ from typing import Any
 
 from dsv41sim.cost.deployment import Deployment, resolve
 from dsv41sim.cost.layout import needs_marlin
-from dsv41sim.readers.launch.command import REMARK
 from dsv41sim.readers.config import load_model, model_names
+from dsv41sim.readers.launch.command import REMARK
 from dsv41sim.spec.flags import Settings, write_flags
 from dsv41sim.spec.model import Model
 

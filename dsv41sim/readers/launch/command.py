@@ -71,17 +71,19 @@ def _listed(pools: list[Pool]) -> str:
 def _described(pool: Pool) -> str:
     fields = pool.reading.fields
     sizes = [f"{name} {fields[name]}" for name in ("tp", "dp", "pp") if fields.get(name, 1) > 1]
-    return ", ".join([pool.names[0][:40], *([pool.role] if pool.role != "both" else []), *sizes])
+    return ", ".join([pool.names[0][:40], *({pool.role} - {"both", pool.names[0]}), *sizes])
 
 
 def _whole(reading: Reading) -> Reading:
+    if reading.refusal:
+        raise InputError(reading.refusal)
     if not reading.unread:
         return reading
     options = ["--set" if name == "overrides" else f"--{name.replace('_', '-')}" for name in reading.unread]
     causes = "; ".join(dict.fromkeys(reading.unread.values()))
     raise InputError(
         f"The launch command does not say all that decides the answer: {causes}. "
-        f"Give {' and '.join(options)} beside it, or complete the command."
+        f"Give {' and '.join(options)} beside it, or set that in the command."
     )
 
 
@@ -98,10 +100,16 @@ def _pools(command: PathLike, given: Mapping[str, Any], wanted: object) -> list[
     servers = [server for server in servers if not _joins_another(server)] or servers
     remark = text.replace("\n# ", " ").partition(REMARK[2:])[2].partition("\n")[0]
     remarked = dict(re.findall(r"\b(\w{1,30})=(\w+)", remark))
+    overruled = given if wanted is None else {}  # servers keep their numbers, whatever is set beside them
     members: list[tuple[Reading, list[Server]]] = []
     for server, role in zip(servers, _roles(servers), strict=True):
-        reading = _read(server, role, given, remarked)
-        same = (found for other, found in members if _settles(other, given) == _settles(reading, given))
+        try:
+            reading = _read(server, role, given, remarked)
+        except InputError as error:
+            reading = Reading({"role": role or "both"}, [], refusal=str(error))
+        same = (
+            found for other, found in members if _settles(other, overruled) == _settles(reading, overruled)
+        )
         if (alike := next(same, None)) is None:
             members.append((reading, [server]))
         else:
@@ -114,7 +122,7 @@ def _text(command: PathLike) -> tuple[str, str]:
     """The text, and the folder that the files which it names lie in."""
     text = os.fspath(command) if isinstance(command, os.PathLike) else str(command)
     is_file = os.path.isfile(os.path.expanduser(text.replace("\0", " ")))
-    if is_file or isinstance(command, os.PathLike) or re.fullmatch(r"\S*[./]\S*|Dockerfile", text):
+    if is_file or isinstance(command, os.PathLike) or (len(text.split()) == 1 and set(text) & set("./")):
         return read_text(text, MAX_FILE_CHARACTERS), os.path.dirname(os.path.expanduser(text)) or "."
     if len(text) > MAX_FILE_CHARACTERS:
         raise InputError(f"The launch text is longer than {MAX_FILE_CHARACTERS:,} characters. Trim it.")
@@ -194,20 +202,25 @@ def _from_place(place: Place, engine: str) -> tuple[dict[str, Any], dict[str, st
 def _settles(reading: Reading, given: Mapping[str, Any]) -> object:
     """What a server's reading decides. Servers that agree in it are replicas of one pool."""
     own = {name: value for name, value in reading.fields.items() if name not in given or name == "role"}
-    return own, set(reading.unread), reading.replicas
+    return own, set(reading.unread), reading.replicas, reading.refusal
 
 
 def _pool(reading: Reading, servers: list[Server], given: Mapping[str, Any]) -> Pool:
+    names = [each.place.name or "server" for each in servers]
+    if reading.refusal:
+        return Pool(names, reading)
     # A loop that starts the very same command again is a sweep, and adds no replica.
-    distinct = {repr((each.arguments, each.place.environment, each.place.name)): each for each in servers}
+    distinct = {
+        repr((each.typed, each.arguments, each.place.environment, each.place.name)): each for each in servers
+    }
     beside = [each.place for each in distinct.values() if each.beside_others]
     places = beside + [each.place for each in distinct.values() if not each.beside_others][:1]
     count = sum(max(1, place.copies // (reading.nodes if place.copies_are_pods else 1)) for place in places)
     unread = dict(reading.unread)
     if any(place.copies < 0 for place in places) and "n_gpus" not in given:
-        unread["n_gpus"] = "the number of replicas is not a number"
+        unread["n_gpus"] = "the number of replicas is not stated"
     fields = with_replicas(reading.fields, count * reading.replicas)
-    return Pool([each.place.name or "server" for each in servers], Reading(fields, reading.notes, unread))
+    return Pool(names, Reading(fields, reading.notes, unread))
 
 
 def _named(pools: list[Pool], wanted: str) -> list[Pool]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from dsv41sim.errors import InputError
 from dsv41sim.readers.launch.settings import Stated
-from dsv41sim.readers.launch.unknown import is_unknown, name_in
+from dsv41sim.readers.launch.unknown import described, is_unknown
 from dsv41sim.spec.flags import whole_number
 from dsv41sim.spec.scenario import DEFAULT_MODEL
 
@@ -43,6 +43,8 @@ class Vllm(Dialect):
             settings["--attention-config.backend"] = settings.pop("--attention-backend")
         if settings.get("--compilation-config.cudagraph_mode") == "NONE":
             settings["--enforce-eager"] = settings.pop("--compilation-config.cudagraph_mode") == "NONE"
+        if settings.get("--speculative-config.method") == "deepseek_mtp":  # its older name
+            settings["--speculative-config.method"] = "mtp"
         self.speculates = any(name.startswith("--speculative-config.") for name in settings)
 
     def finish(self, fields: Fields) -> None:
@@ -79,7 +81,7 @@ class Sglang(Dialect):
         if is_unknown(tp_size) and ("--dp-size" in settings or "--attn-dp-size" in settings):
             del settings["--tp-size"]
             self.stated.unread["tp"] = (
-                f"--tp-size depends on ${name_in(tp_size or '')} (tp here is that over the DP size)"
+                f"--tp-size depends on {described(str(tp_size))} (tp is that over the DP size)"
             )
 
     def _take_replicas(self) -> None:
@@ -90,7 +92,7 @@ class Sglang(Dialect):
         elif switch is not True or size == 1:
             self.settings.pop("--dp-size", None)
             if is_unknown(size):
-                self.stated.unread["n_gpus"] = f"--dp-size depends on ${name_in(size)}"
+                self.stated.unread["n_gpus"] = f"--dp-size depends on {described(size)}"
             else:
                 self.replicas = whole_number("--dp-size", size)
 

@@ -13,7 +13,7 @@ from dsv41sim.readers.launch.programs import mount, run_container, run_script
 from dsv41sim.readers.launch.server import Place, Server
 from dsv41sim.readers.launch.shell.script import Script
 
-_HERE_DOCUMENT = re.compile(r"""(?ims)^(COPY|RUN)\b([^\n]*?)<<-?["']?(\w+)["']?([^\n]*)\n(.*?)^\3$""")
+_HERE_DOCUMENT = re.compile(r"""(?ims)^(COPY|RUN)\b([^\n]*?)<<-?["']?(\w+)["']?([^\n]*)\n(.*?)(?:^\3$|\Z)""")
 
 
 def split_words(text: str) -> list[str]:

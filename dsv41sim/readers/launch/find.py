@@ -20,8 +20,12 @@ _PASTED = str.maketrans(
     | dict.fromkeys("\u200b\u2060\ufeff\0", "")
 )
 _FENCE = re.compile(r"(?m)^[ \t]*(?:```|~~~).*\n?")
+_PROMPT = re.compile(r"(?m)^(\(\w+\) )?([\w.-]{1,40}@\S{1,200}[$#] |\$ |!(?=\w))|(?<=\\\n)> (?= *-)")
 _DOCKERFILE = re.compile(r"(FROM|from|ARG|ENV|CMD|ENTRYPOINT)\s(?!.*\bimport\b)")
-_YAML = re.compile(r"""---|%YAML|- |["']?[\w./-]+["']? ?:(\s|$)|[\[{]\s*["'{]|\{\{""")
+_SHELL_LINE = re.compile(r"(?m)^[A-Za-z][\w./-]*(=| [\w-]+ )")
+_YAML = re.compile(
+    r"""---|%YAML|- |["']?[\w./-]+["']? ?:(\s|$)|\[\s*("[^"$]*"|'[^'$]*')\s*,|\[?\s*\{\s*["{]"""
+)
 
 
 def find_servers(text: str, place: Place) -> list[Server]:
@@ -45,7 +49,9 @@ def _cleaned(text: str) -> str:
     text = re.sub(r"(?<![\w-])-?[\u2012-\u2015\u2212]{1,2}-?(?=[A-Za-z])", "--", text)
     text = re.sub(r"(?<=\w)[\u2012\u2013\u2212](?=\w)", "-", text)
     text = re.sub(r"\\[ \t]+(#.*)?$", r"\\", text, flags=re.MULTILINE)
-    return re.sub(r"(?m)^\$ |(?<=\\\n)> (?= *-)", "", text)
+    text = re.sub(r"`#[^`\n]{0,200}`", "", text)
+    text = re.sub(r"(?<= )[`^] ?(?=\n)", r"\\", text)  # PowerShell's and cmd's continuations
+    return _PROMPT.sub("", text)
 
 
 def _start(text: str) -> str:
@@ -60,9 +66,9 @@ def _in_text(text: str, place: Place) -> list[Server]:
         return in_dockerfile(text, place)
     if re.search(r"(?m)^ExecStart=", text) and start.startswith("["):
         return in_unit(text, place)
-    if _YAML.match(start):
+    if _YAML.match(start) and not _SHELL_LINE.search(start):  # a title above a command is no key
         return _in_yaml(text, place)
-    if re.search(r"\bLLM\(", start):
+    if re.search(r"(?m)^[ \t]*(\w+ ?= ?)?LLM\(", start) and " serve " not in start:
         return _in_python(text, place)
     if start.startswith("-"):
         text = f"server {start}"
@@ -90,7 +96,7 @@ def _in_yaml(text: str, place: Place) -> list[Server]:
 
 def _in_python(text: str, place: Place) -> list[Server]:
     """DeepInfer has no server of its own: it is `export` lines and a call."""
-    call = re.search(r"(?s)\bLLM\(.*\)", text)
+    call = re.search(r"(?s)\bLLM\(.*", text[: text.rfind(")") + 1])
     if call is None or "deepinfer" not in text.lower():
         raise InputError("Only DeepInfer's LLM(...) call is read; give vLLM's `vllm serve` line.")
     shell = Shell(place, lambda *_: [])

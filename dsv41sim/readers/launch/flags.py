@@ -31,8 +31,8 @@ def arguments_of(values: Mapping[Any, Any]) -> list[str]:
 def grouped(arguments: list[str]) -> list[list[str]]:
     """Each flag with the words after it. The first group, of `--model`, has the words before any flag."""
     groups = [["--model"]]
-    for argument in arguments:
-        found = _FLAG.fullmatch(argument)
+    for argument in (part for each in arguments if each != "--" for part in _parted(each)):
+        found = _FLAG.fullmatch(argument.strip())
         if found is None:
             groups[-1].append(argument)
         elif found[2].startswith("="):
@@ -42,6 +42,11 @@ def grouped(arguments: list[str]) -> list[list[str]]:
         else:
             groups.append([found[1], *found[2].split(maxsplit=1)])
     return groups
+
+
+def _parted(argument: str) -> list[str]:
+    """Several flags that were quoted as one word."""
+    return re.split(r"\s(?=--[a-z])", argument) if argument.lstrip().startswith("-") else [argument]
 
 
 def typed(name: str, text: str, binary_capitals: bool = False) -> Any:

@@ -13,7 +13,7 @@ from dsv41sim.readers.launch.dialects import DIALECTS
 from dsv41sim.readers.launch.flags import settings_of
 from dsv41sim.readers.launch.server import Place
 from dsv41sim.readers.launch.settings import Stated, field_of, full_name
-from dsv41sim.readers.launch.unknown import is_unknown, name_in
+from dsv41sim.readers.launch.unknown import described, is_unknown
 from dsv41sim.spec.engine import MTP_DRAFTS, Engine, load_engine
 from dsv41sim.spec.flags import Settings, read_flags
 from dsv41sim.spec.model import Model
@@ -43,6 +43,7 @@ class Reading:
     unread: dict[str, str] = field(default_factory=dict)  # fields that the user must give, and why
     replicas: int = 1
     nodes: int = 1
+    refusal: str = ""  # why this server could not be read; it matters only if it is the one asked about
 
 
 def reported(
@@ -73,6 +74,8 @@ def interpret(engine: Engine, stated: Stated, place: Place, given: Mapping[str, 
     if "dp" in stated.unread and "dp" in asked:
         fields["dp"] = asked["dp"]
     notes += read_flags(engine.flags, settings, fields)
+    for flag in (flag for flag in engine.flags if flag.field == "drafter" and flag.name in settings):
+        stated.unread["draft_tokens"] = f"the drafter {str(settings[flag.name])[:40]} is not modelled"
     _settle_hidden(stated, fields, given, notes)
     dialect.finish(fields)
     fields["pp"] = asked.get("pp", fields.get("pp", 1))
@@ -118,7 +121,7 @@ def _take_unknown(engine: Engine, stated: Stated) -> None:
         if is_unknown(value):
             stated.settings[name] = True
             if wanted := field_of(name, engine):
-                stated.unread[wanted] = f"{name} depends on ${name_in(value)}"
+                stated.unread[wanted] = f"{name} depends on {described(value)}"
             if wanted or any(flag.name == name for flag in engine.flags):
                 del stated.settings[name]
 
@@ -128,10 +131,10 @@ def _settle_hidden(
 ) -> None:
     """Flags that cannot be seen may hold the layout, so the user must give it."""
     has_layout = any(name in fields or name in stated.unread for name in (*_LAYOUT, "ep"))
-    causes = stated.hidden + [f"{name} is not set, and may hold any flag" for name in stated.optional]
+    causes = stated.hidden + stated.optional
     if (stated.hidden or (causes and not has_layout)) and not set(_LAYOUT) & set(given):
         stated.unread.setdefault("tp", causes[0])
-    notes += [f"Left out, since {cause}." for cause in dict.fromkeys(causes)]
+    notes += [f"Taken as empty: {cause}." for cause in dict.fromkeys(causes)]
 
 
 def _take_overrides(engine: Engine, settings: Settings) -> dict[str, Any]:

@@ -11,15 +11,35 @@ from typing import Any
 from dsv41sim.readers.launch.docker import split_words
 from dsv41sim.readers.launch.documents import copies, mapping, sequence, variables, word
 from dsv41sim.readers.launch.flags import arguments_of, flag_name
-from dsv41sim.readers.launch.programs import engine_of_image, run_container, run_script, setting_names
+from dsv41sim.readers.launch.programs import (
+    engine_of_image,
+    has_settings,
+    run_container,
+    run_script,
+    setting_names,
+)
 from dsv41sim.readers.launch.server import Place, Server
 from dsv41sim.readers.launch.unknown import unknowable
 from dsv41sim.spec.engine import engine_names
 
 _DATA_KINDS = ("ConfigMap", "Secret")
 _SKIPPED = ("metadata", "status", "initContainers", "lifecycle", "resources", "parallelism", "benchmark")
-_GPU_LABELS = ("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator", "gpu.nvidia.com/model")
-_MODEL_KEYS = ("modelURL", "modelArtifacts", "model", "model_id", "model_path", "modelName")
+_GPU_LABELS = (
+    "nvidia.com/gpu.product",
+    "cloud.google.com/gke-accelerator",
+    "gpu.nvidia.com/model",
+    "gpu_type",
+    "accelerators",
+)
+_MODEL_KEYS = (
+    "modelURL",
+    "modelArtifacts",
+    "model",
+    "model_id",
+    "model_path",
+    "modelName",
+    "model_loading_config",
+)
 _EXTRA = re.compile(r"--(extra|additional)-(args|flags|arguments)")
 _ROLE = re.compile(r"(?i)prefill|decode")
 
@@ -114,7 +134,8 @@ def _entered(node: dict[str, Any], context: Context) -> Context:
             place = replace(place, copies=copies(node[key]), copies_are_pods=not is_group)
     if "workerTemplate" in node:
         place = place.with_environment({"LWS_GROUP_SIZE": word(node.get("size", 1)), "LWS_WORKER_INDEX": "0"})
-    gpus = [word(value) for key, value in mapping(node, "nodeSelector").items() if key in _GPU_LABELS]
+    wishes = mapping(node, "nodeSelector") | mapping(node, "resources")
+    gpus = [word(value).partition(":")[0] for key, value in wishes.items() if key in _GPU_LABELS]
     place = replace(place, image=_image(node) or place.image, gpu="".join(gpus[:1]) or place.gpu)
     said = " ".join(word(node.get(key)) for key in ("engine", "backend", "framework", "backendFramework"))
     siblings = (*mapping(node, "resources").items(), *node.items())
@@ -141,7 +162,9 @@ def _image(node: dict[str, Any]) -> str:
 def _model(node: dict[str, Any]) -> str:
     for value in (node[key] for key in _MODEL_KEYS if key in node):
         names = (
-            [value.get(key) for key in ("uri", "path", "id", "name")] if isinstance(value, dict) else [value]
+            [value.get(key) for key in ("uri", "model_source", "path", "id", "name")]
+            if isinstance(value, dict)
+            else [value]
         )
         for name in (each for each in names if isinstance(each, str)):
             return re.sub(r"^\w+://", "/", name.removeprefix("hf://"))
@@ -209,7 +232,7 @@ def _model_flag(context: Context) -> list[str]:
 
 def _completed(server: Server, context: Context) -> Server:
     """Where no program is named, a chart or an operator writes the start of the command."""
-    if not server.guessed:
+    if server.engine:
         return server
     model = _model_flag(context) if "".join(server.arguments[:1]).startswith("-") else []
     return replace(server, engine=context.engine, arguments=[*model, *context.layout, *server.arguments])
@@ -219,7 +242,8 @@ def _flag_map(node: dict[str, Any], context: Context) -> list[Server]:
     """An engine's `--config` file, or the same flags inside a recipe or a chart's values."""
     flags = {flag_name(key): value for key, value in node.items()}
     extra = [each for name in flags if _EXTRA.fullmatch(name) for each in sequence(flags[name])]
-    if not (setting_names() & set(flags) or extra):
+    words = [each for item in extra for each in _extra_words(item)]
+    if not (setting_names() & set(flags) or has_settings(words)):
         return []
     for name, value in list(flags.items()):
         inner = {flag_name(key): item for key, item in mapping(value).items()}
@@ -239,7 +263,6 @@ def _flag_map(node: dict[str, Any], context: Context) -> list[Server]:
         for name, value in flags.items()
         if not (_EXTRA.fullmatch(name) or name in dropped or (name == "--model" and isinstance(value, dict)))
     }
-    words = [each for item in extra for each in _extra_words(item)]
     arguments = [*_model_flag(context), *context.layout, *arguments_of(own), *words]
     engine = engine_of_image(context.place.image) or context.engine
     return [Server(engine, arguments, context.place, is_mapping=True)]

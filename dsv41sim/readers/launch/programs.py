@@ -20,6 +20,7 @@ _SWITCHES = re.compile(
     r"-[ditPq]+|--(rm|detach|interactive|tty|init|privileged|read-only|publish-all|no-healthcheck"
     r"|oom-kill-disable|quiet|sig-proxy|replace)"
 )
+_PROGRAM = re.compile(r"(ba|z|da|a)?sh|python[\d.]*|sleep|tail|ray|hf|huggingface-cli|.*\.(sh|py)")
 _ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)=(.*)")
 
 
@@ -48,9 +49,9 @@ def run_container(entrypoint: list[str] | None, arguments: list[str], place: Pla
     found = started_by([*(entrypoint or []), *arguments], place, None)
     if entrypoint is None and all(server.guessed for server in found):
         engine = engine_of_image(place.image)
-        is_program = arguments[:1] and posixpath.basename(arguments[0]) in (*_SHELLS, "sleep", "tail")
-        if arguments and not is_program and (engine or _has_settings(arguments)):
-            found = [Server(engine, arguments, place, guessed=not engine)]
+        is_program = _PROGRAM.fullmatch(posixpath.basename("".join(arguments[:1])))
+        if arguments and not is_program and (engine or has_settings(arguments)):
+            found = [Server(engine, arguments, place)]
     return [replace(server, beside_others=True) if len(found) == 1 else server for server in found]
 
 
@@ -66,7 +67,7 @@ def started_by(words: list[str], place: Place, given: str | None) -> list[Server
         elif word.startswith(("--export=", "--container-image=")):
             place = _slurm_option(word, place)
         elif (script := _script_file(word, place)) is not None:
-            return run_script(script, place, words[index + 1 :])
+            return run_script(script, replace(place, script=word), words[index + 1 :])
         elif launched := _launcher(name, following):
             return [Server(launched[0], words[index + launched[1] :], place, beside_others=False)]
         elif name in _CONTAINER_TOOLS and following in (["run"], ["create"], ["container"]):
@@ -78,7 +79,7 @@ def started_by(words: list[str], place: Place, given: str | None) -> list[Server
             return [replace(server, beside_others=True) for server in found] if name != "su" else found
         elif name in _TAKE_SCRIPTS and given:
             return run_script(given, place)
-    if not _has_settings(words):
+    if not has_settings(words):
         return []
     first_flag = next(index for index, word in enumerate(words) if word.startswith("-"))
     named = first_flag > 1 and "/" in words[first_flag - 1] and not words[first_flag - 1].endswith(".py")
@@ -86,7 +87,7 @@ def started_by(words: list[str], place: Place, given: str | None) -> list[Server
     return [Server(None, words[start:], place, beside_others=False, guessed=True)]
 
 
-def _has_settings(words: list[str]) -> bool:
+def has_settings(words: list[str]) -> bool:
     return any(re.split(r"[=.$\s]", word)[0].replace("_", "-") in setting_names() for word in words)
 
 

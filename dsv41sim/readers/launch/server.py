@@ -35,6 +35,7 @@ class Place:
     environment: dict[str, str] = field(default_factory=dict)
     written: dict[str, str] = field(default_factory=dict)  # texts that the launch file itself holds, by path
     mounts: dict[str, str] = field(default_factory=dict)  # a path inside the container -> the one outside
+    script: str = "./script"  # its `$0`
     image: str = ""
     name: str = ""
     gpu: str = ""
@@ -53,7 +54,10 @@ class Place:
         return path
 
     def on_disk(self, path: str) -> str:
-        return os.path.normpath(os.path.join(self.folder, os.path.expanduser(self.outside(path))))
+        """A relative path is looked for beside the launch file, and then in the working folder."""
+        path = os.path.expanduser(self.outside(path))
+        beside = os.path.normpath(os.path.join(self.folder, path))
+        return beside if os.path.exists(beside) else path
 
     def read(self, path: str) -> str | None:
         """A file that the launch file writes or names; None if it is not here."""
@@ -83,4 +87,5 @@ class Server:
     beside_others: bool = True  # False for a script's foreground command, or one of its alternatives
     guessed: bool = False  # an unknown program that takes an engine's flags
     is_mapping: bool = False  # then its keys may tell the engine
+    typed: tuple[str, ...] = ()  # the whole command, with its wrappers
     notes: tuple[str, ...] = ()

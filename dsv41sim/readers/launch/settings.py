@@ -7,7 +7,7 @@ from dsv41sim.errors import InputError, nearest
 from dsv41sim.readers.launch.documents import load_documents
 from dsv41sim.readers.launch.flags import arguments_of, grouped, store, typed
 from dsv41sim.readers.launch.server import Server
-from dsv41sim.readers.launch.unknown import MARK, is_unknown, name_in
+from dsv41sim.readers.launch.unknown import MARK, described, is_unknown, name_in
 from dsv41sim.spec.engine import Engine, engine_names, load_engine
 from dsv41sim.spec.flags import Flag, Settings
 from dsv41sim.spec.scenario import Scenario
@@ -105,18 +105,21 @@ def _without_strays(name: str, values: list[str], engine: Engine, stated: Stated
         bare = re.sub(r"^\W+|[=\s].*", "", value)
         meant = field_of(full_name(engine, f"--{bare}"), engine) if len(bare) > 1 else None
         if variable and _OPTIONAL.fullmatch(variable):
-            stated.optional.append(f"${variable}")
+            stated.optional.append(f"any flag may come from {described(value)}")
         elif variable and (takes_no_more or _HOLDS_FLAGS.fullmatch(variable)):
-            stated.hidden.append(f"${variable} is not set, and may hold any flag")
+            stated.hidden.append(f"any flag may come from {described(value)}")
         elif meant and meant != "model" and (takes_no_more or name == "--model") and "/" not in value:
             stated.unread[meant] = f"{bare[:40]} looks like a flag, but does not begin with two dashes"
             break
         else:
             own.append(value)
+        for glued in re.findall(r"(?<=\S)--[a-z-]{2,60}$", value):
+            if meant := field_of(full_name(engine, glued), engine):
+                stated.unread[meant] = f"{glued} has no space before it"
     if len(own) > 1 and (meant := field_of(name, engine)) and not any(map(is_unknown, own)):
         if own[0].startswith("{"):
             raise InputError(f"{name} is not valid JSON. Put it in single quotes, whole.")
-        if meant == "model" or not re.fullmatch(r"[\\.\u2026\s]*", "".join(own[1:])):
+        if not re.fullmatch(r"[\\.\u2026\s]*", "".join(own[1:])):
             stated.unread[meant] = f"{name} is followed by {len(own)} words, where it takes one"
     return own
 
@@ -136,6 +139,7 @@ def _check_spelling(name: str, engine: Engine, stated: Stated, is_mapping: bool)
             )
         if wanted in _SHARED_FIELDS and is_mapping:
             stated.unread[wanted] = f"{flag[2:]} is not a setting of {engine.title}"
-    near = nearest(flag, own, TYPO_LIKENESS)
+    unnumbered = full_name(engine, flag.rstrip("0123456789"))
+    near = unnumbered if unnumbered in own else nearest(flag, own, TYPO_LIKENESS)
     if near and (meant := field_of(near, engine)):
         stated.unread[meant] = f"{flag[:60]} is not a flag of {engine.title}, but is like {near}"

@@ -6,6 +6,7 @@
 import re
 
 MARK = re.compile(r"\$\{[^\s{}]{1,80}\}|\$\([^\s()]{1,80}\)|\$[A-Za-z_]\w{0,79}")
+_LAYOUT = re.compile(r"(?i)(^|_)([TDEP]P|N?GPUS)(_|$)|PARALLEL")
 
 
 def unset(name: str) -> str:
@@ -31,6 +32,19 @@ def name_in(text: str) -> str:
     """The name in the first mark. Only this is ever shown, since the text around it may be secret."""
     mark = MARK.search(text)
     return mark[0].strip("${}()") if mark else ""
+
+
+def described(text: str) -> str:
+    """The first mark, for a message."""
+    mark = MARK.search(text)
+    if mark and mark[0].startswith("$("):
+        return f"{name_in(text)}, which cannot be told from the file"
+    return f"${name_in(text)}, which is not set"
+
+
+def is_unset_layout(text: str) -> bool:
+    """Whether `text` is an unset variable of the layout. Other unset ones test as empty."""
+    return is_blank(text) and _LAYOUT.search(name_in(text)) is not None
 
 
 def one_of(choices: list[list[str]], cause: str) -> list[str]:

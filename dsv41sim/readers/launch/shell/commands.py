@@ -21,6 +21,7 @@ from dsv41sim.readers.launch.unknown import is_unknown, unknowable
 Finder = Callable[[list[str], Place, str | None], list[Server]]
 # Scripts ask these a question. Any other program is taken to succeed, unless an `if` asks.
 _PROBES = ("grep", "egrep", "which", "command", "type", "hash", "nvidia-smi", "rocm-smi", "pgrep")
+_DEMAND = re.compile(r"(check|require|assert)_(env|vars?)\w*")  # the variables that it names are set outside
 
 
 @dataclass
@@ -84,10 +85,14 @@ class Shell(Script):
         typed = [
             child for child in node.children if child not in (*prefixes, *own) and child.type != "comment"
         ]
-        words = self.expander.words([*typed, *streams.arguments])
         outer = {source(each.children[0]): self.variables.get(source(each.children[0])) for each in prefixes}
         exported = set(self._exported)
         self._exported |= {state.assign(prefix, self.expander) for prefix in prefixes}
+        # Words see a prefix only where its name was unset: `TP=8 server -tp $TP` can mean nothing else.
+        prefixed = {name: self.variables.get(name) for name in outer}
+        self._put_back({name: value for name, value in outer.items() if value is not None})
+        words = self.expander.words([*typed, *streams.arguments])
+        self._put_back(prefixed)
         start = len(self.output)
         outcome = self._execute(words, streams.given, line_of(node)) if words else True
         if words:
@@ -145,6 +150,8 @@ class Shell(Script):
             self._continue_server(words, line)
             return True
         self._after_server = False
+        if _DEMAND.fullmatch(program):
+            self.variables |= {name: unknowable(name) for name in arguments if name not in self.variables}
         if program in self.functions:
             return self._call(partial(self.run, self.functions[program]), arguments)
         if (outcome := self._builtin(program, arguments, given)) is not None:
@@ -168,8 +175,13 @@ class Shell(Script):
         self.place.budget.spend(len(self.variables) // 20)
         place = replace(self.place, environment=environment, name=self.place.name or f"line {line}")
         found = self._finder(words, place, given)
-        self.servers += [replace(each, beside_others=False) if self.doubts else each for each in found]
+        self.servers += [
+            replace(each, beside_others=each.beside_others and not self.doubts, typed=(*words, *each.typed))
+            for each in found
+        ]
         self._after_server = bool(found)
+        if given and not found:  # it may be a manifest
+            self.write(f"input of line {line}", given, appends=False)
         if words[0] == "exec" and any(not server.guessed for server in found):
             self.stopped = "exit"
 

@@ -7,7 +7,7 @@ from tree_sitter import Node
 
 from dsv41sim.readers.launch.shell.arithmetic import operate
 from dsv41sim.readers.launch.shell.expansion import Expander
-from dsv41sim.readers.launch.unknown import MARK, is_blank, is_unknown, unknowable
+from dsv41sim.readers.launch.unknown import MARK, is_blank, is_unknown, is_unset_layout, unknowable
 
 Outcome = bool | str
 _COMPARISONS = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}
@@ -59,6 +59,8 @@ def outcome_of(words: list[str]) -> Outcome:
     match words:
         case ["!", *rest] if rest:
             return negated(outcome_of(rest))
+        case ["-n", text] if is_unset_layout(text):
+            return unknowable(text)
         case [text] | ["-n", text]:
             return not is_blank(text) and (MARK.sub("", text) != "" or unknowable(text))
         case ["-z", text]:

@@ -11,7 +11,15 @@ from dsv41sim.errors import InputError
 from dsv41sim.readers.launch.server import Budget
 from dsv41sim.readers.launch.shell.arithmetic import calculate
 from dsv41sim.readers.launch.shell.syntax import MAX_CHARACTERS, parse, parts, source
-from dsv41sim.readers.launch.unknown import is_blank, is_unknown, unknowable, unset
+from dsv41sim.readers.launch.unknown import (
+    MARK,
+    is_blank,
+    is_unknown,
+    is_unset_layout,
+    one_of,
+    unknowable,
+    unset,
+)
 
 Value = str | list[str] | dict[str, str]
 MAX_RANGE = 256
@@ -44,8 +52,12 @@ class Expander:
     def words(self, nodes: Iterable[Node]) -> list[str]:
         """Arguments: what is not quoted is split at blanks."""
         words: list[str] = []
+        is_open, end = False, -1
         for node in nodes:
-            is_open = False
+            # A backslash and a newline with no blank beside them are inside a word.
+            is_near = node.start_byte - end == 2 and node.parent is not None
+            gap = source(node.parent or node, end, node.start_byte) if is_near else ""
+            is_open, end = is_open and gap == "\\\n" and not source(node).startswith("--"), node.end_byte
             for piece in self._pieces(node):
                 chunks = [piece.text] if piece.quoted else re.split(r"\s+", piece.text)
                 for index, chunk in enumerate(chunks):
@@ -183,6 +195,9 @@ class Expander:
         value = "".join(items)
         missing = is_blank(value) and (operator[0] == ":" or value != "" or not items)
         if operator[-1] == "+":
+            is_doubtful = is_unset_layout(value) and _joined(other).startswith("-")
+            if is_doubtful or (not missing and MARK.fullmatch(value) and _joined(other).startswith("-")):
+                return [Piece(" ".join(one_of([_joined(other).split(), []], value)))]
             return [] if missing else other
         if not missing:
             return None

@@ -31,7 +31,7 @@ class Script:
 
     def __init__(self, place: Place, arguments: Sequence[str] = ()) -> None:
         self.place = place
-        self.variables: dict[str, Value] = {"0": "./script", "BASH_SOURCE": "./script", "PWD": "."}
+        self.variables: dict[str, Value] = {"0": place.script, "BASH_SOURCE": place.script, "PWD": "."}
         self.variables |= place.environment | ({"@": list(arguments)} if arguments else {})
         self.expander = Expander(self.variables, self._output_of, place.budget)
         self.functions: dict[str, Node] = {}
@@ -179,7 +179,14 @@ class Script:
             values = self.expander.words(node.children_by_field_name("value"))
             for value in (value for value in values if value != unset("@")):
                 self.variables[source(parts(node)[0])] = unknowable(value) if is_unknown(value) else value
-                if not self._turn(body):
+                known = len(self.servers)
+                goes_on = self._turn(body)
+                if value.startswith("$("):  # nobody knows how many this loop starts side by side
+                    self.servers[known:] = [
+                        replace(new, place=replace(new.place, copies=-1)) if new.beside_others else new
+                        for new in self.servers[known:]
+                    ]
+                if not goes_on:
                     break
             return
         for start in node.children_by_field_name("initializer"):
