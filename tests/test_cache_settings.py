@@ -139,6 +139,10 @@ def test_offloaded_weights_move_from_the_gpu_to_the_host():
     assert moved.weights_bytes / GIB == pytest.approx(226.77, rel=0.03)  # a published log
 
 
+def test_a_plan_counts_the_room_that_offloading_makes():
+    assert plan(gpu="gb200", cpu_offload_gb=150, concurrency=1, max_gpus=2).options[0].n_gpus == 1
+
+
 def test_only_the_layers_can_be_offloaded():
     assert 0 < fit(tp=4, cpu_offload_gb=1000).weights_bytes < 5 * GIB
 

@@ -9,6 +9,7 @@ from typing import Any
 from dsv41sim.cost.defaults import default_drafts
 from dsv41sim.cost.deployment import resolve, scenario_model
 from dsv41sim.cost.layout import Layout
+from dsv41sim.cost.sharding import GIB
 from dsv41sim.cost.startup import Started, runnable
 from dsv41sim.errors import InputError
 from dsv41sim.ledger.weights import tensors
@@ -110,6 +111,7 @@ def _layouts(given: Scenario, max_gpus: int, found: Space) -> list[Layout]:
     backbone_bytes = sum(
         tensor.bytes for tensor in tensors(scenario_model(given)) if tensor.group == "backbone"
     )
+    room_bytes = gpu.memory_bytes + (given.cpu_offload_gb or 0) * GIB
     layouts = []
     for tp, dp, ep in _shapes(given, gpu):
         if tp * dp * pp > max_gpus:
@@ -119,7 +121,7 @@ def _layouts(given: Scenario, max_gpus: int, found: Space) -> list[Layout]:
         except InputError as error:
             found.refusals[str(error)] += 1
             continue
-        if layout.gpus * gpu.memory_bytes > backbone_bytes:
+        if layout.gpus * room_bytes > backbone_bytes:
             layouts.append(layout)
         else:
             found.failures[f"The weights do not fit on {layout.gpus} x {gpu.name}."] += 1
