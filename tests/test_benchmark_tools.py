@@ -235,3 +235,9 @@ def test_a_damaged_result_is_read_or_refused(read, text, place, length, junk):
     with suppress(InputError):
         for run in read(text[:place] + junk + text[place + length :]):
             assert all(0 < value < float("inf") for value in run.measured.values())
+
+
+def test_no_break_spaces_units_in_cells_and_a_row_of_totals(read):
+    assert read(GENAI_PERF_CONSOLE.replace(" ", "\xa0"))[0].measured == MEASURED
+    (run,) = read("id,tp,tpot_ms\nlow,4,13.1 ms\nTotal,4,13.1\n")
+    assert run.measured == {"tpot_ms": 13.1}

@@ -232,3 +232,8 @@ def test_a_damaged_trace_is_read_or_refused(read, text, place, length, junk):
         trace = read(text[:place] + junk + text[place + length :])
         assert trace.duration_s >= 0
         assert (trace.cached_tokens <= trace.input_tokens).all()
+
+
+def test_of_two_time_columns_the_arrival_is_read(read):
+    assert read("time,input,output,created\n0,9,2,5\n2,9,2,99\n").duration_s == 2
+    assert read("arrival_s,input,output,time\n0,9,2,5\n2,9,2,99\n").duration_s == 2

@@ -17,6 +17,7 @@ from dsv41sim.api.traffic import (
     without,
 )
 from dsv41sim.errors import InputError
+from dsv41sim.progress import working
 from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.view import Block, Table, number, percent, usd
 from dsv41sim.simulation import sizing
@@ -208,7 +209,8 @@ def cache(
         DEFAULT_HOST_GB_PER_GPU * pool.deployment.layout.gpus if host_cache_gb is None else host_cache_gb
     )
 
-    reuse, total = measure_reuse(played), int(played.input_tokens.sum())
+    with working("Sizing the cache"):
+        reuse, total = measure_reuse(played), int(played.input_tokens.sum())
     stated_tokens = int(played.cached_tokens.sum()) if recorded and not played.has_prefixes else 0
     hit_tokens = reuse.hit_tokens or stated_tokens
     hit_rate = hit_tokens / max(total, 1)

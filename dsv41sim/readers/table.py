@@ -15,6 +15,7 @@ SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 50
 MAX_COLUMNS = 1000
 _MAX_HEADER_CHARS = 2**16
+_TOTALS = ("total", "totals", "grand total", "sum")
 _DECIMAL_COMMA = re.compile(r"-?(\d+,(\d{1,2}|\d{4,})|0,\d+|\d{4,},\d+)([eE][-+]?\d+)?")
 
 
@@ -52,10 +53,15 @@ def table_rows(text: str, known_columns: Collection[str], origin: object) -> Ite
                 for name, cell in zip_longest(names, row, fillvalue="")
                 if name
             }
-            if any(cells.values()):
+            if any(cells.values()) and not is_total(row):
                 yield cells
     except csv.Error as error:
         raise InputError(f"{origin} is not valid CSV: {error}. Check its quotes.") from None
+
+
+def is_total(row: list[str]) -> bool:
+    """Whether this is a spreadsheet's row of sums: such a label, then only numbers."""
+    return row[0].strip().lower().rstrip(":") in _TOTALS and not any(map(str.isalpha, "".join(row[1:])))
 
 
 def has_header(text: str, known_columns: Collection[str]) -> bool:

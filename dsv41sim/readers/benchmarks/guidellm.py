@@ -74,7 +74,7 @@ def _json_run(benchmark: Any, origin: object) -> Report:
         figures[f"{name}_ttft_ms"] = statistic("time_to_first_token_ms", name)
         figures[f"{name}_tpot_ms"] = statistic("inter_token_latency_ms", name)
     strategy = nested(benchmark, "config", "strategy") or nested(benchmark, "args", "strategy")
-    kind = str(nested(strategy, "type_"))
+    kind = str(nested(strategy, "type_")).strip().lower()
     size = nested(strategy, {"concurrent": "streams", "throughput": "max_concurrency"}.get(kind, "rate"))
     figures["max_concurrency"] = optional(nested(strategy, "max_concurrency"), f"{origin}, max_concurrency")
     model = nested(benchmark, "config", "backend", "model") or nested(benchmark, "worker", "backend_model")
@@ -120,7 +120,8 @@ def _console_cells(text: str) -> list[Cells]:
         elif not header or len(row) != len(header[0]):
             continue
         if len(header) < 3:
-            header.append(list(accumulate(row, lambda left, cell: cell or left)))
+            spanned = accumulate(row, lambda left, cell: cell or left)
+            header.append(list(spanned))
             continue
         if place == len(runs):
             runs.append({})

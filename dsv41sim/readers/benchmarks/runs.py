@@ -37,7 +37,7 @@ class Run:
 
 def read_runs(path: PathLike, model: str | None = None) -> list[Run]:
     """Every run in a file, whose format is told from its content. `model` replaces the one it names."""
-    text, name = read_text(path, MAX_RESULT_BYTES), Path(path).name
+    text, name = read_text(path, MAX_RESULT_BYTES).replace("\xa0", " "), Path(path).name
     reports = tool_reports(text, path)
     if not reports:
         return _table_runs(text, path)
@@ -53,10 +53,14 @@ def _table_runs(text: str, path: PathLike) -> list[Run]:
         )
     runs, replays = [], 0
     for i, row in enumerate(table_rows(text, (*METRICS, *Scenario.model_fields, "id"), path), 1):
-        if next(iter(row.values())).lower() == "total":
-            continue
         label = row.get("id") or f"{Path(path).name}, row {i}"
-        measured = {name: number(row[name], f"{label}, {name}") for name in METRICS if row.get(name)}
+        measured = {
+            name: number(
+                row[name].removesuffix("ms" if name.endswith("_ms") else "tok/s"), f"{label}, {name}"
+            )
+            for name in METRICS
+            if row.get(name)
+        }
         for name in (name for name, value in measured.items() if not 0 < value < inf):
             raise InputError(f"{label}: {name} is {row[name]}. Give a figure above 0, or leave it empty.")
         if row.get("arrivals", "").lower() == "trace":

@@ -73,6 +73,8 @@ def find_columns(names: Sequence[str], origin: str) -> Columns:
     elif "date" in found and "gap" not in found:
         found["time"] = found.pop("date")
     best = {fact: min(candidates) for fact, candidates in found.items()}
+    if "time" in found and plain_name(names[found["time"][0][1]]) in ("time", "timems"):
+        best["time"] = found["time"][0]  # our own name, ahead of any other
     clock = best.get("time") or best.get("gap")
     columns = Columns(
         names, {fact: place for fact, (_, place, _) in best.items()}, clock[2] if clock else None

@@ -12,7 +12,7 @@ from unicodedata import normalize
 import numpy as np
 
 from dsv41sim.errors import InputError
-from dsv41sim.readers.table import MAX_COLUMNS, MAX_TITLE_LINES, SEPARATORS
+from dsv41sim.readers.table import MAX_COLUMNS, MAX_TITLE_LINES, SEPARATORS, is_total
 from dsv41sim.readers.traces.columns import (
     Columns,
     cached_above_input,
@@ -29,7 +29,6 @@ from dsv41sim.spec.record import parse_count
 MAX_HEADER_CHARS = 20_000
 _NEEDED = ("time", "gap", "input_tokens", "output_tokens")
 _BLANK = ("", "-", "na", "n/a", "nan", "none", "null")
-_SUMMARY = ("total", "totals", "sum", "grand total", "average", "mean")
 
 
 @dataclass(frozen=True)
@@ -117,10 +116,9 @@ def _is_no_request(row: list[str], columns: Columns) -> bool:
     """An empty row, a rule, a comment, a row of totals, or the header again where files were joined."""
     if not "".join(row).strip(" \t\xa0-:`"):
         return True
-    first = row[0].strip().lower()
-    if first.startswith("#") and len(row) < len(columns.names):
+    if row[0].startswith("#") and len(row) < len(columns.names):
         return True
-    return first.rstrip(":") in _SUMMARY or row[1:] == columns.names[1:]
+    return is_total(row) or row[1:] == columns.names[1:]
 
 
 def _find_header(name: str, lines: Iterator[str]) -> tuple[int, str, Columns]:

@@ -94,7 +94,7 @@ def _hours_s(hours: dict[str, int], cells: Sequence[str], order: str | None, whe
     readings, failed_rows, zones = {}, [], set[str]()
     for each in orders:
         moments = []
-        with suppress(ValueError, OverflowError):
+        with suppress(ValueError, ArithmeticError):
             for hour in hours:
                 moments.append(_parse(hour, each, zones))
             readings[each] = np.array(moments) - moments[0]
