@@ -5,6 +5,7 @@ Rates count every request's tokens, since a run that is cut off by the clock lea
 """
 
 import re
+from collections.abc import Iterator
 from itertools import accumulate
 from math import inf
 from typing import Any
@@ -120,7 +121,7 @@ def _console_cells(text: str) -> list[Cells]:
         elif not header or len(row) != len(header[0]):
             continue
         if len(header) < 3:
-            spanned = accumulate(row, lambda left, cell: cell or left)
+            spanned: Iterator[str] = accumulate(row, lambda left, cell: cell or left)
             header.append(list(spanned))
             continue
         if place == len(runs):
