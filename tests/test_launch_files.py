@@ -175,6 +175,10 @@ def test_simulate_replays_a_files_pools():
     assert "prefill" in str(result) and "decode" in str(result)
 
 
+def test_another_engine_does_not_take_the_images_release():
+    assert_reads(DATA / "compose.yaml", {"tp": 8, "engine_version": None}, engine="sglang")
+
+
 def test_servers_side_by_side_are_replicas():
     script = f"for i in {{0..2}}; do CUDA_VISIBLE_DEVICES=$i {SERVE} -tp 2 --port $((8000 + i)) & done; wait"
     assert_reads(script, {"tp": 2, "n_gpus": 6})
@@ -265,6 +269,12 @@ def test_the_budget_after_warm_up_is_final_and_shared_tables_count_once(tmp_path
         "cache blocks (85.0 GiB) fit within the requested 178.0 GiB. Torch may reserve up to 90.0 GiB.\n"
     )
     assert read_log(tmp_path / "server.log").figures == {"kv_bytes": 85 * GIB, "host_bytes": 188 * GIB}
+
+
+def test_the_logged_tokens_overrule_an_earlier_budget():
+    result = dsv41sim.fit(log=DATA / "logged-tokens.log")
+    assert result.logged_kv_tokens == 127_409_364
+    assert result.kv_bytes / GIB == pytest.approx(194.36, abs=0.01)
 
 
 def test_a_log_without_its_arguments_needs_the_layout(tmp_path):

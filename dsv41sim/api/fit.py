@@ -159,7 +159,7 @@ def fit(
         return run_cases(fit, _CASE_COLUMNS, merged(scenario, fields), cases, vary)
     inputs = read_inputs(scenario, fields)
     notes = list(inputs.notes)
-    given = scenario_from(inputs.scenario, {"unexplained_bytes": round(inputs.unexplained_bytes) or None})
+    given = scenario_from(inputs.scenario, {})
     deployment = resolve(given)
     if fields.get("command") and given.gpu is None:
         notes.append(

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -19,6 +20,7 @@ from dsv41sim.spec.scenario import Scenario
 _GUESSED = ("gpu", "engine_version", "engram")
 _COMMON_GPUS = (DEFAULT_GPU, "h200", "h100", "b300", "mi355x")
 _OFFLOAD_GPUS = ("gb300", "gb200", "gh200")  # they read host memory fast enough to serve weights from it
+BUDGET_AGREEMENT = 0.01  # a logged budget within this share of its tokens' is the final one
 COMMON_GPU_MARGIN = 0.01  # of memory: a rarer GPU must explain the log better by this much
 _LABELS = {
     "free_before_load": "free before loading",
@@ -46,6 +48,7 @@ def explain_log(path: PathLike, asked: Scenario, given: Mapping[str, Any]) -> In
     logged = laid_over(None if log.has_arguments else asked, log.fields | stated)
     guesses = _best_guesses(logged, log)
     deployment = resolve(logged.model_copy(update=guesses))
+    log = _settled(deployment, log)
     predicted = _predicted(deployment, log)
     figures = log.figures | {"tokens_given_budget": log.figures.get("logged_kv_tokens", 0)}
     comparisons = [
@@ -61,7 +64,24 @@ def explain_log(path: PathLike, asked: Scenario, given: Mapping[str, Any]) -> In
         notes.append(f"The log does not say, so this takes what explains it best: {listed}.")
     budget = _budget(deployment, log)
     unexplained = 0 if budget is None else predicted["kv_bytes"] - budget
-    return Inputs(_changed(logged.model_copy(update=guesses), asked), notes, comparisons, unexplained)
+    anchored = logged.model_copy(update=guesses | {"unexplained_bytes": round(unexplained) or None})
+    return Inputs(_changed(anchored, asked), notes, comparisons)
+
+
+def _settled(deployment: Deployment, log: StartupLog) -> StartupLog:
+    """An engine may log its budget before warm-up and cut it after. The count of tokens comes last."""
+    budget, tokens = log.figures.get("kv_bytes"), log.figures.get("logged_kv_tokens")
+    if not (budget and tokens) or _is_capped(deployment.scenario):
+        return log
+    final = _budget_for(deployment, tokens)
+    if abs(final - budget) <= BUDGET_AGREEMENT * budget:
+        return log
+    note = (
+        f"The log's {budget / GIB:.2f} GiB of KV does not give its {tokens:,.0f} tokens, which come later. "
+        f"They need {final / GIB:.2f} GiB, so that is taken."
+    )
+    figures = {name: size for name, size in log.figures.items() if name != "kv_bytes"}
+    return replace(log, figures=figures, notes=[*log.notes, note])
 
 
 def _changed(logged: Scenario, asked: Scenario) -> Scenario:
@@ -78,7 +98,7 @@ def _is_capped(scenario: Scenario) -> bool:
 
 def _budget_for(deployment: Deployment, tokens: float) -> float:
     """The KV budget at which the engine would log this many tokens."""
-    sizes = range(0, 2 * int(deployment.gpu.memory_bytes), 2**20)
+    sizes = range(0, 2 * int(deployment.gpu.memory_bytes), 2**12)
     return sizes.step * bisect_left(sizes, tokens, key=lambda size: logged_tokens(deployment, size))
 
 

@@ -29,7 +29,6 @@ class Inputs:
     scenario: Scenario
     notes: list[str]
     comparisons: list[Comparison] = field(default_factory=list)
-    unexplained_bytes: float = 0  # what the prediction of the KV budget must be lowered by to meet a log
 
 
 def scenario_from(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario:

@@ -31,7 +31,7 @@ def checkpoint_fields(path: str, served_as: str, place: Place, notes: list[str])
         if found := model_in_name(name):
             return found
     folder = MARK.sub("", place.outside(path)).rstrip("/").rpartition("/")[2]
-    is_plain = all(map(_PLAIN.fullmatch, re.split(r"[^a-z0-9]", folder.lower())))
+    is_plain = all(map(_PLAIN.fullmatch, re.split(r"[^a-z0-9]", folder.lower().replace("4.1", "41"))))
     if HUB_ID.fullmatch(path) and not is_plain:
         return {"model": path}
     if not is_plain:

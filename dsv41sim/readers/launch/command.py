@@ -163,6 +163,8 @@ def _read(server: Server, role: str | None, given: Mapping[str, Any], remarked: 
     stated.unread |= unread
     reading = interpret(engine, stated, server.place, given)
     fields |= ({"role": role} if role else {}) | reading.fields | remarked
+    if str(given.get("engine", name)).strip().lower() != name:  # the release is not the asked engine's
+        fields.pop("engine_version", None)
     notes = [] if "engine_version" in given else notes
     return replace(reading, fields=fields, notes=[*server.notes, *reading.notes, *notes])
 

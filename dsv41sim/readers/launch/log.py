@@ -34,7 +34,7 @@ class StartupLog:
 
 def read_log(path: PathLike, given: Mapping[str, Any] = {}) -> StartupLog:
     """The last start in a log. Sizes are per GPU, bar `host_bytes`. `given` has the fields set beside it."""
-    text = _NOISE.sub("", read_text(path))
+    text = _NOISE.sub("", read_text(path)).replace("\xa0", " ")
     engine = next((name for name, marks in _MARKS.items() if any(mark in text for mark in marks)), None)
     if engine is None:
         raise InputError(
@@ -68,7 +68,7 @@ def _fields(
     reading = reported(engine, values | named, version, {"model": given["model"]} if "model" in given else {})
     for name, cause in reading.unread.items():
         raise InputError(f"The log does not say all that decides the answer: {cause}. Give --{name}.")
-    fields = reading.fields if values else {"engine": engine}
+    fields: dict[str, Any] = reading.fields if values else {"engine": engine}
     if version:
         fields["engine_version"] = version
     if engine == "sglang" and "max_batched_tokens" in fields:  # logged after its division among the ranks

@@ -82,9 +82,8 @@ class Shell(Script):
         streams = Redirections(given)
         for redirect in (*own, *redirects):
             self._redirect(redirect, streams)
-        typed = [
-            child for child in node.children if child not in (*prefixes, *own) and child.type != "comment"
-        ]
+        apart = {*prefixes, *own}
+        typed = [child for child in node.children if child not in apart and child.type != "comment"]
         outer = {source(each.children[0]): self.variables.get(source(each.children[0])) for each in prefixes}
         exported = set(self._exported)
         self._exported |= {state.assign(prefix, self.expander) for prefix in prefixes}

@@ -66,7 +66,7 @@ class Script:
             case "pipeline":
                 return self._pipeline(children, redirects, given)
             case "list" if len(children) == 2:
-                return self._list(node, *children, redirects)
+                return self._list(node, children[0], children[1], redirects)
             case "negated_command" if children:
                 return negated(self.run(children[0], redirects))
             case "test_command":
