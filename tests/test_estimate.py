@@ -180,3 +180,9 @@ def test_a_sweep_over_rates_equals_estimates():
         assert (row.ttft_ms, row.tpot_ms, row.saturated) == pytest.approx(
             (alone.ttft_ms, alone.tpot_ms, alone.saturated)
         )
+
+
+def test_a_calibration_applies_in_any_letter_case(tmp_path):
+    path = tmp_path / "calibration.yaml"
+    path.write_text("gpu: B200\nengine: vLLM\nfactors: {launch: 2}\n", encoding="utf-8")
+    assert estimate(tp=4, calibration=path).step_ms > estimate(tp=4).step_ms

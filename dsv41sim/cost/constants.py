@@ -112,5 +112,6 @@ def calibration_factors(deployment: Deployment) -> Mapping[str, float]:
     calibration = Calibration.load(deployment.scenario.calibration)
     for name in calibration.factors.keys() - Constants._fields:
         raise unknown(f"constant in {deployment.scenario.calibration}:", name, Constants._fields)
-    matches = (calibration.gpu, calibration.engine) == (deployment.gpu.name, deployment.engine.name)
+    fitted_on = calibration.gpu.lower(), calibration.engine.lower()
+    matches = fitted_on == (deployment.gpu.name.lower(), deployment.engine.name)
     return calibration.factors if matches else {}
