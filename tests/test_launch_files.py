@@ -119,6 +119,7 @@ def test_one_server_however_it_is_written(text):
         (f"{SERVE} -tp $((N / 2))", {"tp": 4}, {}),
         (f"{SERVE} -tp ${{TP:?}}", {"tp": 4}, {}),
         (f"{SERVE} ${{TP:+-tp $TP}}", {"tp": 4}, {}),
+        (f"source absent.env; {SERVE} -tp ${{TP:-1}}", {"tp": 4}, {}),
         (f"{SERVE} -tp4", {"tp": 4}, {}),
         (f"{SERVE} --port 1--tensor-parallel-size 4", {"tp": 4}, {}),
         (f"{SERVE} -tp 4 --spec-method ngram", {"draft_tokens": 0}, {}),
@@ -177,6 +178,10 @@ def test_simulate_replays_a_files_pools():
 
 def test_another_engine_does_not_take_the_images_release():
     assert_reads(DATA / "compose.yaml", {"tp": 8, "engine_version": None}, engine="sglang")
+
+
+def test_a_pinned_install_names_the_release():
+    assert_reads(f"pip install -U 'vllm[audio]==0.30.0'\n{SERVE} -tp 4", {"engine_version": "0.30.0"})
 
 
 def test_servers_side_by_side_are_replicas():

@@ -124,4 +124,5 @@ flags:
   - {field: expert_kernel, name: --moe-backend, values: {fused: deep_gemm_mega_moe}}
   - {field: overrides, name: --hf-overrides}
   - {field: nodes, name: --nnodes, aliases: [-n], needs: {--node-rank: $NODE_RANK, --master-addr: $HEAD_HOST}}
-short_flags: {-sc: --speculative-config, -ac: --attention-config, -cc: --compilation-config, -q: --quantization}
+short_flags: {-sc: --speculative-config, -ac: --attention-config, -cc: --compilation-config, -q: --quantization,
+              -O0: --enforce-eager}

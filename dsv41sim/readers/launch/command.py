@@ -21,6 +21,8 @@ from dsv41sim.spec.scenario import Scenario
 REMARK = "# no flag sets this, so use a checkpoint or patch that does:"
 MAX_SERVERS = 256
 _RELEASE = re.compile(r"(?:^v?|[-_]v)(\d{1,2}\.\d{1,3}(?:\.\d{1,3})?)")
+_INSTALL = re.compile(r"(?m)^[^#\n]{0,200}\bpip3? install (.*)")
+_PIN = re.compile(r"\b(\w{1,30})(?:\[[\w,]{1,60}\])?==(\d{1,2}\.\d{1,3}(?:\.\d{1,3})?)")
 _NEWEST = re.compile(r"(latest.*|nightly|dev)?(-(x86_64|aarch64|amd64|arm64|cu\d+))*")
 _RANK_FLAGS = ("--node-rank", "--data-parallel-start-rank", "--data-parallel-rank")
 # Dynamo's own flags, which it does not hand to the engine.
@@ -100,11 +102,12 @@ def _pools(command: PathLike, given: Mapping[str, Any], wanted: object) -> list[
     servers = [server for server in servers if not _joins_another(server)] or servers
     remark = text.replace("\n# ", " ").partition(REMARK[2:])[2].partition("\n")[0]
     remarked = dict(re.findall(r"\b(\w{1,30})=(\w+)", remark))
+    pinned = {name: release for line in _INSTALL.findall(text) for name, release in _PIN.findall(line)}
     overruled = given if wanted is None else {}  # servers keep their numbers, whatever is set beside them
     members: list[tuple[Reading, list[Server]]] = []
     for server, role in zip(servers, _roles(servers), strict=True):
         try:
-            reading = _read(server, role, given, remarked)
+            reading = _read(server, role, given, remarked, pinned)
         except InputError as error:
             reading = Reading({"role": role or "both"}, [], refusal=str(error))
         same = (
@@ -155,9 +158,15 @@ def _roles(servers: list[Server]) -> list[str | None]:
     return [role or "decode" for role in roles] if "decode" not in roles else roles
 
 
-def _read(server: Server, role: str | None, given: Mapping[str, Any], remarked: dict[str, str]) -> Reading:
+def _read(
+    server: Server,
+    role: str | None,
+    given: Mapping[str, Any],
+    remarked: dict[str, str],
+    pinned: dict[str, str],
+) -> Reading:
     name = server.engine or _engine_name(server, given)
-    fields, unread, notes = _from_place(server.place, name)
+    fields, unread, notes = _from_place(server.place, name, pinned.get(name))
     engine = load_engine(name, fields.get("engine_version"))
     stated = stated_by(server, engine)
     stated.unread |= unread
@@ -182,11 +191,18 @@ def _engine_name(server: Server, given: Mapping[str, Any]) -> str:
     raise InputError(f"{subject} names no engine that is known here. Give --engine vllm or --engine sglang.")
 
 
-def _from_place(place: Place, engine: str) -> tuple[dict[str, Any], dict[str, str], list[str]]:
-    """The fields that a container's image and node give, those that they leave unread, and notes."""
+def _from_place(
+    place: Place, engine: str, installed: str | None
+) -> tuple[dict[str, Any], dict[str, str], list[str]]:
+    """The fields that a container's image and node give, those that they leave unread, and notes.
+
+    `installed` is the release that the file installs with pip, over any in the image.
+    """
     fields, unread, notes = dict[str, Any](), dict[str, str](), []
     tag = "".join(re.split("[:@]", place.image.rpartition("/")[2], maxsplit=1)[1:])
-    if engine_of_image(place.image) != engine:
+    if installed:
+        fields["engine_version"] = installed
+    elif engine_of_image(place.image) != engine:
         if ":" in place.image:
             notes.append(f"{place.image[:80]} does not name its engine's release, so the newest is taken.")
     elif release := _RELEASE.search(tag):

@@ -75,7 +75,7 @@ def _exec_form(text: str) -> list[str]:
 
 
 def in_compose(document: dict[str, Any], host: Place) -> list[Server]:
-    values = host.read_variables(".env") | host.environment
+    values = (host.read_variables(".env") if host.read(".env") else {}) | host.environment
     services = mapping(_interpolated(document["services"], values, host))
     servers = []
     for name in services:

@@ -19,7 +19,7 @@ from dsv41sim.readers.launch.programs import (
     setting_names,
 )
 from dsv41sim.readers.launch.server import Place, Server
-from dsv41sim.readers.launch.unknown import unknowable
+from dsv41sim.readers.launch.unknown import UNSEEN, unknowable
 from dsv41sim.spec.engine import engine_names
 
 _DATA_KINDS = ("ConfigMap", "Secret")
@@ -132,7 +132,7 @@ def _entered(node: dict[str, Any], context: Context) -> Context:
         if key in node:
             is_group = "leaderWorkerTemplate" in node or "multinode" in node
             place = replace(place, copies=copies(node[key]), copies_are_pods=not is_group)
-    if "workerTemplate" in node:
+    if "workerTemplate" in node or "leaderTemplate" in node:
         place = place.with_environment({"LWS_GROUP_SIZE": word(node.get("size", 1)), "LWS_WORKER_INDEX": "0"})
     wishes = mapping(node, "nodeSelector") | mapping(node, "resources")
     gpus = [word(value).partition(":")[0] for key, value in wishes.items() if key in _GPU_LABELS]
@@ -180,7 +180,9 @@ def _layout(sizes: dict[str, Any]) -> tuple[str, ...]:
 def _with_environment(node: dict[str, Any], place: Place, data: dict[str, dict[str, str]]) -> Place:
     values = dict(place.environment)
     for entry in map(mapping, sequence(node.get("envFrom"))):
-        found = data.get(word(mapping(entry, "configMapRef").get("name")), {})
+        found = data.get(
+            word(mapping(entry, "configMapRef").get("name")), {} if "secretRef" in entry else UNSEEN
+        )
         values |= {word(entry.get("prefix")) + name: value for name, value in found.items()}
     for key in ("env", "envs", "environment"):
         for entry in sequence(node.get(key)):

@@ -8,6 +8,7 @@ from typing import Self
 
 from dsv41sim.errors import InputError
 from dsv41sim.files import read_text
+from dsv41sim.readers.launch.unknown import UNSEEN
 
 MAX_FILE_CHARACTERS = 1_000_000
 MAX_STEPS = 100_000
@@ -73,9 +74,12 @@ class Place:
     def read_variables(self, path: str) -> dict[str, str]:
         """The `NAME=value` lines of an env file."""
         pattern = r"""(?m)^[ \t]*(?:export )?(\w+)[ \t]*=[ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|(.*))"""
+        text = self.read(path)
+        if text is None:
+            return dict(UNSEEN)
         return {
             name: double or single or bare.partition(" #")[0].strip()
-            for name, double, single, bare in re.findall(pattern, self.read(path) or "")
+            for name, double, single, bare in re.findall(pattern, text)
         }
 
 

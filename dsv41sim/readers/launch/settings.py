@@ -62,7 +62,11 @@ def full_name(engine: Engine, name: str) -> str:
     bare = flag.lstrip("-").replace("_", "-")
     # Pasting turns two dashes into one, and one into two.
     flag = next((each for each in (flag, f"-{bare}") if each in spellings or each in engine.short_flags), "")
-    name = engine.short_flags.get(flag, flag or f"--{bare}") + dot + key
+    name = (
+        engine.short_flags.get(flag, flag or (f"--{bare}" if len(bare) > 3 else name.partition(".")[0]))
+        + dot
+        + key
+    )
     longer = {full for each, full in spellings.items() if each.startswith(name) and "." not in each}
     is_prefix = len(longer) == 1 and len(name) > 8 and name not in engine.other_flags
     return spellings.get(name) or (longer.pop() if is_prefix else name)

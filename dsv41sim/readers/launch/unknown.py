@@ -6,6 +6,8 @@
 import re
 
 MARK = re.compile(r"\$\{[^\s{}]{1,80}\}|\$\([^\s()]{1,80}\)|\$[A-Za-z_]\w{0,79}")
+# Stands among the variables where more of them come from a file that is not here.
+UNSEEN = {"<unseen>": ""}
 _LAYOUT = re.compile(r"(?i)(^|_)([TDEP]P|N?GPUS)(_|$)|PARALLEL")
 
 

@@ -15,7 +15,7 @@ from dsv41sim.readers.launch.shell.expansion import Value, items_of
 from dsv41sim.readers.launch.shell.script import Script
 from dsv41sim.readers.launch.shell.syntax import line_of, parts, source, unreadable
 from dsv41sim.readers.launch.shell.utilities import formatted, printed
-from dsv41sim.readers.launch.unknown import is_unknown, unknowable
+from dsv41sim.readers.launch.unknown import UNSEEN, is_unknown, unknowable
 
 # The servers that a program starts, given its words, its place and its input.
 Finder = Callable[[list[str], Place, str | None], list[Server]]
@@ -220,7 +220,9 @@ class Shell(Script):
             case ["let", *_]:
                 self.run_text(f"(({', '.join(arguments)}))")
             case ["source" | ".", path, *rest]:
-                text = None if path.endswith("/activate") else self.place.read(path)
+                text = "" if path.endswith("/activate") else self.place.read(path)
+                if text is None and re.search(r"env|conf|settings|vars", posixpath.basename(path)):
+                    self.variables |= UNSEEN
                 self._call(partial(self.run_text, text or ""), rest or None)
             case ["set", "--", *rest]:
                 self.variables["@"] = rest

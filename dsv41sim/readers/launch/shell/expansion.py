@@ -13,6 +13,7 @@ from dsv41sim.readers.launch.shell.arithmetic import calculate
 from dsv41sim.readers.launch.shell.syntax import MAX_CHARACTERS, parse, parts, source
 from dsv41sim.readers.launch.unknown import (
     MARK,
+    UNSEEN,
     is_blank,
     is_unknown,
     is_unset_layout,
@@ -201,7 +202,8 @@ class Expander:
             return [] if missing else other
         if not missing:
             return None
-        if operator[-1] == "?":  # the script insists on it, so it is set outside
+        is_set_elsewhere = UNSEEN.keys() <= self.variables.keys() and is_unset_layout(value)
+        if operator[-1] == "?" or is_set_elsewhere:
             other = [Piece(unknowable(value or name))]
         if operator[-1] != "-":
             self.variables[name] = _joined(other)
