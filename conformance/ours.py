@@ -8,8 +8,8 @@ import numpy as np
 
 import dsv41sim
 from dsv41sim.readers.traces.files import read_trace
-from dsv41sim.simulation.drafting import decode_steps
 from dsv41sim.simulation.pool import start_pool
+from dsv41sim.simulation.scheduler.drafting import decode_steps
 
 # The field that counts clients who pause between turns.
 USERS = "users" if "users" in dsv41sim.Scenario.model_fields else "concurrency"

@@ -1,6 +1,7 @@
 """The same requests through `simulate` and through an engine's scheduler, with the same step times."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,14 +21,18 @@ class Replay:
     figures: pd.DataFrame  # a row for each figure; the columns are ours, engine and gap
 
 
-def _figures(requests: pd.DataFrame, preemptions: int) -> dict[str, float]:
+def _figures(runs: Sequence[pd.DataFrame]) -> dict[str, float]:
+    requests = pd.concat(runs)
     found = {"hit_rate": requests.hit_tokens.sum() / requests.input_tokens.sum()}
     for name in ("ttft", "tpot"):
         found |= {f"{name}_p{p}_ms": requests[f"{name}_ms"].quantile(p / 100) for p in (50, 99)}
-    return found | {"preemptions": preemptions}
+    return found | {"preemptions": sum(run.attrs["preemptions"] for run in runs)}
 
 
-def replay(fields: Fields, turns: list[Turn], clients: int | None) -> Replay:
+def _both_sides(
+    fields: Fields, turns: list[Turn], clients: int | None
+) -> tuple[str, pd.DataFrame, pd.DataFrame]:
+    """The command, our requests and the engine's."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "trace.json"
         write_trace(turns, path)
@@ -46,10 +51,12 @@ def replay(fields: Fields, turns: list[Turn], clients: int | None) -> Replay:
     assert seen.notna().all(axis=None), "the engine left requests unanswered"
     seen["ttft_ms"] = 1e3 * (seen.first_token_s - seen.arrival_s)
     seen["tpot_ms"] = 1e3 * (seen.finish_s - seen.first_token_s) / (requests.output_tokens - 1)
+    requests.attrs["preemptions"], seen.attrs["preemptions"] = simulation.preemptions, answer["preemptions"]
+    return fit.command, requests, seen
 
-    sides = {
-        "ours": _figures(requests, simulation.preemptions),
-        "engine": _figures(seen, answer["preemptions"]),
-    }
-    figures = pd.DataFrame(sides)
-    return Replay(fit.command, figures.assign(gap=(figures.ours / figures.engine - 1).fillna(0)))
+
+def replay(fields: Fields, runs: Sequence[list[Turn]], clients: int | None) -> Replay:
+    """The figures are over all requests of all runs."""
+    commands, simulated, seen = zip(*(_both_sides(fields, turns, clients) for turns in runs), strict=True)
+    figures = pd.DataFrame({"ours": _figures(simulated), "engine": _figures(seen)})
+    return Replay(commands[0], figures.assign(gap=(figures.ours / figures.engine - 1).fillna(0)))

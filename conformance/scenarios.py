@@ -66,6 +66,8 @@ def scenario(engine: str, gpu: str, number: int) -> Fields:
     for name, share, values in _SETTINGS + _ENGINE_SETTINGS[engine]:
         if rng.random() < share:
             fields[name] = rng.choice(values)
+    if MACHINES[gpu].gfx:  # AITER's compiled code lays out MXFP4 index keys there
+        fields.pop("index_dtype", None)
     if "draft_tokens" in fields and rng.random() < 0.25:
         fields["verify"] = "adaptive"
     if fields["ep"] > 1 and rng.random() < 0.1:

@@ -77,8 +77,8 @@ class Start:
         yield from self._unlike(engine, unset)
 
     def decoder_skip(self) -> Iterator[str]:
-        if self.both_start and ours.decoder_skip(self.fit) != self.engine["decoder_skip"]:
-            yield f"decoder skip: ours {ours.decoder_skip(self.fit)}, the engine's {self.engine['decoder_skip']}"
+        if self.both_start and (skips := ours.decoder_skip(self.fit)) != self.engine["decoder_skip"]:
+            yield f"decoder skip: ours {skips}, the engine's {not skips}"
 
     def expert_kernel(self) -> Iterator[str]:
         if self.both_start and (ours.expert_kernel(self.fit) or "auto") not in self.engine["moe_backends"]:

@@ -12,21 +12,26 @@ GB = 10**9
 
 
 def waves(requests=256):
-    return independent([(8000, 200)] * requests)
+    return [independent([(8000, 200)] * requests)]
 
 
 def steady():
-    return independent(varied(500, 2000, 100), rate=16)
+    return [independent(varied(1500, 2000, 100), rate=8)]
 
 
 def long_among_short():
     lengths = varied(480, 1000, 100)
     lengths[20::40] = [(100_000, 100)] * 12
-    return independent(lengths, rate=12)
+    return [independent(lengths, rate=5)]
 
 
 def long_answers():
-    return independent(varied(128, 1000, 1500))
+    return [independent(varied(128, 200, 1500, seed)) for seed in range(3)]
+
+
+def sessions(conversations, runs=1):
+    """One run of agents is chaotic near the cliff, so that the engine would differ from itself."""
+    return [agents(conversations, seed) for seed in range(runs)]
 
 
 SERVER = {"gpu": "b200", "tp": 4, "max_context": 131_072, "max_batched_tokens": 8192}
@@ -47,23 +52,23 @@ CASES = {
     "vllm-drafts-in-waves": (VLLM | DRAFTS, waves, 64),
     "vllm-drafts-steady": (VLLM | DRAFTS, steady, None),
     "vllm-preemption": (TIGHT, long_answers, 64),
-    "vllm-agents-32": (SMALL, partial(agents, 96), 32),
-    "vllm-agents-56": (SMALL, partial(agents, 168), 56),
-    "vllm-agents-96": (SMALL, partial(agents, 192), 96),
-    "vllm-agents-without-window-replay": (SMALL | {"bounded_replay": False}, partial(agents, 96), 32),
+    "vllm-agents-32": (SMALL, partial(sessions, 96, 4), 32),
+    "vllm-agents-56": (SMALL, partial(sessions, 168, 3), 56),
+    "vllm-agents-96": (SMALL, partial(sessions, 192), 96),
+    "vllm-agents-without-window-replay": (SMALL | {"bounded_replay": False}, partial(sessions, 96, 4), 32),
     "vllm-ranks-in-waves": (VLLM | RANKS, waves, 64),
-    "vllm-agents-over-ranks": (VLLM | RANKS, partial(agents, 192), 64),
-    "vllm-agents-on-hopper": (SMALL | HOPPER, partial(agents, 96), 48),
+    "vllm-agents-over-ranks": (VLLM | RANKS, partial(sessions, 192), 64),
+    "vllm-agents-on-hopper": (SMALL | HOPPER, partial(sessions, 128), 64),
     "sglang-waves": (SGLANG, partial(waves, 128), 32),
     "sglang-waves-over-the-request-cap": (SGLANG | {"max_requests": 12}, partial(waves, 128), 32),
     "sglang-steady": (SGLANG, steady, None),
     "sglang-long-among-short": (SGLANG, long_among_short, None),
     "sglang-preemption": (SGLANG | {"max_context": 8192, "max_kv_tokens": 64_000}, long_answers, 64),
-    "sglang-agents-24": (SGLANG | {"max_kv_tokens": 1_500_000}, partial(agents, 48), 24),
-    "sglang-agents-48": (SGLANG | {"max_kv_tokens": 1_500_000}, partial(agents, 96), 48),
+    "sglang-agents-24": (SGLANG | {"max_kv_tokens": 1_500_000}, partial(sessions, 48, 3), 24),
+    "sglang-agents-64": (SGLANG | {"max_kv_tokens": 1_500_000}, partial(sessions, 128), 64),
     "sglang-agents-with-few-tails": (
         SGLANG | {"max_requests": 16, "swa_prefix_tails": 8},
-        partial(agents, 64),
+        partial(sessions, 64),
         32,
     ),
 }

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 BLOCK_TOKENS = 64
+AGENT_TURNS = 8
 FIRST_BLOCK_ID = 100  # lower token ids are special, or generated
 
 
@@ -52,13 +53,13 @@ def varied(requests: int, prompt: int, answer: int, seed: int = 0) -> list[tuple
     ]
 
 
-def agents(conversations: int, turns_each: int = 8) -> list[Turn]:
+def agents(conversations: int, seed: int = 0) -> list[Turn]:
     """Conversations that share a system prompt and grow from about 24K to 48K tokens."""
-    rng, text, turns = random.Random(0), _Text(), []
+    rng, text, turns = random.Random(seed), _Text(), []
     system = text.extended((), 4096)
     for conversation in range(conversations):
         time_s, prompt, blocks = 0.0, rng.randint(12_000, 36_000), system
-        for _ in range(turns_each):
+        for _ in range(AGENT_TURNS):
             blocks = text.extended(blocks, prompt)
             turns.append(Turn(time_s, conversation, prompt, rng.randint(30, 130), blocks))
             blocks = blocks[: prompt // BLOCK_TOKENS]

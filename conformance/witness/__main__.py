@@ -23,7 +23,7 @@ def _refusal(error: BaseException, engine: str, printed: str) -> str | None:
     if isinstance(error, ValidationError):
         return "; ".join(each["msg"] for each in error.errors())
     _, inside, path = frame.filename.partition(f"site-packages/{engine}/")
-    deliberate = (frame.line or "").startswith(("raise ", "assert "))
+    deliberate = (frame.line or "").startswith(("raise ", "assert ")) and "MagicMock" not in str(error)
     if inside and deliberate and not isinstance(error, ImportError | AttributeError | OSError):
         return f"{str(error) or frame.line} ({engine}/{path}:{frame.lineno})"
     return None

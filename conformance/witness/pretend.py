@@ -11,7 +11,7 @@ import re
 import shlex
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 from unittest.mock import MagicMock, patch
@@ -61,6 +61,18 @@ def install_libraries(names: str) -> None:
 
 def returning(value: Any) -> Any:
     return lambda *_, **__: value
+
+
+def built_once(build: Callable[..., Any], kind: Callable[..., Hashable]) -> Callable[..., Any]:
+    """`build`, but calls of one kind share their result. A model's layers repeat, and are slow to build."""
+    built: dict[Hashable, Any] = {}
+
+    def shared(*args: Any, **kwargs: Any) -> Any:
+        if (key := kind(*args, **kwargs)) not in built:
+            built[key] = build(*args, **kwargs)
+        return built[key]
+
+    return shared
 
 
 def _refuse_network(event: str, _: Any) -> None:

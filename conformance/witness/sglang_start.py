@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, patch
 
-from conformance.witness.pretend import Weightless, launched
+from conformance.witness.pretend import Weightless, built_once, launched
 from conformance.witness.sglang_pretend import join_groups, leave_groups
 
 # isort: split
@@ -18,6 +18,7 @@ from sglang.srt.mem_cache.deepseek_v4_memory_pool import select_dsv4_kv_layout
 from sglang.srt.model_executor import model_runner
 from sglang.srt.model_executor.runner.base_cuda_graph_runner import get_batch_sizes_to_capture
 from sglang.srt.model_loader import loader
+from sglang.srt.models import deepseek_v4
 from sglang.srt.server_args import ServerArgs, prepare_server_args
 from sglang.srt.speculative.spec_info import SpeculativeAlgorithm
 
@@ -40,9 +41,20 @@ def configured(command: str) -> Iterator[ServerArgs]:
         yield args
 
 
+def _attention_kind(layer: Any, *_: Any, **__: Any) -> tuple[int, bool, bool]:
+    config, number = layer.config, layer.layer_id
+    return (
+        config.compress_ratios[number],
+        number in config.kv_source_layer_ids,
+        number in config.index_source_layer_ids,
+    )
+
+
 def _load(model_config: ModelConfig, load_config: Any, **_: Any) -> Any:
     dummy = loader.DummyModelLoader(load_config)
-    with loader.set_default_torch_dtype(model_config.dtype):
+    layer = deepseek_v4.DeepseekV4DecoderLayerBase
+    attention = patch.object(layer, "_build_self_attn", built_once(layer._build_self_attn, _attention_kind))
+    with loader.set_default_torch_dtype(model_config.dtype), attention:
         model = loader._initialize_model(model_config, load_config, dummy.model_quant_config(model_config))
     return SimpleNamespace(
         loader=dummy, model=model, startup_weight_load=None, remote_instance_weight_info=None

@@ -1,5 +1,6 @@
 """What vLLM needs of a GPU machine besides `pretend`. Import it before vLLM."""
 
+import logging
 import types
 from typing import Any
 from unittest.mock import MagicMock
@@ -8,6 +9,7 @@ import torch
 
 from conformance.witness.pretend import MACHINE, install_libraries, returning
 
+logging.disable(logging.ERROR)
 install_libraries("vllm._C vllm._C_stable_libtorch vllm._moe_C_stable_libtorch vllm._moe_C")
 if MACHINE.gfx:
     install_libraries("vllm._rocm_C aiter flydsl mori")

@@ -22,7 +22,7 @@ GENERATED_TOKEN = 7
 LOAD_REPORT_S = 0.1  # how often the coordinator tells the API servers of each rank's load
 # The real one needs a tokenizer, and no request here has an image.
 scheduler_module.MultiModalBudget = lambda *_, **__: None
-NO_GRAMMARS = SimpleNamespace(should_advance=lambda *_, **__: False)
+NO_GRAMMARS = SimpleNamespace(accept_tokens=lambda *_, **__: True)
 
 
 class Balancer:

@@ -9,7 +9,7 @@ from unittest.mock import MagicMock, patch
 
 import torch
 
-from conformance.witness.pretend import MACHINE, Weightless, launched
+from conformance.witness.pretend import MACHINE, Weightless, launched, returning
 from conformance.witness.vllm_pretend import join_groups
 
 # isort: split
@@ -19,7 +19,7 @@ from vllm.config.kernel import InTreeMoEBackend
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.cli import serve
 from vllm.model_executor.layers.fused_moe.oracle.mxfp4 import map_mxfp4_backend
-from vllm.model_executor.model_loader.utils import initialize_model
+from vllm.model_executor.model_loader import utils as loader
 from vllm.platforms import current_platform
 from vllm.usage.usage_lib import UsageContext
 from vllm.utils.argparse_utils import FlexibleArgumentParser
@@ -35,10 +35,11 @@ from vllm.v1.worker.worker_base import WorkerBase
 V41 = importlib.import_module(f"vllm.models.deepseek_v41.{'amd' if MACHINE.gfx else 'nvidia'}.model")
 V41.NgramHashState = MagicMock()  # it reads the tokenizer
 V41.prepare_ampere_mhc = MagicMock()  # it compiles kernels
-if not MACHINE.gfx:
-    importlib.import_module(
-        "vllm.models.deepseek_v41.nvidia.flash_mla_mega_attn"
-    ).permute_on_load = MagicMock()
+loader.record_metadata_for_reloading = returning(None)
+if not MACHINE.gfx:  # these only order the weights' rows as they load
+    MEGA = importlib.import_module("vllm.models.deepseek_v41.nvidia.flash_mla_mega_attn")
+    MEGA.permute_on_load = MEGA.q_fused_permutation = MEGA.o_fused_permutation = returning(None)
+    MEGA.o_fused_chunk_permutation = returning(None)
 PARSER = FlexibleArgumentParser()
 serve.ServeSubcommand().subparser_init(PARSER.add_subparsers(dest="subparser"))
 
@@ -67,10 +68,10 @@ class Workers:
         for stage in range(stages):
             join_groups(config, stage)
             config.compilation_config.static_forward_context.clear()
-            self.model = initialize_model(config, model_class=V41.DeepseekV41LLMForCausalLM)
+            self.model = loader.initialize_model(config, model_class=V41.DeepseekV41LLMForCausalLM)
             self.target_layers = set(config.compilation_config.static_forward_context)
             if config.speculative_config and stage == stages - 1:
-                with patch("vllm.model_executor.model_loader.get_model", initialize_model):
+                with patch("vllm.model_executor.model_loader.get_model", loader.initialize_model):
                     load_dspark_model(self.model, config)
             current_platform.update_block_size_for_backend(config)
             self.layer_configs.append(attn_utils.get_kv_cache_layer_configs(config))
