@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from dsv41sim.cost.experts import expert_load, sample_load
-from dsv41sim.cost.placement import imbalance, place
-from dsv41sim.cost.routing import drifted, popularity
+from dsv41sim.moe.load import expert_load, sample_load
+from dsv41sim.moe.placement import imbalance, place
+from dsv41sim.moe.popularity import drifted, popularity
 from dsv41sim.report.view import Table, as_text
 
 

@@ -4,14 +4,14 @@ import argparse
 import sys
 from pathlib import Path
 
+from benchmarks import operator_fit
 from dsv41sim import files
-from dsv41sim.cost.kernel import OPERATORS_FILE
 from dsv41sim.errors import InputError
-from dsv41sim.evidence import kernels
 from dsv41sim.report.view import Table, as_text, percent
+from dsv41sim.timing.kernel import OPERATORS_FILE
 
 
-def table(title: str, errors: list[kernels.FamilyError]) -> Table:
+def table(title: str, errors: list[operator_fit.FamilyError]) -> Table:
     generations = sorted({name for error in errors for name in error.generations})
     rows = []
     for error in errors:
@@ -27,15 +27,15 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="the tables named in docs/operators.md")
     parser.add_argument("--write", action="store_true", help="replace hardware/operators.yaml")
     arguments = parser.parse_args()
-    timings = kernels.add_measured(kernels.load_timings(arguments.folder))
-    constants = kernels.fit_constants(timings)
+    timings = operator_fit.add_measured(operator_fit.load_timings(arguments.folder))
+    constants = operator_fit.fit_constants(timings)
     if arguments.write:
-        files.write_bytes(OPERATORS_FILE, kernels.as_yaml(constants).encode(), edited=True)
+        files.write_bytes(OPERATORS_FILE, operator_fit.as_yaml(constants).encode(), edited=True)
     tables = [
-        table("Median error on shapes left out", kernels.left_out_errors(timings)),
+        table("Median error on shapes left out", operator_fit.left_out_errors(timings)),
         table(
             "Median error on V4.1's own shapes, never fitted",
-            kernels.check_errors(arguments.folder, constants),
+            operator_fit.check_errors(arguments.folder, constants),
         ),
     ]
     print(as_text([shown for shown in tables if shown.rows]))

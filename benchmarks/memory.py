@@ -7,10 +7,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from dsv41sim.cost.deployment import resolve
-from dsv41sim.cost.memory import logged_tokens, memory
-from dsv41sim.cost.startup import runnable
 from dsv41sim.files import DATA
+from dsv41sim.memory.budget import logged_tokens, memory
+from dsv41sim.memory.resolve import resolve
+from dsv41sim.memory.startup import runnable
 from dsv41sim.report.view import Table, as_text
 from dsv41sim.spec.scenario import Scenario
 

@@ -1,10 +1,10 @@
 """The predicted breakdown of a decode step beside three published profiles, in ms. None is fitted to."""
 
-from dsv41sim.cost.batch import Batch
-from dsv41sim.cost.deployment import resolve
-from dsv41sim.cost.step import StepModel
+from dsv41sim.memory.resolve import resolve
 from dsv41sim.report.view import Table, as_text
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.timing.batch import Batch
+from dsv41sim.timing.step import StepModel
 
 MOE = ("experts", "exchange")
 TARGET_REST = ("dense", "attention", "indexer", "top-k", "mhc", "norms", "engram")

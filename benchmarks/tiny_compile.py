@@ -17,8 +17,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
-from dsv41sim.evidence.measure_operators import Operands
-from dsv41sim.evidence.measure_runs import experiment, networks, prepared
+from dsv41sim.evidence.measure.operators import Operands
+from dsv41sim.evidence.measure.runs import experiment, networks, prepared
 from dsv41sim.readers.config import load_model
 from dsv41sim.tiny.backends import triton_backend
 

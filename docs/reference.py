@@ -13,10 +13,10 @@ from typing import Any, get_args
 import typer
 
 import dsv41sim
-from dsv41sim.api.result import Result
 from dsv41sim.commands.app import app
 from dsv41sim.files import write_text
 from dsv41sim.readers.config import CONFIG_KEYS, model_names
+from dsv41sim.report.result import Result
 from dsv41sim.spec.gpu import gpu_names, load_gpu
 from dsv41sim.spec.scenario import Scenario
 

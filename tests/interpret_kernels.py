@@ -2,7 +2,7 @@
 
 import torch
 
-from dsv41sim.evidence.measure_operators import Operands, disagreement
+from dsv41sim.evidence.measure.operators import Operands, disagreement
 from dsv41sim.readers.config import load_model
 from dsv41sim.tiny import formats
 from dsv41sim.tiny.backends import TORCH, triton_backend

@@ -5,11 +5,11 @@ import pytest
 
 import dsv41sim
 from benchmarks.profiles import shares
-from dsv41sim.cost.constants import fitted
-from dsv41sim.cost.kernel import kernels
-from dsv41sim.evidence import scores
-from dsv41sim.evidence.timing_fit import TimingFit
-from dsv41sim.planning.published import published_runs
+from dsv41sim.evidence.calibration import scores
+from dsv41sim.evidence.calibration.timing_fit import TimingFit
+from dsv41sim.timing.constants import fitted
+from dsv41sim.timing.kernel import kernels
+from dsv41sim.timing.published import published_runs
 
 LIMITS = {"step_ms": 0.06, "tpot_ms": 0.09, "output_tok_s": 0.10, "ttft_ms": 0.24}
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import dsv41sim
 from dsv41sim import InputError
-from dsv41sim.evidence.expression import evaluate, parse
-from dsv41sim.evidence.scope import Scope
+from dsv41sim.evidence.claims.expression import evaluate, parse
+from dsv41sim.evidence.claims.scope import Scope
 
 ROOT = Path(__file__).parents[1]
 

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dsv41sim
-from dsv41sim.cost import bias
-from dsv41sim.cost.experts import expert_load
-from dsv41sim.cost.placement import EMPTY, imbalance, in_order, least_imbalance, place, slot_loads
-from dsv41sim.cost.routing import choice_rates, popularity
 from dsv41sim.errors import InputError
+from dsv41sim.moe import bias
+from dsv41sim.moe.load import expert_load
+from dsv41sim.moe.placement import EMPTY, imbalance, in_order, least_imbalance, place, slot_loads
+from dsv41sim.moe.popularity import choice_rates, popularity
 from dsv41sim.readers.counts import read_counts
 
 LAWS = st.sampled_from(["real", "uniform", "zipf:0.6", "zipf:3"])

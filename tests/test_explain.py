@@ -5,7 +5,7 @@ import sympy
 
 import dsv41sim
 from dsv41sim import InputError
-from dsv41sim.evidence.quantity import QUANTITIES
+from dsv41sim.evidence.claims.quantity import QUANTITIES
 from dsv41sim.ledger import flops
 from dsv41sim.readers.config import load_model
 

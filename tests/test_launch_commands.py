@@ -6,8 +6,8 @@ from hypothesis import given
 from test_memory import deployments
 
 import dsv41sim
-from dsv41sim.cost.deployment import resolve
 from dsv41sim.errors import InputError
+from dsv41sim.memory.resolve import resolve
 from dsv41sim.readers.launch.command import parse_command
 from dsv41sim.readers.launch.log import read_log
 from dsv41sim.report.launch import launch_command

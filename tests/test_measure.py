@@ -11,16 +11,18 @@ import pandas
 import pytest
 
 import dsv41sim
+from benchmarks.operator_fit import add_measured
 from dsv41sim import files
-from dsv41sim.cost.kernel import Kernel, kernel_us
-from dsv41sim.evidence.kernels import add_measured
 from dsv41sim.readers.config import load_model
+from dsv41sim.timing.kernel import Kernel, kernel_us
 from dsv41sim.tiny.shapes import small
 
 torch = pytest.importorskip("torch")
 
-from dsv41sim.evidence import measure, measure_runs, measure_timer  # noqa: E402
-from dsv41sim.evidence.measure_operators import Operands, disagreement  # noqa: E402
+from dsv41sim.evidence.measure import measurement as measure  # noqa: E402
+from dsv41sim.evidence.measure import runs as measure_runs  # noqa: E402
+from dsv41sim.evidence.measure import timer as measure_timer  # noqa: E402
+from dsv41sim.evidence.measure.operators import Operands, disagreement  # noqa: E402
 from dsv41sim.tiny.backends import TORCH, triton_backend  # noqa: E402
 from dsv41sim.tiny.generate import prefill, random_prompt, step  # noqa: E402
 from dsv41sim.tiny.network import Network  # noqa: E402

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import dsv41sim
 from benchmarks.memory import errors, published
-from dsv41sim.cost.deployment import resolve
-from dsv41sim.cost.memory import memory
-from dsv41sim.cost.startup import runnable
 from dsv41sim.errors import InputError
+from dsv41sim.memory.budget import memory
+from dsv41sim.memory.resolve import resolve
+from dsv41sim.memory.startup import runnable
 from dsv41sim.readers.config import model_names
 from dsv41sim.spec.gpu import gpu_names
 from dsv41sim.spec.scenario import Scenario

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks import operator_fit as fitting
 from dsv41sim import files
-from dsv41sim.cost.kernel import Kernel, kernel_us, kernels
 from dsv41sim.errors import InputError
-from dsv41sim.evidence import kernels as fitting
 from dsv41sim.spec.gpu import Generation, load_gpu
+from dsv41sim.timing.kernel import Kernel, kernel_us, kernels
 
 FAMILIES = {"gemm", "moe", "attention", "indexer", "topk", "mhc", "allreduce", "alltoall"}
 TIMES = st.floats(0, 1e7)

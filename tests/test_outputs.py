@@ -124,7 +124,7 @@ def test_an_output_that_fails_late_takes_the_others_with_it(refused, monkeypatch
     def fail(*_):
         raise InputError("No space left")
 
-    monkeypatch.setattr("dsv41sim.api.result.page", fail)
+    monkeypatch.setattr("dsv41sim.report.result.page", fail)
     assert "No space" in refused("simulate t.csv --tp 4 --save s.yaml --per-request r.csv --html old.html")
 
 

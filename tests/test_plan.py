@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dsv41sim import InputError, Scenario, estimate, fit, plan, simulate
-from dsv41sim.cost.deployment import resolve
+from dsv41sim.memory.resolve import resolve
 from dsv41sim.readers.launch.command import parse_command
 from dsv41sim.spec.workload import load_workload
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from dsv41sim.readers.traces.prefixes import pack_ids, prompt_paths
 from dsv41sim.readers.traces.trace import build_trace
-from dsv41sim.simulation.prefix_cache import PrefixCache
-from dsv41sim.simulation.reuse import measure_reuse
+from dsv41sim.simulation.cache.prefix_cache import PrefixCache
+from dsv41sim.simulation.cache.reuse import measure_reuse
 
 prompt_lists = st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=7), min_size=1, max_size=40)
 

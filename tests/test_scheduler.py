@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dsv41sim.cost.batch import Batch
 from dsv41sim.readers.traces.prefixes import pack_ids, prompt_paths
 from dsv41sim.readers.traces.trace import build_trace
+from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.cluster import replay
-from dsv41sim.simulation.rank import Rank, Request, Rules
-from dsv41sim.simulation.replica import Replica
+from dsv41sim.simulation.scheduler.rank import Rank, Request, Rules
+from dsv41sim.simulation.scheduler.replica import Replica
 from dsv41sim.simulation.site import build_site
-from dsv41sim.simulation.tiers import CacheTiers
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.timing.batch import Batch
 
 # One second a step, plus one for every hundred prompt tokens.
 TIMES = SimpleNamespace(decode_s=lambda *_: 1.0, step_s=lambda batches: 1 + max(b[2] for b in batches) / 100)

@@ -16,10 +16,10 @@ import dsv41sim
 from dsv41sim import InputError, Scenario
 from dsv41sim.readers.traces.prefixes import Paths
 from dsv41sim.readers.traces.trace import build_trace
-from dsv41sim.simulation.drafting import decode_steps
+from dsv41sim.simulation.cache.reuse import measure_reuse
+from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.pool import start_pool
-from dsv41sim.simulation.reuse import measure_reuse
-from dsv41sim.simulation.tiers import CacheTiers
+from dsv41sim.simulation.scheduler.drafting import decode_steps
 from dsv41sim.simulation.traffic import with_conversations
 
 SMALL = {"tp": 4, "input_tokens": 2000, "output_tokens": 50}

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dsv41sim
-from dsv41sim.cost import eagle
-from dsv41sim.cost.draft_study import break_even
-from dsv41sim.cost.speculation import accept_length, position_rates, tokens_per_step
-from dsv41sim.cost.verification import greedy_round
 from dsv41sim.errors import InputError
 from dsv41sim.spec.gpu import load_gpu
+from dsv41sim.timing import eagle
+from dsv41sim.timing.draft_study import break_even
+from dsv41sim.timing.speculation import accept_length, position_rates, tokens_per_step
+from dsv41sim.timing.verification import greedy_round
 
 RATES = st.lists(st.floats(0, 1), min_size=1, max_size=6).map(tuple)
 

@@ -3,14 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dsv41sim.cost.batch import Batch
-from dsv41sim.cost.deployment import resolve
-from dsv41sim.cost.step import StepModel
 from dsv41sim.ledger import flops
 from dsv41sim.ledger.operators import operators
+from dsv41sim.memory.resolve import resolve
 from dsv41sim.readers.config import model_names
 from dsv41sim.spec.gpu import gpu_names
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.timing.batch import Batch
+from dsv41sim.timing.step import StepModel
 
 LAYOUTS = [
     {"tp": 1},

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dsv41sim import InputError
 from dsv41sim.readers.traces.files import read_trace
-from dsv41sim.simulation.reuse import measure_reuse
+from dsv41sim.simulation.cache.reuse import measure_reuse
 
 
 def lines(*records):

@@ -19,7 +19,7 @@ MODEL = load_model()
 @pytest.fixture(scope="module")
 def validation():
     pytest.importorskip("torch")
-    from dsv41sim.evidence import validation
+    from dsv41sim.evidence.validation import comparisons as validation
 
     return validation
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dsv41sim.api.result import Result
-from dsv41sim.evidence import scores
-from dsv41sim.evidence.scores import Point, Score
+from dsv41sim.evidence.calibration import scores
+from dsv41sim.evidence.calibration.scores import Point, Score
 from dsv41sim.report.charts import Chart, Series, agreement
+from dsv41sim.report.result import Result
 from dsv41sim.report.serving import METRIC_LABELS
 from dsv41sim.report.view import Block, Table, percent
 

@@ -6,7 +6,6 @@ from math import ceil
 from typing import Any
 
 from dsv41sim.api.inputs import ScenarioLike, merged
-from dsv41sim.api.result import Result
 from dsv41sim.api.traffic import (
     LENGTH_FIELDS,
     Number,
@@ -19,12 +18,13 @@ from dsv41sim.api.traffic import (
 from dsv41sim.errors import InputError
 from dsv41sim.progress import working
 from dsv41sim.report.charts import Chart, Lines, Series
+from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Table, number, percent, usd
 from dsv41sim.simulation import sizing
+from dsv41sim.simulation.cache.reuse import measure_reuse
+from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.pool import start_pool
-from dsv41sim.simulation.reuse import measure_reuse
-from dsv41sim.simulation.tiers import CacheTiers
 from dsv41sim.spec.scenario import Scenario
 
 DEFAULT_TARGET_SHARE = 0.95  # of an unlimited cache's hits

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from dsv41sim.api.inputs import ScenarioLike, merged
-from dsv41sim.api.result import Result
-from dsv41sim.cost.startup import Started, runnable
 from dsv41sim.errors import InputError
-from dsv41sim.evidence import calibration as fitting
+from dsv41sim.evidence.calibration import user_fit as fitting
 from dsv41sim.files import PathLike, all_or_nothing
-from dsv41sim.planning.predict import Predictor, with_traffic
+from dsv41sim.memory.startup import Started, runnable
 from dsv41sim.progress import tracked
+from dsv41sim.queueing.predict import Predictor, with_traffic
 from dsv41sim.readers.benchmarks.runs import Run, read_runs
 from dsv41sim.report.charts import Chart, Series, agreement
+from dsv41sim.report.result import Result
 from dsv41sim.report.serving import METRIC_LABELS
 from dsv41sim.report.view import Block, Table, percent
 from dsv41sim.spec.calibration import Calibration

@@ -8,12 +8,12 @@ from itertools import chain, islice, product
 from math import prod
 from typing import Any
 
-from dsv41sim.api.result import Result
 from dsv41sim.errors import InputError, nearest, unknown
 from dsv41sim.files import PathLike, note_input, read_text
 from dsv41sim.progress import tracked
 from dsv41sim.readers.table import table_rows
 from dsv41sim.report.charts import Bars, Chart
+from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Table, number
 from dsv41sim.spec.record import plain_key
 from dsv41sim.spec.scenario import Scenario

@@ -9,13 +9,13 @@ from typing import Any
 
 import dsv41sim
 from dsv41sim.api.inputs import merged
-from dsv41sim.api.result import Result
 from dsv41sim.errors import InputError
-from dsv41sim.evidence.claims import BUILT_IN, read_claims
-from dsv41sim.evidence.scope import Scope
-from dsv41sim.evidence.verdict import Verdict, judge
+from dsv41sim.evidence.claims.files import BUILT_IN, read_claims
+from dsv41sim.evidence.claims.scope import Scope
+from dsv41sim.evidence.claims.verdict import Verdict, judge
 from dsv41sim.files import PathLike
 from dsv41sim.report import verdicts
+from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Table
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from dsv41sim.api.model import DEFAULT_CONTEXT, ModelResult, describe, model_from
-from dsv41sim.api.result import Result
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.ledger import caches, flops
 from dsv41sim.readers.config import model_names
 from dsv41sim.report.charts import Chart, Lines, Series
+from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Table
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.record import parse_count

@@ -10,20 +10,22 @@ import numpy as np
 
 from dsv41sim.api.cases import Cases, Column, Varied, run_cases
 from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
-from dsv41sim.api.result import Result
-from dsv41sim.cost.batch import Batch
-from dsv41sim.cost.constants import calibration_factors
-from dsv41sim.cost.deployment import Deployment
-from dsv41sim.cost.startup import describe, runnable
-from dsv41sim.cost.step import StepModel
+from dsv41sim.engines.deployment import Deployment
 from dsv41sim.files import PathLike
-from dsv41sim.planning import predict, prices, trust
-from dsv41sim.planning.load import Load, Steady
-from dsv41sim.planning.steady import steady
+from dsv41sim.memory.startup import describe, runnable
+from dsv41sim.planning import prices
+from dsv41sim.queueing import predict
+from dsv41sim.queueing.load import Load, Steady
+from dsv41sim.queueing.steady import steady
 from dsv41sim.report.charts import Bars, Chart, Lines, Series
+from dsv41sim.report.result import Result
 from dsv41sim.report.serving import CACHED_NOTE, METRIC_LABELS, api_text, evidence_text, span, traffic_text
 from dsv41sim.report.view import Block, Table, number, percent, usd
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.timing import trust
+from dsv41sim.timing.batch import Batch
+from dsv41sim.timing.constants import calibration_factors
+from dsv41sim.timing.step import StepModel
 
 _CASE_COLUMNS = (
     Column("Layout", lambda result: f"{result._deployment.replicas} x {result._deployment.layout}"),

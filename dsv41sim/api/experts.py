@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from dsv41sim.api.inputs import merged
-from dsv41sim.api.result import Result
-from dsv41sim.cost.bias import BiasRun, simulate_bias
-from dsv41sim.cost.experts import sample_load
-from dsv41sim.cost.placement import (
+from dsv41sim.errors import InputError
+from dsv41sim.files import PathLike, write_text
+from dsv41sim.moe.bias import BiasRun, simulate_bias
+from dsv41sim.moe.load import sample_load
+from dsv41sim.moe.placement import (
     EMPTY,
     Floats,
     Ints,
@@ -21,12 +22,11 @@ from dsv41sim.cost.placement import (
     place,
     slot_loads,
 )
-from dsv41sim.cost.routing import choice_rates, drifted, is_law, popularity
-from dsv41sim.errors import InputError
-from dsv41sim.files import PathLike, write_text
+from dsv41sim.moe.popularity import choice_rates, drifted, is_law, popularity
 from dsv41sim.readers.config import load_model
 from dsv41sim.readers.counts import read_counts
 from dsv41sim.report.charts import Chart, Lines, Series
+from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Table, percent
 
 DEFAULT_EP = 8

@@ -9,13 +9,13 @@ from types import ModuleType
 from typing import Any
 
 from dsv41sim.api.inputs import merged
-from dsv41sim.api.result import Result
 from dsv41sim.errors import InputError, unknown
-from dsv41sim.evidence.expression import argument, evaluate, parse
-from dsv41sim.evidence.quantity import PARAMETERS, QUANTITIES
-from dsv41sim.evidence.scope import Scope
-from dsv41sim.evidence.units import COUNT, Amount, readable
+from dsv41sim.evidence.claims.expression import argument, evaluate, parse
+from dsv41sim.evidence.claims.quantity import PARAMETERS, QUANTITIES
+from dsv41sim.evidence.claims.scope import Scope
+from dsv41sim.evidence.claims.units import COUNT, Amount, readable
 from dsv41sim.files import PathLike
+from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Code, Table, as_html
 from dsv41sim.spec.scenario import DEFAULT_MODEL
 
@@ -209,7 +209,7 @@ def _explanation(
 
 def _formula() -> ModuleType:
     """The module that loads SymPy, which a list of quantities or a refusal does not wait for."""
-    return import_module("dsv41sim.evidence.formula")
+    return import_module("dsv41sim.evidence.claims.formula")
 
 
 def _number(value: Any) -> float:

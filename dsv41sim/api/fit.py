@@ -7,17 +7,18 @@ from typing import Any
 
 from dsv41sim.api.cases import Cases, Column, Varied, run_cases
 from dsv41sim.api.inputs import Comparison, ScenarioLike, merged, read_inputs, scenario_from
-from dsv41sim.api.result import Result
-from dsv41sim.cost.defaults import request_tokens
-from dsv41sim.cost.deployment import Deployment, resolve
-from dsv41sim.cost.fixes import Remedy, remedies
-from dsv41sim.cost.memory import Memory, memory
-from dsv41sim.cost.sharding import GIB, weights_on_gpu
-from dsv41sim.cost.startup import describe
+from dsv41sim.engines.defaults import request_tokens
+from dsv41sim.engines.deployment import Deployment
 from dsv41sim.files import PathLike
+from dsv41sim.memory.budget import Memory, memory
+from dsv41sim.memory.fixes import Remedy, remedies
+from dsv41sim.memory.resolve import resolve
+from dsv41sim.memory.startup import describe
+from dsv41sim.memory.weights import GIB, weights_on_gpu
 from dsv41sim.report.charts import Bars, Chart
 from dsv41sim.report.launch import launch_command
 from dsv41sim.report.memory import engram_notes, resident_in_all, setup, verdict, warnings
+from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Code, Table, gib
 from dsv41sim.spec.scenario import Scenario
 

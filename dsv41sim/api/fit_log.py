@@ -7,12 +7,13 @@ from itertools import product
 from typing import Any
 
 from dsv41sim.api.inputs import Comparison, Inputs, laid_over
-from dsv41sim.cost.deployment import DEFAULT_GPU, Deployment, resolve
-from dsv41sim.cost.memory import logged_tokens, memory, usable_bytes
+from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.release import engine_versions
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
+from dsv41sim.memory.budget import logged_tokens, memory, usable_bytes
+from dsv41sim.memory.resolve import DEFAULT_GPU, resolve
 from dsv41sim.readers.launch.log import GIB, StartupLog, read_log
-from dsv41sim.spec.engine import engine_versions
 from dsv41sim.spec.gpu import gpu_names
 from dsv41sim.spec.scenario import Scenario
 

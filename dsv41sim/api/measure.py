@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from dsv41sim.api.result import Result
 from dsv41sim.api.validate import require_torch
 from dsv41sim.files import PathLike
 from dsv41sim.readers.config import load_model
 from dsv41sim.report.charts import Chart, Series, agreement
+from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Table, percent
 
 Row = dict[str, Any]
@@ -113,7 +113,7 @@ def measure(out: PathLike | None = None, device: str | None = None, quick: bool 
     and saves to a file of its own.
     """
     require_torch("measure")
-    from dsv41sim.evidence.measure import Measurement, choose_device
+    from dsv41sim.evidence.measure.measurement import Measurement, choose_device
 
     device = choose_device(device)
     path = str(out or f"measured-{device}{'-quick' * quick}.yaml")

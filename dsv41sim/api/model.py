@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from dsv41sim.api.inputs import merged
-from dsv41sim.api.result import Result
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.ledger import caches, flops, vision, weights
@@ -15,6 +14,7 @@ from dsv41sim.ledger.schedule import Layer, decoder_start, schedule
 from dsv41sim.readers.config import load_model
 from dsv41sim.report.charts import Bars, Chart
 from dsv41sim.report.layer_map import LayerMap
+from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Table, gb, gib
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.record import parse_count

@@ -11,17 +11,19 @@ from pydantic import Field, PositiveFloat
 from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
 from dsv41sim.api.plan_result import Option, Plan
 from dsv41sim.api.traffic import recorded_trace
-from dsv41sim.cost.builds import require_timing
-from dsv41sim.cost.deployment import resolve, scenario_model
+from dsv41sim.engines.builds import require_timing
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
-from dsv41sim.planning import predict, prices, trust
+from dsv41sim.memory.resolve import resolve, scenario_model
+from dsv41sim.planning import prices
 from dsv41sim.planning.offers import Limits
 from dsv41sim.planning.search import Choice, decoding, pool_scenario, search
 from dsv41sim.planning.tail import request_lengths, tail_tokens
+from dsv41sim.queueing import predict
 from dsv41sim.report.launch import launch_command
 from dsv41sim.spec.record import Positive, Record
 from dsv41sim.spec.scenario import Gpus, Scenario
+from dsv41sim.timing import trust
 
 DEFAULT_MAX_GPUS = 64
 

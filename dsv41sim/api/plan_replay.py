@@ -10,15 +10,15 @@ from dsv41sim.api.inputs import LOAD_FIELDS
 from dsv41sim.api.plan import layout_label
 from dsv41sim.api.plan_result import Option, Plan
 from dsv41sim.api.traffic import LENGTH_FIELDS, require_load, without
-from dsv41sim.cost.deployment import resolve, scenario_model
 from dsv41sim.errors import InputError
+from dsv41sim.memory.resolve import resolve, scenario_model
 from dsv41sim.planning import prices
 from dsv41sim.planning.search import decoding
 from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.report.view import Block, Table, percent
+from dsv41sim.simulation.cache.reuse import measure_reuse
 from dsv41sim.simulation.confirm import Confirmation, confirm
 from dsv41sim.simulation.experiment import Experiment, mean_rate
-from dsv41sim.simulation.reuse import measure_reuse
 from dsv41sim.simulation.workers import in_parallel, workers
 from dsv41sim.spec.scenario import Scenario
 

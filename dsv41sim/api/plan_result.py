@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dsv41sim.api.result import Result
-from dsv41sim.cost.deployment import resolve
-from dsv41sim.cost.memory import memory
-from dsv41sim.planning import predict, prices, trust
+from dsv41sim.memory.budget import memory
+from dsv41sim.memory.resolve import resolve
+from dsv41sim.planning import prices
 from dsv41sim.planning.search import FRONTIER_STEP
 from dsv41sim.planning.tail import TAIL_SHARE
+from dsv41sim.queueing import predict
 from dsv41sim.report import assumptions
 from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.page import Cover
+from dsv41sim.report.result import Result
 from dsv41sim.report.serving import CACHED_NOTE, api_text, evidence_text, limits_text, span, traffic_text
 from dsv41sim.report.view import Block, Code, Table, gib, number, percent, usd
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.timing import trust
 
 SHOWN_OPTIONS = 6
 

@@ -6,16 +6,17 @@ from math import isnan
 from typing import Any
 
 from dsv41sim.api.inputs import ScenarioLike, scenario_from
-from dsv41sim.api.result import Result
-from dsv41sim.cost.defaults import default_drafts
-from dsv41sim.cost.deployment import Deployment, scenario_model
-from dsv41sim.cost.memory import Memory
-from dsv41sim.cost.startup import Started, changed, runnable
+from dsv41sim.engines.defaults import default_drafts
+from dsv41sim.engines.deployment import Deployment
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.ledger.agents import critical_path
+from dsv41sim.memory.budget import Memory
+from dsv41sim.memory.resolve import scenario_model
+from dsv41sim.memory.startup import Started, changed, runnable
 from dsv41sim.planning.session import Timing, Transcript, switches, timing, transcript, uncached
 from dsv41sim.report.charts import Bars, Chart
+from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Table, number, percent, usd
 from dsv41sim.spec.prices import api_prices
 from dsv41sim.spec.scenario import Scenario

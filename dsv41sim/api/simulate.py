@@ -24,9 +24,9 @@ from dsv41sim.files import PathLike
 from dsv41sim.progress import working
 from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.simulation.blueprint import Blueprint, load_blueprint
+from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.sweep import Limits, LoadPoint, most_load, sweep_load
-from dsv41sim.simulation.tiers import CacheTiers
 from dsv41sim.simulation.workers import workers
 from dsv41sim.spec.scenario import Scenario
 

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING
 
-from dsv41sim.api.result import Result
 from dsv41sim.files import PathLike, write_text
 from dsv41sim.readers.traces.trace import Floats
 from dsv41sim.report import assumptions
 from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.page import Cover
+from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Table, number, percent, usd
+from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.outcome import Outcome, Percentiles
 from dsv41sim.simulation.sweep import Limits, LoadPoint
-from dsv41sim.simulation.tiers import CacheTiers
 from dsv41sim.spec.scenario import Scenario
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ import numpy as np
 from dsv41sim.api.simulation_result import Simulation
 from dsv41sim.planning.prices import usd_per_million
 from dsv41sim.report.view import number, percent
+from dsv41sim.simulation.cache.reuse import possible_hit_rate
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.outcome import Outcome
-from dsv41sim.simulation.reuse import possible_hit_rate
 from dsv41sim.simulation.site import Site
 from dsv41sim.simulation.sweep import Limits, LoadPoint, most_load
 

@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from dsv41sim.api.inputs import ScenarioLike, scenario_from
-from dsv41sim.api.result import Result
-from dsv41sim.cost.defaults import default_drafts, request_tokens
-from dsv41sim.cost.deployment import scenario_model
-from dsv41sim.cost.draft_study import DraftStudy, LoadRow, break_even
-from dsv41sim.cost.speculation import (
+from dsv41sim.engines.defaults import default_drafts, request_tokens
+from dsv41sim.errors import InputError
+from dsv41sim.memory.resolve import scenario_model
+from dsv41sim.memory.startup import runnable
+from dsv41sim.report.charts import Chart, Lines, Series
+from dsv41sim.report.result import Result
+from dsv41sim.report.view import Block, Table
+from dsv41sim.spec.scenario import Scenario
+from dsv41sim.timing.draft_study import DraftStudy, LoadRow, break_even
+from dsv41sim.timing.speculation import (
     DEFAULT_ACCEPTANCE,
     conditional_rates,
     measured_rates,
     position_rates,
     tokens_per_step,
 )
-from dsv41sim.cost.startup import runnable
-from dsv41sim.errors import InputError
-from dsv41sim.report.charts import Chart, Lines, Series
-from dsv41sim.report.view import Block, Table
-from dsv41sim.spec.scenario import Scenario
 
 DEFAULT_LENGTHS = {"input_tokens": 8192, "output_tokens": 1024}
 MAX_REQUESTS = 8192

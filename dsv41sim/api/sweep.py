@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dsv41sim.api.inputs import SOURCES, ScenarioLike, merged, scenario_from
-from dsv41sim.cost.deployment import scenario_model
 from dsv41sim.errors import InputError, unknown
-from dsv41sim.planning import predict
+from dsv41sim.memory.resolve import scenario_model
 from dsv41sim.planning.grid import timed_points
 from dsv41sim.progress import tracked
+from dsv41sim.queueing import predict
 from dsv41sim.readers.config import CONFIG_KEYS
 from dsv41sim.spec.scenario import Scenario
 

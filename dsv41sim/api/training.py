@@ -6,12 +6,12 @@ from itertools import pairwise
 from typing import Any
 
 from dsv41sim.api.model import model_from
-from dsv41sim.api.result import Result
 from dsv41sim.files import PathLike
 from dsv41sim.ledger import training as ledger
 from dsv41sim.ledger import vision
 from dsv41sim.ledger.training import Family
 from dsv41sim.report.charts import Bars, Chart
+from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Table, gb, number, percent
 from dsv41sim.spec.gpu import load_gpu
 from dsv41sim.spec.model import Model

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from dsv41sim.api.result import Result
 from dsv41sim.errors import InputError
 from dsv41sim.readers.config import load_model
+from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Table
 
 if TYPE_CHECKING:
-    from dsv41sim.evidence.validation import Comparison
+    from dsv41sim.evidence.validation.comparisons import Comparison
 
 MOST_RANDOM_SHAPES = 1000
 MOST_MISMATCHES = 16
@@ -84,6 +84,6 @@ def validate(random_shapes: int = 2, seed: int = 0, details: bool = False) -> Va
     if not 0 <= random_shapes <= MOST_RANDOM_SHAPES:
         raise InputError(f"random_shapes must be from 0 to {MOST_RANDOM_SHAPES}, not {random_shapes}.")
     require_torch("validate")
-    from dsv41sim.evidence.validation import compare_everything
+    from dsv41sim.evidence.validation.comparisons import compare_everything
 
     return ValidateResult(compare_everything(load_model(), seed, random_shapes), details)

@@ -17,7 +17,7 @@ from dsv41sim.spec.record import Record, plain_key
 from dsv41sim.spec.scenario import Scenario
 
 if TYPE_CHECKING:
-    from dsv41sim.api.result import Result
+    from dsv41sim.report.result import Result
 
 
 def output_file(description: str, *flags: str) -> Any:

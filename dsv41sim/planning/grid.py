@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsv41sim.cost.startup import Started, describe, length_class, runnable
-from dsv41sim.cost.step import StepModel
 from dsv41sim.errors import InputError
-from dsv41sim.planning import predict, prices
-from dsv41sim.planning.load import Load
-from dsv41sim.planning.steady import steady
+from dsv41sim.memory.startup import Started, describe, length_class, runnable
+from dsv41sim.planning import prices
+from dsv41sim.queueing import predict
+from dsv41sim.queueing.load import Load
+from dsv41sim.queueing.steady import steady
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import load_workload
+from dsv41sim.timing.step import StepModel
 
 BLOCK_ROWS = 8192  # arrays of this many points stay in the processor's cache
 TOO_LONG = "A request of this length is past max_context, or more than the cache holds."

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsv41sim.cost.deployment import Deployment
-from dsv41sim.cost.memory import SAFE_HEADROOM
-from dsv41sim.cost.startup import Started
-from dsv41sim.cost.step import StepModel
-from dsv41sim.planning import predict
-from dsv41sim.planning.load import Load
-from dsv41sim.planning.trust import LEVELS, pool_evidence
+from dsv41sim.engines.deployment import Deployment
+from dsv41sim.memory.budget import SAFE_HEADROOM
+from dsv41sim.memory.startup import Started
+from dsv41sim.queueing import predict
+from dsv41sim.queueing.load import Load
 from dsv41sim.spec.workload import load_workload
+from dsv41sim.timing.step import StepModel
+from dsv41sim.timing.trust import LEVELS, pool_evidence
 
 
 @dataclass(frozen=True)

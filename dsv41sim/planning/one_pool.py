@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.planning import predict
 from dsv41sim.planning.offers import Bench, Limits, Offers, Share, refine, replica_counts
-from dsv41sim.planning.steady import steady
+from dsv41sim.queueing import predict
+from dsv41sim.queueing.steady import steady
 
 
 def one_pool_offers(bench: Bench, mode: str, limits: Limits) -> Offers | None:

@@ -7,17 +7,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dsv41sim.cost.deployment import Deployment, resolve
-from dsv41sim.cost.memory import memory
-from dsv41sim.cost.startup import Started, runnable
+from dsv41sim.engines.deployment import Deployment
 from dsv41sim.errors import InputError
-from dsv41sim.planning import predict, trust
+from dsv41sim.memory.budget import memory
+from dsv41sim.memory.resolve import resolve
+from dsv41sim.memory.startup import Started, runnable
 from dsv41sim.planning.offers import Bench, Limits, Offers, Share
 from dsv41sim.planning.one_pool import one_pool_offers
 from dsv41sim.planning.space import Space, hardware, space
 from dsv41sim.planning.split_pools import split_offers
 from dsv41sim.progress import tracked
+from dsv41sim.queueing import predict
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.timing import trust
 
 T = TypeVar("T")
 FRONTIER_STEP = 0.95  # a dearer point of the frontier must cut TPOT to this share

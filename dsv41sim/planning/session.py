@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.cost.deployment import Deployment
-from dsv41sim.cost.memory import Memory
-from dsv41sim.cost.step import StepModel
+from dsv41sim.engines.deployment import Deployment
 from dsv41sim.errors import InputError
 from dsv41sim.ledger import agents, caches, counts, vision
 from dsv41sim.ledger.schedule import schedule
-from dsv41sim.planning.closed_loop import closed
-from dsv41sim.planning.predict import replica_load, slots, totals
+from dsv41sim.memory.budget import Memory
+from dsv41sim.queueing.closed_loop import closed
+from dsv41sim.queueing.predict import replica_load, slots, totals
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.task import DEFAULT_EFFORT, Task
+from dsv41sim.timing.step import StepModel
 
 TWO_PASS_TRAFFIC = 2  # V4's mHC moves (4n + 4) d activations where V4.1's moves (2n + 2) d
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
-from dsv41sim.cost.defaults import default_drafts
-from dsv41sim.cost.deployment import resolve, scenario_model
-from dsv41sim.cost.layout import Layout
-from dsv41sim.cost.sharding import GIB
-from dsv41sim.cost.startup import Started, runnable
+from dsv41sim.engines.defaults import default_drafts
+from dsv41sim.engines.layout import Layout
 from dsv41sim.errors import InputError
 from dsv41sim.ledger.weights import tensors
+from dsv41sim.memory.resolve import resolve, scenario_model
+from dsv41sim.memory.startup import Started, runnable
+from dsv41sim.memory.weights import GIB
 from dsv41sim.spec.gpu import Gpu, gpu_names, load_gpu
 from dsv41sim.spec.scenario import Scenario
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.cost.step import StepModel
 from dsv41sim.ledger.caches import sequence_bytes
-from dsv41sim.planning.closed_loop import closed
-from dsv41sim.planning.load import Load, Steady
 from dsv41sim.planning.offers import Bench, Limits, Offers, Share, refine, replica_counts
-from dsv41sim.planning.steady import fixed_batch, poisson
+from dsv41sim.queueing.closed_loop import closed
+from dsv41sim.queueing.load import Load, Steady
+from dsv41sim.queueing.steady import fixed_batch, poisson
+from dsv41sim.timing.step import StepModel
 
 LINK_EFFICIENCY = 0.7  # of a link's datasheet rate, for the KV transfer
 HANDOVER_MS = 10  # routing a request on to its decode rank; not fitted

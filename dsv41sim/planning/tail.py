@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.cost.defaults import request_tokens
-from dsv41sim.cost.deployment import scenario_model
+from dsv41sim.engines.defaults import request_tokens
+from dsv41sim.memory.resolve import scenario_model
 from dsv41sim.simulation.traffic import VARIATION, conversation_traffic
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import load_workload

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from dsv41sim.cost.deployment import Deployment, resolve
-from dsv41sim.cost.rig import accepted_tokens
-from dsv41sim.planning import trust
+from dsv41sim.engines.deployment import Deployment
+from dsv41sim.memory.resolve import resolve
 from dsv41sim.report.serving import limits_text
 from dsv41sim.report.view import number, usd
+from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.sweep import Limits
-from dsv41sim.simulation.tiers import CacheTiers
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.timing import trust
+from dsv41sim.timing.inputs import accepted_tokens
 
 HOURS_PER_MONTH = 730
 TERMS = (

@@ -6,11 +6,12 @@ import shlex
 from glob import glob
 from typing import Any
 
-from dsv41sim.cost.deployment import Deployment, resolve
-from dsv41sim.cost.layout import needs_marlin
+from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.flags import Settings, write_flags
+from dsv41sim.engines.layout import needs_marlin
+from dsv41sim.memory.resolve import resolve
 from dsv41sim.readers.config import load_model, model_names
 from dsv41sim.readers.launch.command import REMARK
-from dsv41sim.spec.flags import Settings, write_flags
 from dsv41sim.spec.model import Model
 
 # These decide whether a server starts, so they are printed even at their defaults.

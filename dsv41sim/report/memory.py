@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from dsv41sim.cost.defaults import request_tokens
-from dsv41sim.cost.deployment import Deployment
-from dsv41sim.cost.memory import SAFE_HEADROOM, Memory
-from dsv41sim.cost.sharding import GIB, engram_table_bytes
+from dsv41sim.engines.defaults import request_tokens
+from dsv41sim.engines.deployment import Deployment
 from dsv41sim.ledger.caches import kv_bytes_per_position
+from dsv41sim.memory.budget import SAFE_HEADROOM, Memory
+from dsv41sim.memory.weights import GIB, engram_table_bytes
 from dsv41sim.report.view import gib
 
 USUAL_LENGTHS = (8 * 1024, 128 * 1024, 1024 * 1024)

@@ -1,9 +1,9 @@
 """Sentences that `estimate` and `plan` share."""
 
 from dsv41sim.planning.prices import ApiBill
-from dsv41sim.planning.trust import Evidence, NearestRun
 from dsv41sim.report.view import number, usd
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.timing.trust import Evidence, NearestRun
 
 CACHED_NOTE = "Cached tokens are taken as hits; `simulate` shows whether the cache keeps them."
 METRIC_LABELS = {

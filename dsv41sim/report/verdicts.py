@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from dsv41sim.evidence.verdict import Verdict
+from dsv41sim.evidence.claims.verdict import Verdict
 from dsv41sim.report.view import Table
 
 _NOT_XML = re.compile("[^\t\n\x20-\x7e\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")

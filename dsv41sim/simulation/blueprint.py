@@ -4,8 +4,8 @@ from pydantic import Field
 
 from dsv41sim.errors import InputError, unknown
 from dsv41sim.files import DATA, PathLike, read_json, read_yaml
+from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.routing import RouterName
-from dsv41sim.simulation.tiers import CacheTiers
 from dsv41sim.spec.presets import preset_names
 from dsv41sim.spec.record import Record, stored_fields
 from dsv41sim.spec.scenario import Scenario

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from dsv41sim.readers.traces.trace import Ints, Trace, collector_paused
-from dsv41sim.simulation.drafting import decode_steps
+from dsv41sim.simulation.cache.tiers import Tier
 from dsv41sim.simulation.outcome import RECORD_FIELDS, Outcome
 from dsv41sim.simulation.pool import Pool
-from dsv41sim.simulation.rank import Rank, Request
-from dsv41sim.simulation.replica import Replica
 from dsv41sim.simulation.routing import Router, RouterName
+from dsv41sim.simulation.scheduler.drafting import decode_steps
+from dsv41sim.simulation.scheduler.rank import Rank, Request
+from dsv41sim.simulation.scheduler.replica import Replica
 from dsv41sim.simulation.site import Site
-from dsv41sim.simulation.tiers import Tier
 
 PROGRESS_EVERY = 4096  # requests
 RECORD = Struct(f"{len(RECORD_FIELDS)}d")

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Self
 
 from dsv41sim.readers.traces.trace import Trace
+from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.cluster import replay
 from dsv41sim.simulation.outcome import Outcome
 from dsv41sim.simulation.routing import RouterName
 from dsv41sim.simulation.site import Site, build_site
-from dsv41sim.simulation.tiers import CacheTiers
 from dsv41sim.simulation.traffic import conversation_traffic, faster, uniform_traffic, with_conversations
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import load_workload

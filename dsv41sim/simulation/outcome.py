@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsv41sim.readers.traces.trace import Floats, Ints, Trace
-from dsv41sim.simulation.reuse import possible_hit_rate
-from dsv41sim.simulation.tiers import TIER_NAMES
+from dsv41sim.simulation.cache.reuse import possible_hit_rate
+from dsv41sim.simulation.cache.tiers import TIER_NAMES
 
 RECORD_FIELDS = (
     "arrival_s",

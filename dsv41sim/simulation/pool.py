@@ -6,18 +6,19 @@ from math import ceil
 
 import numpy as np
 
-from dsv41sim.cost.deployment import Deployment, scenario_model
-from dsv41sim.cost.memory import Memory
-from dsv41sim.cost.pools import SGLANG_V4_WINDOW_RATIO, sglang_window_slots
-from dsv41sim.cost.startup import runnable
-from dsv41sim.cost.step import StepModel
+from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.kv_pool import SGLANG_V4_WINDOW_RATIO, sglang_window_slots
 from dsv41sim.errors import InputError
 from dsv41sim.ledger import caches
+from dsv41sim.memory.budget import Memory
+from dsv41sim.memory.resolve import scenario_model
+from dsv41sim.memory.startup import runnable
 from dsv41sim.readers.traces.trace import Floats, Trace
-from dsv41sim.simulation.rank import Rules
-from dsv41sim.simulation.step_table import StepTable
-from dsv41sim.simulation.tiers import CacheTiers, endless
+from dsv41sim.simulation.cache.tiers import CacheTiers, endless
+from dsv41sim.simulation.scheduler.rank import Rules
+from dsv41sim.simulation.scheduler.step_table import StepTable
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.timing.step import StepModel
 
 
 @dataclass(frozen=True)

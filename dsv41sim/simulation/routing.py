@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from dsv41sim.simulation.rank import Request
+from dsv41sim.simulation.scheduler.rank import Request
 
 RouterName = Literal["round_robin", "least_loaded", "prefix_aware"]
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from dsv41sim.errors import InputError
 from dsv41sim.readers.traces.trace import Trace
+from dsv41sim.simulation.cache.prefix_cache import PrefixCache
+from dsv41sim.simulation.cache.tiers import CacheTiers, Tier, endless
 from dsv41sim.simulation.pool import Pool, start_pool
-from dsv41sim.simulation.prefix_cache import PrefixCache
 from dsv41sim.simulation.routing import RouterName
-from dsv41sim.simulation.tiers import CacheTiers, Tier, endless
 from dsv41sim.spec.scenario import Scenario
 
 MAX_RANKS = 20_000

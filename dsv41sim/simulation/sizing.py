@@ -8,8 +8,8 @@ import numpy as np
 from dsv41sim.ledger import caches
 from dsv41sim.readers.config import load_model
 from dsv41sim.readers.traces.trace import Trace
+from dsv41sim.simulation.cache.reuse import Reuse
 from dsv41sim.simulation.pool import Pool
-from dsv41sim.simulation.reuse import Reuse
 from dsv41sim.spec.model import Model
 
 SMALLEST_CAPACITY_TOKENS = 2**14

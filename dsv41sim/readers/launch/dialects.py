@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dsv41sim.engines.flags import whole_number
 from dsv41sim.errors import InputError
 from dsv41sim.readers.launch.settings import Stated
 from dsv41sim.readers.launch.unknown import described, is_unknown
-from dsv41sim.spec.flags import whole_number
 from dsv41sim.spec.scenario import DEFAULT_MODEL
 
 Fields = dict[str, Any]

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+from dsv41sim.engines.flags import Settings
 from dsv41sim.errors import InputError
 from dsv41sim.readers.launch.documents import word
 from dsv41sim.readers.launch.unknown import MARK, is_unknown, unknowable
-from dsv41sim.spec.flags import Settings
 
 _FLAG = re.compile(r"(?s)(-{1,3}[A-Za-z][\w.+-]*)(.*)")
 _SIZE = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?)([kmgtKMGT])(i?)")

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from dsv41sim.engines.flags import Settings, read_flags
+from dsv41sim.engines.release import MTP_DRAFTS, Engine, load_engine
 from dsv41sim.errors import InputError
 from dsv41sim.readers.config import load_model, model_names
 from dsv41sim.readers.configs.names import model_in_name
@@ -14,8 +16,6 @@ from dsv41sim.readers.launch.flags import settings_of
 from dsv41sim.readers.launch.server import Place
 from dsv41sim.readers.launch.settings import Stated, field_of, full_name
 from dsv41sim.readers.launch.unknown import described, is_unknown
-from dsv41sim.spec.engine import MTP_DRAFTS, Engine, load_engine
-from dsv41sim.spec.flags import Settings, read_flags
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.scenario import DEFAULT_MODEL, Scenario
 

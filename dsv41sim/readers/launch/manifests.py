@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from dsv41sim.engines.release import engine_names
 from dsv41sim.readers.launch.docker import split_words
 from dsv41sim.readers.launch.documents import copies, mapping, sequence, variables, word
 from dsv41sim.readers.launch.flags import arguments_of, flag_name
@@ -20,7 +21,6 @@ from dsv41sim.readers.launch.programs import (
 )
 from dsv41sim.readers.launch.server import Place, Server
 from dsv41sim.readers.launch.unknown import UNSEEN, unknowable
-from dsv41sim.spec.engine import engine_names
 
 _DATA_KINDS = ("ConfigMap", "Secret")
 _SKIPPED = ("metadata", "status", "initContainers", "lifecycle", "resources", "parallelism", "benchmark")

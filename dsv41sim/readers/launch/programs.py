@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
+from dsv41sim.engines.release import engine_names, load_engine
 from dsv41sim.readers.launch.server import Place, Server
 from dsv41sim.readers.launch.shell.commands import Shell
 from dsv41sim.readers.launch.unknown import is_unknown, unset
-from dsv41sim.spec.engine import engine_names, load_engine
 
 _SHELLS = ("sh", "bash", "zsh", "dash", "ash")
 _TAKE_SCRIPTS = ("ssh", "tmux", "screen", "su", "sbatch", "pdsh")

@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass, field
 
+from dsv41sim.engines.flags import Flag, Settings
+from dsv41sim.engines.release import Engine, engine_names, load_engine
 from dsv41sim.errors import InputError, nearest
 from dsv41sim.readers.launch.documents import load_documents
 from dsv41sim.readers.launch.flags import arguments_of, grouped, store, typed
 from dsv41sim.readers.launch.server import Server
 from dsv41sim.readers.launch.unknown import MARK, described, is_unknown, name_in
-from dsv41sim.spec.engine import Engine, engine_names, load_engine
-from dsv41sim.spec.flags import Flag, Settings
 from dsv41sim.spec.scenario import Scenario
 
 TYPO_LIKENESS = 0.9

@@ -1,1 +1,0 @@
-"""The ledger on hardware: memory per GPU, step time, expert load and speculation."""

@@ -1,0 +1,1 @@
+"""What each serving engine accepts, defaults to, allocates and schedules."""

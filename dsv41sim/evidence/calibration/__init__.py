@@ -1,0 +1,1 @@
+"""Fits of the time model to measured runs."""

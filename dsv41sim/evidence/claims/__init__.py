@@ -1,0 +1,1 @@
+"""Published figures, checked against the ledger."""

@@ -1,0 +1,128 @@
+"""Changes that make a server start, or give it more cache, in the order worth trying."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+from dsv41sim.engines.defaults import CACHE_CAPS, request_tokens
+from dsv41sim.engines.deployment import Deployment
+from dsv41sim.errors import InputError
+from dsv41sim.memory.budget import Memory, memory
+from dsv41sim.memory.resolve import resolve
+from dsv41sim.memory.startup import LIMITS, SMALLEST_CONTEXT, Changes, changed, power_of_two, repairs
+from dsv41sim.spec.scenario import Scenario
+
+LEAST_GAIN = 0.01
+LEAST_REQUESTS = 64  # suggested where the load is unknown and the server already starts
+# Giving one of these up loses a feature; every other change only tunes.
+_FEATURES = ("max_context", "vision", "draft_tokens", "max_graph_tokens")
+_COSTS = {
+    "engram": "needs host RAM",
+    "mem_fraction": "less headroom",
+    "max_batched_tokens": "slower prefill",
+    "max_requests": "more requests queue",
+    "swa_prefix_tails": "fewer prefix hits",
+    "kv_dtype": "other kernels",
+    "index_dtype": "other kernels",
+    "ep": "uneven expert load",
+    "max_context": "shorter requests",
+    "vision": "no images",
+    "draft_tokens": "slower decode",
+    "max_graph_tokens": "much slower decode",
+    "n_gpus": "another layout",
+    **dict.fromkeys(CACHE_CAPS, "the cache takes what is free"),
+}
+
+
+@dataclass(frozen=True)
+class Remedy:
+    changes: Changes
+    deployment: Deployment
+    memory: Memory
+
+    @property
+    def cost(self) -> str:
+        """What the change gives up."""
+        fields = ["n_gpus"] if "n_gpus" in self.changes else self.changes
+        danger = f"; dies on {self.memory.danger}" * bool(self.memory.danger)
+        return ", ".join(_COSTS[field] for field in fields) + danger
+
+
+def remedies(given: Scenario, deployment: Deployment, found: Memory) -> list[Remedy]:
+    """For a server that starts, changes by tokens gained. Else safe ones come first, then tuning."""
+    singles = []
+    length = request_tokens(given)
+    serves = found.serves(length)
+    for field, values in _knobs(deployment, length, serves):
+        trials = [
+            Remedy({field: value}, *trial)
+            for value in values
+            if (trial := changed(given, deployment, {field: value})) and trial[1].serves(length)
+        ]
+        if serves:
+            singles += [trial for trial in trials if _gains(trial.memory, found)][:1]
+        else:  # the smallest change that holds the longest request, or else the smallest that starts
+            whole = [t for t in trials if t.memory.holds(t.deployment.scenario.max_context)]
+            singles += (whole or trials)[:1]
+    singles.sort(key=lambda remedy: -remedy.memory.kv_tokens)
+    if serves:
+        return singles
+    tuning = [remedy for remedy in singles if remedy.changes.keys().isdisjoint(_FEATURES)]
+    larger = [] if any(not remedy.memory.danger for remedy in tuning) else _other_layout(given, length)
+    if not tuning and len(changes := repairs(given, deployment, found, LIMITS, length)) > 1:
+        trial = changed(given, deployment, changes)
+        tuning += [Remedy(changes, *trial)] if trial and trial[1].serves(length) else []
+    losses = [remedy for remedy in singles if remedy not in tuning]
+    return sorted(tuning + losses + larger, key=lambda remedy: bool(remedy.memory.danger))
+
+
+def _gains(after: Memory, before: Memory) -> bool:
+    """More tokens, and no new way to die on a long prompt."""
+    limit = after.longest_prompt_tokens
+    return after.kv_tokens > (1 + LEAST_GAIN) * before.kv_tokens and (
+        limit is None or before.dies_on(limit + 1)
+    )
+
+
+def _halvings(value: int, least: int) -> list[int]:
+    return [1 << bits for bits in range((value - 1).bit_length() - 1, -1, -1) if 1 << bits >= least]
+
+
+def _knobs(deployment: Deployment, length: int, serves: bool) -> Iterator[tuple[str, list[Any]]]:
+    """Each field that can free memory, with the values to try in turn."""
+    scenario, layout, engine = deployment.scenario, deployment.layout, deployment.engine
+    for cap in CACHE_CAPS:
+        if getattr(scenario, cap):
+            yield cap, [None]
+    fractions = (0.9, 0.95) if serves else (0.85, 0.88, 0.9, 0.92, 0.95, 0.97, 0.985)
+    yield "mem_fraction", [value for value in fractions if value > scenario.mem_fraction]
+    if serves:
+        requests = power_of_two(ceil((scenario.concurrency or 0) / deployment.ranks) or LEAST_REQUESTS)
+        yield "max_requests", [requests] * (requests < scenario.max_requests)
+        yield "max_batched_tokens", _halvings(min(scenario.max_batched_tokens, 8192), 2048)[:1]
+        yield "max_context", [max(power_of_two(length + 1), SMALLEST_CONTEXT)] * bool(length)
+    else:
+        yield "max_requests", _halvings(scenario.max_requests, 1)
+        yield "max_batched_tokens", _halvings(scenario.max_batched_tokens, 256)
+        yield "max_context", _halvings(scenario.max_context, max(length, SMALLEST_CONTEXT))
+        yield "max_graph_tokens", [0]
+    yield "engram", ["host"] * (scenario.engram == "gpu")
+    yield "swa_prefix_tails", [scenario.max_requests] * (scenario.swa_prefix_tails > scenario.max_requests)
+    yield "kv_dtype", [{"sglang": "v41"}.get(engine.name, "nvfp4_ds_mla"), "fp8"]
+    yield "index_dtype", ["mxfp4"]
+    yield "ep", [layout.tp * layout.dp] * (layout.expert_cuts > 1)
+    yield "vision", [False] * scenario.vision
+    yield "draft_tokens", [0] * bool(scenario.draft_tokens)
+
+
+def _other_layout(given: Scenario, length: int) -> list[Remedy]:
+    """The smallest replica that does start."""
+    unset = dict.fromkeys(("tp", "dp", "ep", "cp", "n_gpus"))
+    try:
+        larger = resolve(given.model_copy(update=unset))
+    except InputError:
+        return []
+    found = memory(larger)
+    sizes = {name: size for name, size in larger.layout._asdict().items() if size > 1 or getattr(given, name)}
+    return [Remedy(sizes | {"n_gpus": larger.layout.gpus}, larger, found)] * found.serves(length)

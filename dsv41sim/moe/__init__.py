@@ -1,0 +1,1 @@
+"""How tokens fall on experts, and experts on GPUs."""

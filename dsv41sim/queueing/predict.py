@@ -1,0 +1,136 @@
+"""From scenarios to their figures over the whole deployment, many at once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dsv41sim.engines.deployment import Deployment
+from dsv41sim.errors import InputError
+from dsv41sim.memory.budget import Memory
+from dsv41sim.memory.startup import Started
+from dsv41sim.queueing.load import Load, Steady
+from dsv41sim.queueing.steady import steady
+from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.workload import DEFAULT_WORKLOAD, load_workload
+from dsv41sim.timing.constants import Constants
+from dsv41sim.timing.step import StepModel
+
+METRICS = ("step_ms", "ttft_ms", "tpot_ms", "output_tok_s", "input_tok_s")
+TRAFFIC_FIELDS = ("input_tokens", "cached_tokens", "output_tokens", "images", "concurrency", "request_rate")
+
+
+def with_traffic(scenario: Scenario) -> Scenario:
+    """Every traffic field set. With none given that is the default workload; else one user, uncached."""
+    default = load_workload(DEFAULT_WORKLOAD)
+    cached = scenario.cached_tokens or 0
+    arrivals = scenario.arrivals or ("poisson" if scenario.request_rate else "closed")
+    untouched = not any(getattr(scenario, field) for field in TRAFFIC_FIELDS)
+    if arrivals == "poisson" and not scenario.request_rate:
+        raise InputError("Poisson arrivals need request_rate. Give it, or use arrivals closed.")
+    if arrivals != "poisson" and scenario.request_rate and not scenario.concurrency:
+        raise InputError(f"{arrivals} arrivals need concurrency. Give it, or use arrivals poisson.")
+    if arrivals == "poisson" and scenario.role not in (None, "both"):
+        raise InputError(f"A {scenario.role} pool is timed on one fixed batch. Give concurrency, not a rate.")
+    users = scenario.concurrency or (default.concurrency if untouched else 1)
+    fields = {
+        "input_tokens": scenario.input_tokens or cached + default.input_tokens,
+        "cached_tokens": cached,
+        "output_tokens": scenario.output_tokens
+        or (1 if scenario.role == "prefill" else default.output_tokens),
+        "images": scenario.images or 0,
+        "arrivals": arrivals,
+        "concurrency": None if arrivals == "poisson" else users,
+        "request_rate": scenario.request_rate if arrivals == "poisson" else None,
+        "lengths": scenario.lengths or ("varied" if scenario.workload or arrivals == "poisson" else "fixed"),
+    }
+    return scenario.model_copy(update=fields)
+
+
+def mode_of(scenario: Scenario) -> str:
+    return str(scenario.arrivals if scenario.role in (None, "both") else scenario.role)
+
+
+def traffic_of(scenario: Scenario) -> dict[str, float]:
+    """The traffic as the server meets it: with prefix caching off, nothing is cached."""
+    found = {field: float(getattr(scenario, field) or 0) for field in TRAFFIC_FIELDS}
+    return found | {
+        "cached_tokens": float(hit_tokens(scenario)),
+        "varied": float(scenario.lengths == "varied"),
+    }
+
+
+def hit_tokens(scenario: Scenario) -> int:
+    return 0 if scenario.prefix_caching is False else scenario.cached_tokens or 0
+
+
+def positions(traffic: Mapping[str, Any]) -> Any:
+    """`request_tokens`, for traffic that may be arrays."""
+    return traffic["input_tokens"] + traffic["output_tokens"] - 1
+
+
+def slots(deployment: Deployment, memory: Memory, traffic: Mapping[str, Any]) -> Any:
+    """Requests that one rank runs at once. A cached prefix is taken to be the request's own."""
+    resident = memory.resident_requests(positions(traffic))
+    return np.clip(resident, 1, deployment.scenario.max_requests)
+
+
+def replica_load(traffic: Mapping[str, Any], replicas: Any, slots: Any) -> Load:
+    """The busiest replica's share: whole requests are dealt round."""
+    return Load(
+        **{field: traffic[field] for field in ("input_tokens", "cached_tokens", "output_tokens", "images")},
+        slots=slots,
+        varied=traffic["varied"],
+        requests=np.maximum(np.ceil(traffic["concurrency"] / replicas), 1),
+        request_rate=traffic["request_rate"] / replicas,
+    )
+
+
+def totals(state: Steady, traffic: Mapping[str, Any], replicas: Any, mode: str) -> dict[str, Any]:
+    """One replica's state as figures of the deployment."""
+    if mode != "poisson":
+        replicas = traffic["concurrency"] / np.ceil(traffic["concurrency"] / replicas)
+    rate = state.request_rate * replicas
+    # A prefill pool's rate is the work that it does, so it leaves cached tokens out.
+    input_tokens = traffic["input_tokens"] - (mode == "prefill") * traffic["cached_tokens"]
+    return {
+        "step_ms": state.step_ms,
+        "ttft_ms": state.ttft_ms,
+        "tpot_ms": state.tpot_ms,
+        "output_tok_s": rate * traffic["output_tokens"] * (mode not in ("prefill", "vision")),
+        "input_tok_s": rate * input_tokens * (mode != "decode"),
+        "requests_s": rate,
+        "running_requests": state.running * replicas,
+        "prefill_share": state.prefill_share,
+        "saturated": state.saturated,
+    }
+
+
+class Predictor:
+    """Started deployments, whose scenarios have their traffic, made ready to be timed together."""
+
+    def __init__(self, started: Sequence[Started]) -> None:
+        self.deployments = [deployment for deployment, _ in started]
+        self.steps = StepModel(self.deployments)
+        rows = [traffic_of(deployment.scenario) for deployment in self.deployments]
+        self._traffic = {field: np.array([row[field] for row in rows]) for field in rows[0]}
+        self._replicas = np.array([deployment.replicas for deployment in self.deployments], dtype=float)
+        capacity = np.array([slots(*pair, row) for pair, row in zip(started, rows, strict=True)], dtype=float)
+        modes = np.array([mode_of(deployment.scenario) for deployment in self.deployments])
+        self._groups = []
+        for mode in dict.fromkeys(modes.tolist()):
+            at = np.flatnonzero(modes == mode)
+            traffic = {field: values[at] for field, values in self._traffic.items()}
+            load = replica_load(traffic, self._replicas[at], capacity[at])
+            self._groups.append((mode, at, self.steps.take(at), traffic, load))
+
+    def figures(self, constants: Constants | None = None) -> dict[str, Any]:
+        """The figures of `totals`, one for each deployment, under the fitted constants or others."""
+        found: dict[str, Any] = {}
+        for mode, at, steps, traffic, load in self._groups:
+            if constants is not None:
+                steps = steps.with_constants(Constants(*(values[at] for values in constants)))
+            state = steady(steps, load, mode)
+            for name, values in totals(state, traffic, self._replicas[at], mode).items():
+                found.setdefault(name, np.empty(len(self.deployments)))[at] = values
+        return found

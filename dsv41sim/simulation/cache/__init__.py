@@ -1,0 +1,1 @@
+"""Prefix caches on the GPU and in the tiers behind it."""

@@ -1,0 +1,215 @@
+"""One server: attention ranks that step together, under an engine's scheduling rules."""
+
+from collections.abc import Callable
+from heapq import heappop
+from math import ceil, inf
+
+from dsv41sim.simulation.scheduler.rank import Rank, Request, Rules
+from dsv41sim.simulation.scheduler.step_table import RankBatch, StepTimes
+
+# A run of decode steps is priced at its middle, so it is cut before contexts have grown much.
+RUN_TOKENS = 256.0
+RUN_SHARE_OF_CONTEXT = 1 / 64
+MAX_RUN_STEPS = 10**9
+
+
+class Replica:
+    """Works in *runs*: one step with prefill in it, or many decode steps in which nothing else
+    happens. `advance` ends a run and starts the next; `submit` may cut a run short.
+
+    Engines schedule a step while the one before it runs, so a request that finds the server busy
+    misses the next step and joins the one after.
+    """
+
+    def __init__(
+        self,
+        ranks: list[Rank],
+        rules: Rules,
+        times: StepTimes,
+        done: Callable[[Request, float], None],
+        leaps: bool = True,
+    ) -> None:
+        self.ranks = ranks
+        self.rules = rules
+        self.times = times
+        self.done = done
+        self.end_s = inf  # of the current run; inf when idle
+        self._max_steps = MAX_RUN_STEPS if leaps else 1
+        self._idle_s = 0.0
+        self._step = 0  # decode steps before the current run
+        self._start_s = 0.0
+        self._step_s = 0.0
+        self._run_steps = 0  # decode steps in the current run
+        self._prefilled: list[tuple[Rank, Request]] = []  # get their first token from this run
+        self._loading: list[tuple[Rank, Request]] = []  # their KV comes from a tier
+
+    def busy_s(self, now_s: float) -> float:
+        """Time spent stepping so far."""
+        return (now_s if self._step_s else self._start_s) - self._idle_s
+
+    def submit(self, rank: Rank, request: Request, now_s: float) -> bool:
+        """Queue a request. True if that moved `end_s`."""
+        request.ready_s = now_s
+        rank.waiting.append(request)
+        if not self._step_s:  # idle, or only waiting for a load
+            if self.end_s <= now_s:
+                return False
+            self.end_s = now_s
+            return True
+        if self._run_steps < 2 or rank.blocked:
+            return False
+        steps = ceil((now_s - self._start_s) / self._step_s) + 1
+        if steps >= self._run_steps:
+            return False
+        self._run_steps, self.end_s = steps, self._start_s + steps * self._step_s
+        return True
+
+    def advance(self) -> float:
+        """Move to `end_s`: hand out the run's tokens, then choose the next run. Gives the new `end_s`."""
+        now_s = self.end_s
+        step = self._step + self._run_steps
+        if self._prefilled:
+            self._give_first_tokens(step, now_s)
+        elif not self._step_s:
+            self._idle_s += now_s - self._start_s
+            if self.rules.prefill_wait_steps > 1:  # idle ranks keep stepping, and keep count
+                step += int((now_s - self._start_s) / self.times.decode_s(1, 0))
+        self._step, self._start_s = step, now_s
+        if self._loading:
+            self._take_loaded(now_s)
+
+        pending = decoding = False
+        for rank in self.ranks:
+            running = rank.decoding
+            while running and running[0][0] <= step:
+                request = heappop(running)[2]
+                rank.release(request, step, now_s)
+                self.done(request, now_s)
+            if running:
+                decoding = True
+                if rank.spare_tokens < 0:
+                    rank.make_room(step, now_s)
+            if (rank.waiting and not rank.blocked) or rank.prefilling:
+                pending = True
+
+        steps = self._max_steps
+        if pending:
+            if wait_steps := -step % self.rules.prefill_wait_steps:
+                steps = min(steps, wait_steps)
+            else:
+                if self._start_prefill(step, now_s, now_s - self._step_s + 1e-9 if decoding else now_s):
+                    return self.end_s
+                # What is left came too late for this step.
+                pending = any(rank.waiting and not rank.blocked for rank in self.ranks)
+                steps = 1 if pending else steps
+        if self._start_decode(step, now_s, steps):
+            return self.end_s
+        if pending:  # empty steps until prefill is allowed
+            self._run_steps, self._step_s = steps, self.times.decode_s(1, 0)
+            self.end_s = now_s + steps * self._step_s
+        else:
+            self._run_steps, self._step_s = 0, 0.0
+            self.end_s = self._next_load_s() if self._loading else inf
+        return self.end_s
+
+    def _give_first_tokens(self, step: int, now_s: float) -> None:
+        for rank, request in self._prefilled:
+            if request.first_token_s < 0.0:
+                request.first_token_s = now_s
+                for tier in rank.tiers:
+                    tier.save(request.path, request.tail, now_s)
+            if request.steps:
+                rank.start_decoding(request, step)
+            else:
+                rank.release(request, step, now_s)
+                self.done(request, now_s)
+        self._prefilled.clear()
+
+    def _take_loaded(self, now_s: float) -> None:
+        for rank, request in self._loading:
+            if request.ready_s <= now_s:
+                rank.prefilling.append(request)
+        self._loading = [load for load in self._loading if load[1].ready_s > now_s]
+
+    def _next_load_s(self) -> float:
+        return min(request.ready_s for _, request in self._loading)
+
+    def _start_prefill(self, step: int, now_s: float, scheduled_s: float) -> bool:
+        """Fill each rank's token budget in order of arrival. False if no rank has a chunk."""
+        rules = self.rules
+        batches: list[RankBatch] = []
+        any_chunk, vision_s = False, 0.0
+        for rank in self.ranks:
+            prefilling, waiting = rank.prefilling, rank.waiting
+            budget = rules.max_batched_tokens
+            if rules.mixes:
+                budget -= len(rank.decoding) * rules.rows_per_decode
+            tokens = chunks = past = 0  # `past` sums the positions before each chunk, times its tokens
+            while tokens < budget:
+                if prefilling:
+                    request = prefilling.popleft()
+                elif not waiting or rank.blocked or waiting[0].ready_s > scheduled_s:
+                    break
+                else:
+                    request = waiting[0]
+                    if not rank.admit(request, step, now_s):
+                        break
+                    if not request.todo:
+                        rank.start_decoding(request, step)
+                        continue
+                    if request.ready_s > now_s:
+                        self._loading.append((rank, request))
+                        continue
+                chunk = request.todo
+                if chunk > budget - tokens:
+                    chunk = budget - tokens
+                    prefilling.appendleft(request)
+                else:
+                    self._prefilled.append((rank, request))
+                if request.vision_s:  # with no vision pool, images hold up the step
+                    vision_s, request.vision_s = vision_s + request.vision_s, 0.0
+                past += chunk * (request.prompt - request.todo)
+                request.todo -= chunk
+                tokens += chunk
+                chunks += 1
+            decodes = len(rank.decoding) if rules.mixes else 0
+            context = (rank.context_base + rank.rate * step) / decodes if decodes else 0.0
+            if tokens:
+                any_chunk = True
+                rank.prefilled_tokens += tokens
+            batches.append((decodes, context, tokens, past // tokens if past > 0 else 0, chunks))
+        if any_chunk:
+            self._run_steps = 1 if rules.mixes else 0
+            self._step_s = self.times.step_s(batches) + vision_s
+            self.end_s = now_s + self._step_s
+        return any_chunk
+
+    def _start_decode(self, step: int, now_s: float, steps: int) -> bool:
+        """Decode until a request ends, memory runs out, a load arrives or `steps` have passed.
+
+        False if nothing is decoding.
+        """
+        most = total = 0
+        context = growth = 0.0
+        for rank in self.ranks:
+            if running := rank.decoding:
+                count, rate = len(running), rank.rate
+                total += count
+                if count > most:
+                    most = count
+                if running[0][0] - step < steps:
+                    steps = running[0][0] - step
+                if rank.spare_tokens < 0 and rank.free_tokens(step) < rate * steps:
+                    steps = int(rank.free_tokens(step) / rate) or 1
+                if (tokens := rank.context_base + rate * step) > context:
+                    context, growth = tokens, rate
+        if not total:
+            return False
+        grown = growth * (steps - 1)
+        if grown > RUN_TOKENS and grown > (allowed := RUN_TOKENS * most + context * RUN_SHARE_OF_CONTEXT):
+            steps, grown = 1 + int(allowed / growth), allowed
+        self._step_s = step_s = self.times.decode_s(most, (context + 0.5 * grown) / most, total)
+        if self._loading:
+            steps = max(1, min(steps, ceil((self._next_load_s() - now_s) / step_s)))
+        self._run_steps, self.end_s = steps, now_s + steps * step_s
+        return True

@@ -1,0 +1,1 @@
+"""The time of one engine step."""
