@@ -1,0 +1,1 @@
+"""What each public function returns, and how that is shown."""
