@@ -1,0 +1,24 @@
+"""vLLM's scheduler (v1/core/sched/scheduler.py)."""
+
+from dsv41sim.engines.base import Deployment
+from dsv41sim.engines.scheduling import SchedulingPolicy, WindowRecovery
+
+
+def scheduling(deployment: Deployment) -> SchedulingPolicy:
+    recovery = _window_recovery(deployment)
+    return SchedulingPolicy(
+        mixes_prefill=True,
+        prefill_wait_steps=max(deployment.scenario.prefill_wait_steps, 1),
+        steps_in_flight=deployment.layout.pp + 1,
+        rank_balancing="load",
+        window_recovery=recovery,
+        hit_replay_tokens=deployment.model.sliding_window if recovery == "replay" else 0,
+    )
+
+
+def _window_recovery(deployment: Deployment) -> WindowRecovery:
+    if not deployment.model.sliding_window:
+        return "none"
+    if deployment.scenario.bounded_replay:
+        return "replay"
+    return "in_pool" if deployment.scenario.prefix_caching else "none"
