@@ -80,7 +80,11 @@ def ask(engine: str, gpu: str, question: str, *arguments: Any) -> dict[str, Any]
     if not _running or _running[0].pair != (engine, gpu):
         stop()
         _running.append(_Witness(engine, gpu))
-    answer = _running[0].ask(question, arguments)
+    try:
+        answer = _running[0].ask(question, arguments)
+    except (EOFError, BrokenPipeError):
+        stop()
+        answer = {"crashed": "Its process ended; its error is on standard error."}
     if "crashed" in answer:
         raise WitnessError(f"{engine} on {gpu}: {arguments[:1]}\n{answer['crashed']}")
     return answer

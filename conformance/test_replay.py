@@ -25,8 +25,8 @@ def long_among_short():
     return [independent(lengths, rate=5)]
 
 
-def long_answers():
-    return [independent(varied(128, 200, 1500, seed)) for seed in range(3)]
+def long_answers(runs=6):
+    return [independent(varied(192, 300, 1000, seed)) for seed in range(runs)]
 
 
 def sessions(conversations, runs=1):
@@ -41,7 +41,7 @@ SMALL = VLLM | {"kv_cache_bytes": 3 * GB}
 DRAFTS = {"draft_tokens": 5, "accept_length": 3}
 RANKS = {"tp": 1, "dp": 4, "ep": 4}
 HOPPER = {"gpu": "h200", "tp": 8}
-TIGHT = VLLM | {"max_context": 8192, "max_batched_tokens": 2048, "kv_cache_bytes": GB // 4}
+TIGHT = VLLM | {"max_context": 8192, "max_batched_tokens": 2048, "kv_cache_bytes": GB // 5}
 
 # The scenario, its requests, and its clients if the loop is closed.
 CASES = {
@@ -63,7 +63,11 @@ CASES = {
     "sglang-waves-over-the-request-cap": (SGLANG | {"max_requests": 12}, partial(waves, 128), 32),
     "sglang-steady": (SGLANG, steady, None),
     "sglang-long-among-short": (SGLANG, long_among_short, None),
-    "sglang-preemption": (SGLANG | {"max_context": 8192, "max_kv_tokens": 64_000}, long_answers, 64),
+    "sglang-preemption": (
+        SGLANG | {"max_context": 8192, "max_kv_tokens": 40_000},
+        partial(long_answers, 2),
+        64,
+    ),
     "sglang-agents-24": (SGLANG | {"max_kv_tokens": 1_500_000}, partial(sessions, 48, 3), 24),
     "sglang-agents-64": (SGLANG | {"max_kv_tokens": 1_500_000}, partial(sessions, 128), 64),
     "sglang-agents-with-few-tails": (

@@ -27,10 +27,11 @@ os.environ["SGLANG_DISABLED_MODEL_ARCHS"] = ",".join(
 )
 
 from sglang.srt.distributed import bootstrap, parallel_state  # noqa: E402
-from sglang.srt.distributed.device_communicators import symm_workspace  # noqa: E402
+from sglang.srt.distributed.device_communicators import custom_all_reduce_utils, symm_workspace  # noqa: E402
 from sglang.srt.models import deepseek_v4_dspark, registry  # noqa: E402, F401
 from sglang.srt.runtime_context import get_parallel  # noqa: E402
 
+custom_all_reduce_utils.is_one_nvlink_clique = returning(False)
 symm_workspace.is_symm_workspace_supported = returning(False)
 _join = parallel_state.GroupCoordinator.__init__
 _new_group = torch.distributed.new_group
