@@ -10,7 +10,7 @@ import numpy as np
 
 from dsv41sim.api.cases import Cases, Column, Varied, run_cases
 from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
-from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.base import Deployment
 from dsv41sim.files import PathLike
 from dsv41sim.memory.startup import describe, runnable
 from dsv41sim.planning import prices

@@ -7,8 +7,8 @@ from typing import Any
 
 from dsv41sim.api.cases import Cases, Column, Varied, run_cases
 from dsv41sim.api.inputs import Comparison, ScenarioLike, merged, read_inputs, scenario_from
+from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.defaults import request_tokens
-from dsv41sim.engines.deployment import Deployment
 from dsv41sim.files import PathLike
 from dsv41sim.memory.budget import Memory, memory
 from dsv41sim.memory.fixes import Remedy, remedies

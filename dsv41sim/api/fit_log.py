@@ -7,8 +7,8 @@ from itertools import product
 from typing import Any
 
 from dsv41sim.api.inputs import Comparison, Inputs, laid_over
-from dsv41sim.engines.deployment import Deployment
-from dsv41sim.engines.release import engine_versions
+from dsv41sim.engines.base import Deployment
+from dsv41sim.engines.registry import engine_versions
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.memory.budget import logged_tokens, memory, usable_bytes

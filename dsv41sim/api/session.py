@@ -6,8 +6,8 @@ from math import isnan
 from typing import Any
 
 from dsv41sim.api.inputs import ScenarioLike, scenario_from
+from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.defaults import default_drafts
-from dsv41sim.engines.deployment import Deployment
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.ledger.agents import critical_path

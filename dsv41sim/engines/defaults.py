@@ -3,8 +3,9 @@
 from math import ceil
 from typing import Any
 
+from dsv41sim.engines.base import Engine
 from dsv41sim.engines.layout import Layout
-from dsv41sim.engines.release import MTP_DRAFTS, CacheRecord, Engine
+from dsv41sim.engines.release import MTP_DRAFTS, CacheRecord
 from dsv41sim.errors import InputError
 from dsv41sim.spec.gpu import Gpu
 from dsv41sim.spec.model import Model

@@ -12,7 +12,7 @@ from dsv41sim.ledger.schedule import drafter_schedule
 from dsv41sim.spec.model import Model
 
 if TYPE_CHECKING:
-    from dsv41sim.engines.deployment import Deployment
+    from dsv41sim.engines.base import Deployment
 
 PACKED_PAGE_BYTES = 576  # pages of V4's 584-byte records are aligned to this, and others to 512
 VLLM_WINDOW_PAGE_TOKENS = 32

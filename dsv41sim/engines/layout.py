@@ -8,7 +8,7 @@ number of ranks that the routed experts are dealt over; each expert is cut `tp *
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from dsv41sim.engines.release import Engine
+from dsv41sim.engines.release import Release
 from dsv41sim.errors import InputError
 from dsv41sim.spec.gpu import Gpu
 from dsv41sim.spec.model import Model
@@ -48,7 +48,7 @@ def stages(model: Model, pp: int) -> list[range]:
     return [range(stage * layers // pp, (stage + 1) * layers // pp) for stage in range(pp)]
 
 
-def needs_marlin(model: Model, gpu: Gpu, engine: Engine, layout: Layout) -> bool:
+def needs_marlin(model: Model, gpu: Gpu, engine: Release, layout: Layout) -> bool:
     """SGLang's default FP4 kernel refuses widths off its tile, except on data-centre Blackwell."""
     return (
         engine.name == "sglang"
@@ -58,7 +58,7 @@ def needs_marlin(model: Model, gpu: Gpu, engine: Engine, layout: Layout) -> bool
     )
 
 
-def complete_layout(given: Scenario, model: Model, gpu: Gpu, engine: Engine) -> Layout:
+def complete_layout(given: Scenario, model: Model, gpu: Gpu, engine: Release) -> Layout:
     """Fill in the sizes that follow from those given, and refuse what the engine refuses."""
     tp, dp, cp, ep = given.tp, given.dp, given.cp or 1, given.ep
     if engine.name == "sglang":
@@ -82,7 +82,7 @@ def complete_layout(given: Scenario, model: Model, gpu: Gpu, engine: Engine) -> 
     return layout
 
 
-def candidate_layouts(given: Scenario, model: Model, gpu: Gpu, engine: Engine) -> Iterator[Layout]:
+def candidate_layouts(given: Scenario, model: Model, gpu: Gpu, engine: Release) -> Iterator[Layout]:
     """The usual layouts that the engine accepts, smallest first: TP on a node, then attention DP."""
     refusal, found = None, False
     for size in _REPLICA_SIZES:
@@ -113,7 +113,7 @@ def _nearest(value: int, choices: Iterable[int]) -> int:
     return min(choices, key=lambda choice: (abs(choice - value), -choice))
 
 
-def _check_attention(layout: Layout, model: Model, engine: Engine) -> None:
+def _check_attention(layout: Layout, model: Model, engine: Release) -> None:
     tp, _, dp, _, cp = layout
     if engine.name == "deepinfer" and tp > 1:
         raise InputError(f"DeepInfer has no tensor parallelism. Use tp 1 with dp {tp * dp} and ep {tp * dp}.")
@@ -134,7 +134,7 @@ def _check_attention(layout: Layout, model: Model, engine: Engine) -> None:
         )
 
 
-def _check_stages(layout: Layout, given: Scenario, model: Model, engine: Engine) -> None:
+def _check_stages(layout: Layout, given: Scenario, model: Model, engine: Release) -> None:
     pp = layout.pp
     if pp == 1:
         return
@@ -154,7 +154,7 @@ def _cuts_at_sources(model: Model, pp: int) -> bool:
     return all(stage.start in model.kv_source_layer_ids for stage in stages(model, pp)[1:])
 
 
-def _check_experts(layout: Layout, redundant: int, model: Model, gpu: Gpu, engine: Engine) -> None:
+def _check_experts(layout: Layout, redundant: int, model: Model, gpu: Gpu, engine: Release) -> None:
     ep, ranks, experts = layout.ep, layout.tp * layout.dp, model.n_routed_experts
     if ep > 1 and not experts:
         raise InputError(f"{model.name} has no routed experts. Use ep 1.")

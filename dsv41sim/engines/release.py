@@ -1,22 +1,17 @@
 """A serving engine at one release: its defaults, cache records, overheads and flags."""
 
 import re
-from functools import cache, lru_cache
 from typing import Any, Literal
 
 from pydantic import Field
 
 from dsv41sim.engines.flags import Flag
-from dsv41sim.errors import InputError, unknown
-from dsv41sim.files import DATA, read_yaml
+from dsv41sim.errors import InputError
 from dsv41sim.spec.gpu import Generation
 from dsv41sim.spec.model import Architecture, EntryFormat
-from dsv41sim.spec.presets import preset_names
 from dsv41sim.spec.record import Record
 
-DEFAULT_ENGINE = "vllm"
 MTP_DRAFTS = 3  # as the engines' recipes have it
-_FOLDER = "hardware/engines"
 
 
 class Tier(Record):
@@ -43,8 +38,8 @@ class CacheRecord(Record):
     needs: dict[str, Any] = Field(default_factory=dict)  # settings that select this record
 
 
-class Engine(Record):
-    name: Literal["vllm", "sglang", "deepinfer"]
+class Release(Record):
+    name: str
     version: str
     title: str
     source: str
@@ -92,27 +87,6 @@ class Engine(Record):
         return f"{self.title} {self.version}"
 
 
-def engine_names() -> tuple[str, ...]:
-    return preset_names(_FOLDER)
-
-
-def engine_versions(name: str) -> list[str]:
-    """The releases that have a profile, newest first."""
-    return list(_document(name)["releases"])
-
-
-@lru_cache(maxsize=256)
-def load_engine(name: str = DEFAULT_ENGINE, version: str | None = None, architecture: str = "") -> Engine:
-    """The profile nearest to `version`, of those that run the architecture; the newest if that is unset."""
-    versions = engine_versions(name)
-    if version in (None, "latest", "nightly"):
-        return _profile(name, versions[0])
-    wanted = release_number(version)
-    profiles = (_profile(name, v) for v in sorted(versions, key=lambda v: abs(release_number(v) - wanted)))
-    able = (each for each in profiles if not architecture or architecture in each.architectures)
-    return next(able, None) or _profile(name, versions[0])
-
-
 def release_number(version: str) -> int:
     """A number that orders releases, and by which they are near or far."""
     match = re.match(r"v?(\d{1,3})(?:\.(\d{1,3}))?(?:\.(\d{1,3}))?", version)
@@ -120,21 +94,3 @@ def release_number(version: str) -> int:
         raise InputError(f"engine_version {version[:40]!r} is not a release number. Write it like 0.36.0.")
     major, minor, patch = (int(part or 0) for part in match.groups())
     return (major * 1000 + minor) * 1000 + patch
-
-
-@cache
-def _document(name: str) -> dict[str, Any]:
-    if name not in engine_names():
-        raise unknown("engine", name, engine_names())
-    return read_yaml(DATA / _FOLDER / f"{name}.yaml")
-
-
-@cache
-def _profile(name: str, version: str) -> Engine:
-    fields = dict(_document(name))
-    fields |= fields.pop("releases")[version]
-    number, flags = release_number(version), []
-    for flag in map(dict, fields["flags"]):
-        since, before = release_number(flag.pop("since", "0")), release_number(flag.pop("before", "999"))
-        flags.append(flag if since <= number < before else flag | {"read_only": True})
-    return Engine.parse(fields | {"name": name, "version": version, "flags": flags}, name)

@@ -12,7 +12,7 @@ from dsv41sim.memory.scratch import longest_prompt_tokens, scratch, startup_logi
 from dsv41sim.memory.weights import GIB, engram_table_bytes, host_copies
 
 if TYPE_CHECKING:
-    from dsv41sim.engines.deployment import Deployment
+    from dsv41sim.engines.base import Deployment
 
 DRIVER_GIB = 0.6  # nvidia-smi's total, less what a process can see
 IMAGE_RESERVE_GIB = 0.1  # SGLang keeps this out of the KV budget for image features

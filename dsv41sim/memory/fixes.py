@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Any
 
+from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.defaults import CACHE_CAPS, request_tokens
-from dsv41sim.engines.deployment import Deployment
 from dsv41sim.errors import InputError
 from dsv41sim.memory.budget import Memory, memory
 from dsv41sim.memory.resolve import resolve

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from dsv41sim.memory.weights import GIB, weights_on_gpu
 
 if TYPE_CHECKING:
-    from dsv41sim.engines.deployment import Deployment
+    from dsv41sim.engines.base import Deployment
 
 _LAYER_PARTS = ("routed experts", "expert padding", "dense weights")
 

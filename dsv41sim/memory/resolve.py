@@ -7,10 +7,10 @@ from glob import glob
 from typing import Any
 
 from dsv41sim.engines import defaults
+from dsv41sim.engines.base import Deployment, Engine
 from dsv41sim.engines.builds import build_notes
-from dsv41sim.engines.deployment import Deployment
 from dsv41sim.engines.layout import Layout, candidate_layouts, complete_layout, needs_marlin
-from dsv41sim.engines.release import DEFAULT_ENGINE, Engine, load_engine
+from dsv41sim.engines.registry import DEFAULT_ENGINE, load_engine
 from dsv41sim.errors import InputError
 from dsv41sim.files import note_input
 from dsv41sim.ledger.caches import CacheFormats

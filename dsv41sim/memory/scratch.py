@@ -13,7 +13,7 @@ from dsv41sim.memory.weights import GIB
 from dsv41sim.spec.model import Model
 
 if TYPE_CHECKING:
-    from dsv41sim.engines.deployment import Deployment
+    from dsv41sim.engines.base import Deployment
 
 LIVE_COPIES = 2.6  # logs: of one layer's BF16 activations, at the peak
 GRAPH_GIB_PER_DOUBLING = 0.41  # logs

@@ -9,8 +9,8 @@ from dataclasses import replace
 from math import inf
 from typing import Any, NamedTuple
 
+from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.defaults import request_tokens
-from dsv41sim.engines.deployment import Deployment
 from dsv41sim.engines.kv_pool import pool
 from dsv41sim.errors import InputError
 from dsv41sim.memory.budget import Memory, memory

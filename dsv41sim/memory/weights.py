@@ -13,7 +13,7 @@ from dsv41sim.ledger.weights import engram_lookups, tensors
 from dsv41sim.spec.model import Model
 
 if TYPE_CHECKING:
-    from dsv41sim.engines.deployment import Deployment
+    from dsv41sim.engines.base import Deployment
 
 GIB = 2**30
 EXPANDED_BYTES = 3  # a BF16 copy for large steps, and a packed FP8 copy for small ones

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.base import Deployment
 from dsv41sim.memory.budget import SAFE_HEADROOM
 from dsv41sim.memory.startup import Started
 from dsv41sim.queueing import predict

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.base import Deployment
 from dsv41sim.spec.prices import api_prices
 
 HIT_RATES = (0.0, 0.5, 0.9, 0.99)

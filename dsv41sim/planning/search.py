@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.base import Deployment
 from dsv41sim.errors import InputError
 from dsv41sim.memory.budget import memory
 from dsv41sim.memory.resolve import resolve

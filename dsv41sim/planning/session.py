@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.base import Deployment
 from dsv41sim.errors import InputError
 from dsv41sim.ledger import agents, caches, counts, vision
 from dsv41sim.ledger.schedule import schedule

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.base import Deployment
 from dsv41sim.errors import InputError
 from dsv41sim.memory.budget import Memory
 from dsv41sim.memory.startup import Started

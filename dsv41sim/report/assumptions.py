@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.base import Deployment
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.report.serving import limits_text
 from dsv41sim.report.view import number, usd

@@ -6,7 +6,7 @@ import shlex
 from glob import glob
 from typing import Any
 
-from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.flags import Settings, write_flags
 from dsv41sim.engines.layout import needs_marlin
 from dsv41sim.memory.resolve import resolve

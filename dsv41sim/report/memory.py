@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.defaults import request_tokens
-from dsv41sim.engines.deployment import Deployment
 from dsv41sim.ledger.caches import kv_bytes_per_position
 from dsv41sim.memory.budget import SAFE_HEADROOM, Memory
 from dsv41sim.memory.weights import GIB, engram_table_bytes

@@ -6,7 +6,7 @@ from math import ceil
 
 import numpy as np
 
-from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.kv_pool import SGLANG_V4_WINDOW_RATIO, sglang_window_slots
 from dsv41sim.errors import InputError
 from dsv41sim.ledger import caches

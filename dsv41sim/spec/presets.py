@@ -9,6 +9,7 @@ from dsv41sim.files import DATA, read_yaml
 from dsv41sim.spec.record import Record, stored_fields
 
 FORMAT_VERSION = 1
+ENGINE_FOLDER = "hardware/engines"
 
 R = TypeVar("R", bound=Record)
 
@@ -16,6 +17,10 @@ R = TypeVar("R", bound=Record)
 @cache
 def preset_names(folder: str) -> tuple[str, ...]:
     return tuple(sorted(path.stem for path in (DATA / folder).glob("*.yaml")))
+
+
+def engine_names() -> tuple[str, ...]:
+    return preset_names(ENGINE_FOLDER)
 
 
 @cache

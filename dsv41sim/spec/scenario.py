@@ -1,11 +1,12 @@
 """The one vocabulary: each field is a keyword, an option, a YAML key and a CSV column."""
 
 import os
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from dsv41sim.files import PathLike, read_yaml, write_yaml
+from dsv41sim.spec.presets import engine_names
 from dsv41sim.spec.quantisation import WeightFormat
 from dsv41sim.spec.record import Count, Positive, Record, parse_count, plain_key, stored_fields
 
@@ -15,6 +16,10 @@ _KEEP_CASE = ("model", "gpu", "routing", "workload", "calibration")
 
 Gpus = Annotated[Positive, Field(le=10**6)]
 Ranks = Annotated[Positive, Field(le=4096)]
+if TYPE_CHECKING:
+    EngineName = str
+else:
+    EngineName = Literal[engine_names()]
 
 
 def _pairs(value: Any) -> Any:
@@ -55,7 +60,7 @@ class Scenario(Record):
     usd_per_gpu_hour: float | None = _field(
         "Hardware", "Your price; the preset's rental price if unset", gt=0
     )
-    engine: Literal["vllm", "sglang", "deepinfer"] | None = _field("Hardware", "vllm, sglang or deepinfer")
+    engine: EngineName | None = _field("Hardware", f"One of {', '.join(engine_names())}")
     engine_version: str | None = _field("Hardware", "Release number; the newest if unset")
     calibration: str | None = _field("Hardware", "A file that calibrate wrote")
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.base import Deployment
 from dsv41sim.errors import unknown
 from dsv41sim.files import DATA, read_yaml
 from dsv41sim.spec.calibration import Calibration

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.base import Deployment
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.moe.placement import Floats
 from dsv41sim.spec.scenario import Scenario

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.builds import require_timing
-from dsv41sim.engines.deployment import Deployment
 from dsv41sim.engines.layout import EXPERT_TILE, node_gpus
 from dsv41sim.ledger.weights import engram_lookups
 from dsv41sim.memory.offload import offload_time

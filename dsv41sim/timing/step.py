@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.base import Deployment
 from dsv41sim.moe.load import ExpertLoad
 from dsv41sim.timing.batch import Batch, Rows, batch_rows, flattened
 from dsv41sim.timing.constants import Constants, constants

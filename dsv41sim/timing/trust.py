@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dsv41sim.engines.deployment import Deployment
+from dsv41sim.engines.base import Deployment
 from dsv41sim.readers.config import CONFIG_KEYS, load_model
 from dsv41sim.spec.gpu import gpu_names, load_gpu
 from dsv41sim.spec.model import Model

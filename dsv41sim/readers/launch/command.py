@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dsv41sim.engines.release import engine_names, load_engine
+from dsv41sim.engines.registry import load_engine
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike, read_text
 from dsv41sim.readers.launch.find import find_servers
@@ -16,6 +16,7 @@ from dsv41sim.readers.launch.programs import engine_of_image
 from dsv41sim.readers.launch.server import MAX_FILE_CHARACTERS, Place, Server
 from dsv41sim.readers.launch.settings import field_of, full_name, stated_by
 from dsv41sim.spec.gpu import load_gpu
+from dsv41sim.spec.presets import engine_names
 from dsv41sim.spec.scenario import Scenario
 
 REMARK = "# no flag sets this, so use a checkpoint or patch that does:"

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from dsv41sim.engines.base import Engine
 from dsv41sim.engines.flags import Settings, read_flags
-from dsv41sim.engines.release import MTP_DRAFTS, Engine, load_engine
+from dsv41sim.engines.registry import load_engine
+from dsv41sim.engines.release import MTP_DRAFTS
 from dsv41sim.errors import InputError
 from dsv41sim.readers.config import load_model, model_names
 from dsv41sim.readers.configs.names import model_in_name

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dsv41sim.engines.release import engine_names
 from dsv41sim.readers.launch.docker import split_words
 from dsv41sim.readers.launch.documents import copies, mapping, sequence, variables, word
 from dsv41sim.readers.launch.flags import arguments_of, flag_name
@@ -21,6 +20,7 @@ from dsv41sim.readers.launch.programs import (
 )
 from dsv41sim.readers.launch.server import Place, Server
 from dsv41sim.readers.launch.unknown import UNSEEN, unknowable
+from dsv41sim.spec.presets import engine_names
 
 _DATA_KINDS = ("ConfigMap", "Secret")
 _SKIPPED = ("metadata", "status", "initContainers", "lifecycle", "resources", "parallelism", "benchmark")

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from dsv41sim.engines.release import engine_names, load_engine
+from dsv41sim.engines.registry import load_engine
 from dsv41sim.readers.launch.server import Place, Server
 from dsv41sim.readers.launch.shell.commands import Shell
 from dsv41sim.readers.launch.unknown import is_unknown, unset
+from dsv41sim.spec.presets import engine_names
 
 _SHELLS = ("sh", "bash", "zsh", "dash", "ash")
 _TAKE_SCRIPTS = ("ssh", "tmux", "screen", "su", "sbatch", "pdsh")

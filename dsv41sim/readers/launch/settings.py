@@ -3,13 +3,15 @@
 import re
 from dataclasses import dataclass, field
 
+from dsv41sim.engines.base import Engine
 from dsv41sim.engines.flags import Flag, Settings
-from dsv41sim.engines.release import Engine, engine_names, load_engine
+from dsv41sim.engines.registry import load_engine
 from dsv41sim.errors import InputError, nearest
 from dsv41sim.readers.launch.documents import load_documents
 from dsv41sim.readers.launch.flags import arguments_of, grouped, store, typed
 from dsv41sim.readers.launch.server import Server
 from dsv41sim.readers.launch.unknown import MARK, described, is_unknown, name_in
+from dsv41sim.spec.presets import engine_names
 from dsv41sim.spec.scenario import Scenario
 
 TYPO_LIKENESS = 0.9

@@ -1,0 +1,10 @@
+"""SGLang's rules."""
+
+from dsv41sim.engines.base import Engine
+
+
+class Sglang(Engine):
+    pass
+
+
+ENGINE = Sglang

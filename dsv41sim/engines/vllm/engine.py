@@ -1,0 +1,10 @@
+"""vLLM's rules."""
+
+from dsv41sim.engines.base import Engine
+
+
+class Vllm(Engine):
+    pass
+
+
+ENGINE = Vllm
