@@ -10,7 +10,7 @@ import yaml
 
 from benchmarks.operator_fit import add_measured
 from dsv41sim import Scenario
-from dsv41sim.api.measure import MeasureResult
+from dsv41sim.report.results.measure import MeasureResult
 from dsv41sim.readers.config import load_model
 from dsv41sim.spec.calibration import Calibration
 from dsv41sim.spec.gpu import Gpu

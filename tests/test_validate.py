@@ -78,7 +78,7 @@ def test_a_broken_ledger_fails_the_command_and_each_fault_is_named(validation, c
 
 
 def test_a_mismatch_is_listed_first(validation):
-    from dsv41sim.api.validate import ValidateResult
+    from dsv41sim.report.results.validate import ValidateResult
 
     rows = [
         validation.compare(f"random 1 / decode / FLOPs: {name}", 6, seen)
@@ -89,7 +89,7 @@ def test_a_mismatch_is_listed_first(validation):
 
 
 def test_agreement_is_shown_by_the_largest_case_of_each_kind(validation):
-    from dsv41sim.api.validate import ValidateResult
+    from dsv41sim.report.results.validate import ValidateResult
 
     rows = [
         validation.compare(f"small / {case} / FLOPs: {part}", size, size)
