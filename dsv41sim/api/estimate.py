@@ -1,30 +1,21 @@
 """`estimate`: latency, throughput and cost of one deployment, and where the time goes."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from math import isfinite
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
 from dsv41sim.api.cases import Cases, Column, Varied, run_cases
 from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
-from dsv41sim.engines.base import Deployment
 from dsv41sim.files import PathLike
 from dsv41sim.memory.startup import describe, runnable
 from dsv41sim.planning import prices
 from dsv41sim.queueing import predict
-from dsv41sim.queueing.load import Load, Steady
+from dsv41sim.queueing.load import Load
 from dsv41sim.queueing.steady import steady
-from dsv41sim.report.charts import Bars, Chart, Lines, Series
-from dsv41sim.report.result import Result
-from dsv41sim.report.serving import CACHED_NOTE, METRIC_LABELS, api_text, evidence_text, span, traffic_text
-from dsv41sim.report.view import Block, Table, number, percent, usd
-from dsv41sim.spec.scenario import Scenario
+from dsv41sim.queueing.summary import figures_of, intervals, operator_times
+from dsv41sim.report.results.estimate import Estimate, notes, shortfall, warnings
+from dsv41sim.report.serving import CACHED_NOTE, METRIC_LABELS
 from dsv41sim.timing import trust
-from dsv41sim.timing.batch import Batch
-from dsv41sim.timing.constants import calibration_factors
 from dsv41sim.timing.step import StepModel
 
 _CASE_COLUMNS = (
@@ -40,103 +31,6 @@ _CASE_COLUMNS = (
     ),
 )
 _CHOSEN_COLUMN = Column("Chosen", lambda result: describe(result.chosen) or "the defaults")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Estimate(Result):
-    """Latencies are medians; rates and dollars are totals. A figure that does not apply is None."""
-
-    fits: bool
-    reason: str = ""  # why the answer is no: it does not start, or cannot keep up
-    step_ms: float | None = None
-    ttft_ms: float | None = None
-    tpot_ms: float | None = None
-    output_tok_s: float | None = None
-    input_tok_s: float | None = None
-    requests_s: float | None = None
-    running_requests: float | None = None
-    saturated: bool = False
-    kv_tokens: int  # the capacity of one attention rank
-    usd_per_hour: float | None
-    usd_per_million_input: float | None = None
-    usd_per_million_output: float | None = None
-    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
-    breakdown: dict[str, float] = field(default_factory=dict)  # of `step_ms`, in ms
-    time_shares: dict[str, float] = field(default_factory=dict)  # of all steps, those with prompts included
-    amdahl_speedups: dict[str, float] = field(default_factory=dict)  # if that operator took no time
-    api: prices.ApiBill | None = None
-    evidence: trust.Evidence
-    nearest_run: trust.NearestRun
-    chosen: dict[str, Any] = field(default_factory=dict)  # unset limits that could not keep their defaults
-    warnings: list[str] = field(default_factory=list)
-    notes: list[str]
-    scenario: Scenario
-    _deployment: Deployment
-    _batches: dict[str, Batch] = field(default_factory=dict)
-
-    @property
-    def ok(self) -> bool:
-        return not self.reason
-
-    def view(self) -> Sequence[Block]:
-        deployment, scenario = self._deployment, self.scenario
-        heading = (
-            f"{scenario.n_gpus} x {deployment.gpu.name}, {deployment.engine.label}, {deployment.replicas} x "
-            f"{deployment.layout}, {scenario.draft_tokens or 'no'} drafts: {traffic_text(scenario)}."
-        )
-        if not self.fits:
-            return [
-                f"Does not fit. {self.reason} Run `fit` with the same options for what fixes it.",
-                heading,
-            ]
-        figures = [
-            [label, getattr(self, name), span(self.intervals[name])]
-            for name, label in METRIC_LABELS.items()
-            if name in self.intervals
-        ]
-        shares = [
-            [name, self.breakdown.get(name), percent(share), f"{self.amdahl_speedups[name]:.2f}x"]
-            for name, share in self.time_shares.items()
-            if 0.01 <= share < 1
-        ]
-        return [
-            self.reason,
-            heading,
-            Table(["", "Estimate", "80% interval"], figures),
-            "\n".join(filter(None, [self._price_text(), api_text(self.api, self.usd_per_hour)])),
-            Table(["Operator", "ms of the step", "Share of all time", "Speed-up if free"], shares)
-            if shares
-            else "",
-            "\n".join([evidence_text(self.evidence, self.nearest_run), *self.warnings, *self.notes]),
-        ]
-
-    def _price_text(self) -> str:
-        gpu = self._deployment.gpu
-        if self.usd_per_hour is None:
-            return f"{gpu.name} has no list price; set usd_per_gpu_hour for costs."
-        basis = "your price" if self.scenario.usd_per_gpu_hour else f"rental price of {gpu.price_date}"
-        prices = {"input": self.usd_per_million_input, "output": self.usd_per_million_output}
-        each = " and ".join(
-            f"{usd(dollars)} per million {kind} tokens" for kind, dollars in prices.items() if dollars
-        )
-        return f"{usd(self.usd_per_hour)}/hour ({basis}): {each}."
-
-    def charts(self) -> Sequence[Chart]:
-        if not self.fits:
-            return ()
-        steps, series = StepModel(self._deployment), []
-        for name, batch in self._batches.items():
-            taken_ms = steps.breakdown_ms(batch)
-            bounds = {op: times for op, times in steps.datasheet_ms(batch).items() if min(times) > 0}
-            intensity = [compute_ms / memory_ms for memory_ms, compute_ms in bounds.values()]
-            achieved = [100 * compute_ms / taken_ms[op].item() for op, (_, compute_ms) in bounds.items()]
-            series.append(Series(name, intensity, achieved, points=True, notes=list(bounds)))
-        roof = Series("datasheet", [0.01, 1, 10], [1, 100, 100], guide=True)
-        shares = {name: 100 * share for name, share in self.time_shares.items() if share >= 0.001}
-        title = "Roofline: memory-bound left of 1, compute-bound right of it"
-        labels = "FLOPs per byte (1 is the GPU's own ratio)", "% of peak FLOP/s"
-        roofline = [Lines(title, *labels, [*series, roof], log_x=True, log_y=True)] if series else []
-        return [Bars("Time by operator", "% of all step time", shares), *roofline]
 
 
 def estimate(
@@ -162,7 +56,7 @@ def estimate(
         evidence=trust.evidence(deployment),
         nearest_run=trust.nearest_run(deployment),
         chosen=dict(deployment.chosen),
-        notes=[*deployment.notes, *_notes(given, deployment)],
+        notes=[*deployment.notes, *notes(given, deployment)],
         scenario=resolved,
         _deployment=deployment,
     )
@@ -173,111 +67,29 @@ def estimate(
     return _timed(result, StepModel([deployment]), load)
 
 
-def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
-    if deployment.scenario.concurrency == 1 and not given.concurrency:
-        yield "No load was given, so this is one user. For costs, set concurrency or request_rate."
-    if given.cached_tokens and not deployment.scenario.prefix_caching:
-        yield "Prefix caching is off, so every prompt is computed whole."
-    if given.calibration and calibration_factors(deployment):
-        yield "Calibrated to your runs; the intervals are still those of published runs."
-    elif given.calibration:
-        yield f"{given.calibration} was fitted on another GPU or engine, and is not applied."
-
-
 def _timed(result: Estimate, steps: StepModel, load: Load) -> Estimate:
-    deployment, mode = result._deployment, predict.mode_of(result.scenario)
-    state = steady(steps, load, mode)
-    figures = _figures(state, deployment)
-    batches = {"decode step": state.decode, "prefill step": state.prefill}
-    if mode in ("decode", "prefill", "vision"):
-        batches = {name: batch for name, batch in batches.items() if name.startswith(mode)}
-    parts = [
-        {op: time_ms.item() for op, time_ms in steps.breakdown_ms(batch).items()}
-        for batch in batches.values()
-    ]
-    shares = _time_shares(parts, state.prefill_step_share.item()) if parts else {"vision": 1.0}
-    share, hourly = figures.pop("prefill_share"), result.usd_per_hour
+    deployment, scenario, hourly = result._deployment, result.scenario, result.usd_per_hour
+    state = steady(steps, load, predict.mode_of(scenario))
+    figures = figures_of(state, deployment)
+    operators = operator_times(steps, state, predict.mode_of(scenario))
+    prefill_share, both_phases = figures.pop("prefill_share"), scenario.role == "both"
 
     def per_million(time_share: float, tokens_s: float | None) -> float | None:
         return prices.usd_per_million(hourly, time_share, tokens_s) if hourly and tokens_s else None
 
-    both_phases = result.scenario.role == "both"
+    hit_notes = [CACHED_NOTE] if both_phases and predict.hit_tokens(scenario) else []
     return replace(
         result,
         **figures,
-        reason=_shortfall(result, figures, load),
-        usd_per_million_input=per_million(share, figures["input_tok_s"]),
-        usd_per_million_output=per_million(1 - share, figures["output_tok_s"]),
-        intervals=_intervals(result, figures, steps, load),
-        breakdown=parts[0] if parts else {"vision": figures["step_ms"]},
-        time_shares=shares,
-        amdahl_speedups={op: 1 / (1 - share) for op, share in shares.items() if share < 1},
+        reason=shortfall(scenario, figures, load),
+        usd_per_million_input=per_million(prefill_share, figures["input_tok_s"]),
+        usd_per_million_output=per_million(1 - prefill_share, figures["output_tok_s"]),
+        intervals=intervals(deployment, result.evidence, figures, steps, load),
+        breakdown=operators.step_ms,
+        time_shares=operators.shares,
+        amdahl_speedups={name: 1 / (1 - share) for name, share in operators.shares.items() if share < 1},
         api=prices.api_bill(deployment, figures["requests_s"], hourly) if both_phases else None,
-        warnings=list(_warnings(result.scenario, state, load)),
-        notes=result.notes + [CACHED_NOTE] * bool(both_phases and predict.hit_tokens(result.scenario)),
-        _batches=batches,
+        warnings=list(warnings(scenario, state, load)),
+        notes=[*result.notes, *hit_notes],
+        _batches=operators.batches,
     )
-
-
-def _figures(state: Steady, deployment: Deployment) -> dict[str, Any]:
-    scenario = deployment.scenario
-    found = predict.totals(
-        state, predict.traffic_of(scenario), deployment.replicas, predict.mode_of(scenario)
-    )
-    values = {name: np.asarray(value).item() for name, value in found.items()}
-    return {name: value if isfinite(value) else None for name, value in values.items()}
-
-
-def _time_shares(parts: list[dict[str, float]], prefill_step_share: float) -> dict[str, float]:
-    weights = (1 - prefill_step_share, prefill_step_share) if len(parts) == 2 else (1.0,)
-    shares = {
-        op: sum(weight * part[op] / sum(part.values()) for weight, part in zip(weights, parts, strict=True))
-        for op in parts[0]
-    }
-    return dict(sorted(shares.items(), key=lambda item: -item[1]))
-
-
-def _intervals(result: Estimate, figures: dict[str, Any], steps: StepModel, load: Load) -> dict[str, Any]:
-    factor = result.evidence.factor
-    found = {name: trust.interval(figures[name], factor(name)) for name in predict.METRICS if figures[name]}
-    if predict.mode_of(result.scenario) != "poisson":
-        return found
-    # At a given rate, slower GPUs are also busier ones, and queues magnify the difference.
-    busier = factor("output_tok_s")
-    low, high = (
-        _figures(
-            steady(steps, replace(load, request_rate=load.request_rate * scale), "poisson"),
-            result._deployment,
-        )
-        for scale in (1 / busier, busier)
-    )
-    for name in found:
-        if name.endswith("_s"):
-            found[name] = (min(high[name] / busier, figures[name]), max(low[name] * busier, figures[name]))
-        else:
-            found[name] = (
-                min(low[name] / factor(name), found[name][0]),
-                max(high[name] * factor(name), found[name][1]),
-            )
-    return found
-
-
-def _shortfall(result: Estimate, figures: dict[str, Any], load: Load) -> str:
-    mode = predict.mode_of(result.scenario)
-    if not figures["saturated"] or mode in ("closed", "burst"):
-        return ""
-    if mode != "poisson":
-        return f"The batch does not fit: one attention rank runs at most {load.slots:,.0f} such requests."
-    return (
-        f"Overloaded: this completes {number(figures['requests_s'])} of {result.scenario.request_rate:g} "
-        "requests/s, so the queue grows without end. TTFT is that of the first 10 minutes. "
-        "Add GPUs, or run `plan`."
-    )
-
-
-def _warnings(scenario: Scenario, state: Steady, load: Load) -> Iterator[str]:
-    if state.backlog:
-        yield "Prompts queue for prefill all the time. Raise max_batched_tokens, or add GPUs."
-    if state.saturated and scenario.role == "both":
-        limit = "max_requests" if load.slots == scenario.max_requests else "the KV cache"
-        yield f"Requests queue: {limit} admits {load.slots:,.0f} on each attention rank."

@@ -1,6 +1,5 @@
 """`plan`: the cheapest deployments that meet latency limits under a load."""
 
-from collections.abc import Sequence
 from concurrent.futures import Executor
 from functools import partial
 from math import inf
@@ -9,18 +8,18 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveFloat
 
 from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
-from dsv41sim.api.plan_result import Option, Plan
 from dsv41sim.api.traffic import recorded_trace
 from dsv41sim.engines.builds import require_timing
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.memory.resolve import resolve, scenario_model
 from dsv41sim.planning import prices
-from dsv41sim.planning.offers import Limits
+from dsv41sim.planning.candidates import Constraints
 from dsv41sim.planning.search import Choice, decoding, pool_scenario, search
 from dsv41sim.planning.tail import request_lengths, tail_tokens
 from dsv41sim.queueing import predict
 from dsv41sim.report.launch import launch_command
+from dsv41sim.report.results.plan import Option, Plan, layout_label
 from dsv41sim.spec.record import Positive, Record
 from dsv41sim.spec.scenario import Gpus, Scenario
 from dsv41sim.timing import trust
@@ -88,7 +87,7 @@ def plan(
     defaults = {"lengths": given.lengths or "varied", "concurrency": given.concurrency or users}
     given = predict.with_traffic(given.model_copy(update=defaults))
     most_gpus = given.n_gpus or asked.max_gpus or DEFAULT_MAX_GPUS
-    limits = Limits(most_gpus, asked.max_ttft_ms or inf, asked.max_tpot_ms or inf, given.n_gpus, margin)
+    limits = Constraints(most_gpus, asked.max_ttft_ms or inf, asked.max_tpot_ms or inf, given.n_gpus, margin)
     require_timing(scenario_model(given))
     lengths = request_lengths(given)
     longest = tail_tokens(given, lengths)
@@ -114,20 +113,9 @@ def plan(
     )
 
 
-def layout_label(pools: Sequence[Scenario]) -> str:
-    deployments = [resolve(pool) for pool in pools]
-    n_gpus = sum(deployment.scenario.n_gpus for deployment in deployments)
-    layouts = " + ".join(
-        f"{each.replicas} x {each.layout} {each.scenario.role}".removesuffix(" both").replace("one GPU ", "")
-        for each in deployments
-    )
-    first, drafts = deployments[0], max(pool.draft_tokens or 0 for pool in pools)
-    return f"{n_gpus} x {first.gpu.name}, {first.engine.title}, {layouts}, {drafts or 'no'} drafts"
-
-
 def _option(choice: Choice, given: Scenario, longest_tokens: int) -> Option:
-    drafts = decoding(choice.shares).deployment.scenario.draft_tokens
-    pools = [pool_scenario(share, drafts, longest_tokens) for share in choice.shares]
+    drafts = decoding(choice.pools).deployment.scenario.draft_tokens
+    pools = [pool_scenario(pool, drafts, longest_tokens) for pool in choice.pools]
     deployments = [resolve(pool) for pool in pools]
     figures = choice.figures | {"output_tok_s": choice.figures["requests_s"] * (given.output_tokens or 0)}
     intervals = {

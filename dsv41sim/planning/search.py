@@ -1,4 +1,4 @@
-"""The search: every offer of every GPU and engine, and the choice among them."""
+"""The search: every candidate of every GPU and engine, and the choice among them."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,10 +12,10 @@ from dsv41sim.errors import InputError
 from dsv41sim.memory.budget import memory
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.memory.startup import Started, runnable
-from dsv41sim.planning.offers import Bench, Limits, Offers, Share
-from dsv41sim.planning.one_pool import one_pool_offers
+from dsv41sim.planning.candidates import Candidates, Constraints, ReplicaTypes, SizedPool
+from dsv41sim.planning.one_pool import one_pool_candidates
 from dsv41sim.planning.space import Space, hardware, space
-from dsv41sim.planning.split_pools import split_offers
+from dsv41sim.planning.split_pools import split_candidates
 from dsv41sim.progress import tracked
 from dsv41sim.queueing import predict
 from dsv41sim.spec.scenario import Scenario
@@ -23,12 +23,12 @@ from dsv41sim.timing import trust
 
 T = TypeVar("T")
 FRONTIER_STEP = 0.95  # a dearer point of the frontier must cut TPOT to this share
-TIE_TOKENS = 200  # of two offers at one price, the first is the one that delivers this many sooner
+TIE_TOKENS = 200  # of two candidates at one price, the first is the one that delivers this many sooner
 
 
 @dataclass(frozen=True)
 class Choice:
-    shares: list[Share]
+    pools: list[SizedPool]
     figures: dict[str, float]
     usd_per_hour: float
     evidence: trust.Evidence
@@ -50,30 +50,34 @@ class Found:
     evaluated: int
 
 
-def search(given: Scenario, longest_tokens: int, limits: Limits, pools: str, count: int) -> Found:
+def search(given: Scenario, longest_tokens: int, limits: Constraints, pools: str, count: int) -> Found:
     """`pools` is `one`, `split` or `any`; `given` has its traffic, whose tail is `longest_tokens`."""
     spaces = _spaces(given, longest_tokens, limits, pools)
-    priced = [pair for each in tracked(spaces, "Timing deployments") for pair in _offers(each, given, limits)]
+    priced = [
+        pair for each in tracked(spaces, "Timing deployments") for pair in _candidates(each, given, limits)
+    ]
     if not priced:
         return _nothing_starts(spaces, limits)
-    market = _Market(priced, limits)
-    evaluated = sum(offers.evaluated for offers, _ in priced)
+    ranking = _Ranking(priced, limits)
+    evaluated = sum(candidates.evaluated for candidates, _ in priced)
     sizes = {d.layout.gpus for each in spaces for pool in each.pools.values() for d, _ in pool}
-    if limits.exact_gpus and not market.buildable.any() and all(limits.exact_gpus % size for size in sizes):
+    if limits.exact_gpus and not ranking.buildable.any() and all(limits.exact_gpus % size for size in sizes):
         return _nothing_starts(spaces, limits)
-    if not market.meets.any():
-        return market.nearest(evaluated)
-    doubtful = market.doubtful()
+    if not ranking.meets.any():
+        return ranking.nearest(evaluated)
+    doubtful = ranking.doubtful()
     detail = 4 if given.gpu else 2  # with many GPUs to show, one line for each GPU and engine
-    options = market.cheapest(market.meets & ~doubtful, count, detail)
-    unproven = market.cheapest(doubtful, count, detail)
-    return Found(options, unproven, market.frontier(), None, None, "", evaluated)
+    options = ranking.cheapest(ranking.meets & ~doubtful, count, detail)
+    unproven = ranking.cheapest(doubtful, count, detail)
+    return Found(options, unproven, ranking.frontier(), None, None, "", evaluated)
 
 
-def _spaces(given: Scenario, longest_tokens: int, limits: Limits, pools: str) -> list[Space]:
+def _spaces(given: Scenario, longest_tokens: int, limits: Constraints, pools: str) -> list[Space]:
     # A burst has no steady flow from one pool to the next.
     split = pools != "one" and given.arrivals != "burst"
-    roles = (*["both"] * (pools != "split"), *["prefill", "decode"] * split)
+    roles: tuple[str, ...] = () if pools == "split" else ("both",)
+    if split:
+        roles += ("prefill", "decode")
     if not roles:
         raise InputError("Separate pools are planned for a steady load. Use closed or poisson arrivals.")
     asked = bool(given.gpu and given.engine) or given.engram == "disk"
@@ -89,21 +93,23 @@ def _spaces(given: Scenario, longest_tokens: int, limits: Limits, pools: str) ->
     ]
 
 
-def _offers(found: Space, given: Scenario, limits: Limits) -> Iterator[tuple[Offers, float]]:
+def _candidates(found: Space, given: Scenario, limits: Constraints) -> Iterator[tuple[Candidates, float]]:
     traffic, mode = predict.traffic_of(given), str(given.arrivals)
-    benches = {
-        role: Bench(started, traffic, limits.margin) for role, started in found.pools.items() if started
+    by_role = {
+        role: ReplicaTypes(started, traffic, limits.margin)
+        for role, started in found.pools.items()
+        if started
     }
-    if not benches:
+    if not by_role:
         return
-    first = next(iter(benches.values())).deployments[0]
+    first = next(iter(by_role.values())).deployments[0]
     price = first.usd_per_gpu_hour or 0.0
-    if "both" in benches and (offers := one_pool_offers(benches["both"], mode, limits)):
-        yield offers, price
-    if "prefill" in benches and "decode" in benches:
+    if "both" in by_role and (candidates := one_pool_candidates(by_role["both"], mode, limits)):
+        yield candidates, price
+    if "prefill" in by_role and "decode" in by_role:
         apart = given.images and first.engine.vision_pools
-        vision = Bench([_vision_server(given, first)], traffic, limits.margin) if apart else None
-        yield split_offers(benches["prefill"], benches["decode"], vision, mode, limits), price
+        vision = ReplicaTypes([_vision_server(given, first)], traffic, limits.margin) if apart else None
+        yield split_candidates(by_role["prefill"], by_role["decode"], vision, mode, limits), price
 
 
 def _vision_server(given: Scenario, beside: Deployment) -> Started:
@@ -112,7 +118,7 @@ def _vision_server(given: Scenario, beside: Deployment) -> Started:
     return runnable(Scenario(**fields | alone, gpu=beside.scenario.gpu, engine=beside.scenario.engine))
 
 
-def _nothing_starts(spaces: list[Space], limits: Limits) -> Found:
+def _nothing_starts(spaces: list[Space], limits: Constraints) -> Found:
     failures = sum((each.failures for each in spaces), Counter[str]())
     refusals = sum((each.refusals for each in spaces), Counter[str]())
     started = any(pool for each in spaces for pool in each.pools.values())
@@ -129,16 +135,16 @@ def _nothing_starts(spaces: list[Space], limits: Limits) -> Found:
     return Found([], [], [], None, "max_gpus", reason, 0)
 
 
-class _Market:
-    """All offers as one table."""
+class _Ranking:
+    """All candidates as one table."""
 
-    def __init__(self, priced: list[tuple[Offers, float]], limits: Limits) -> None:
+    def __init__(self, priced: list[tuple[Candidates, float]], limits: Constraints) -> None:
         def column(name: str) -> Any:
-            return np.concatenate([getattr(offers, name) for offers, _ in priced])
+            return np.concatenate([getattr(candidates, name) for candidates, _ in priced])
 
         self.limits = limits
-        self.origins = [(offers, i) for offers, _ in priced for i in range(len(offers.n_gpus))]
-        self.usd = np.concatenate([offers.n_gpus * price for offers, price in priced]).round(6)
+        self.origins = [(candidates, i) for candidates, _ in priced for i in range(len(candidates.n_gpus))]
+        self.usd = np.concatenate([candidates.n_gpus * price for candidates, price in priced]).round(6)
         self.level, self.ttft_ms, self.tpot_ms = (
             column("level"),
             column("held_ttft_ms"),
@@ -150,14 +156,14 @@ class _Market:
         self.meets = self.keeps_up & (self.ttft_ms <= limits.ttft_ms) & (self.tpot_ms <= limits.tpot_ms)
 
     def choice(self, index: int) -> Choice:
-        offers, offer = self.origins[index]
-        shares, figures = offers.build(offer)
-        timed = [share for share in shares if share.deployment.scenario.role != "vision"]
+        candidates, candidate = self.origins[index]
+        pools, figures = candidates.build(candidate)
+        timed = [pool for pool in pools if pool.deployment.scenario.role != "vision"]
         weakest = max(
-            (trust.pool_evidence(share.deployment) for share in timed),
+            (trust.pool_evidence(pool.deployment) for pool in timed),
             key=lambda e: trust.LEVELS.index(e.level),
         )
-        return Choice(shares, figures, self.usd[index].item(), weakest)
+        return Choice(pools, figures, self.usd[index].item(), weakest)
 
     def _by_price(self, among: Any) -> Any:
         order = np.lexsort((self.tpot_ms * TIE_TOKENS + self.ttft_ms, self.level, self.usd))
@@ -170,11 +176,11 @@ class _Market:
         return self.meets & guess & (self.usd < known_usd) & (self.usd * error > known_usd)
 
     def cheapest(self, among: Any, count: int, detail: int) -> list[Choice]:
-        """The best offer of each kind, told apart by the first `detail` of GPU, engine, role and layout."""
+        """The best candidate of each kind, told apart by the first `detail` of GPU, engine, role and layout."""
         found: dict[Any, Choice] = {}
         for index in self._by_price(among):
-            offers, offer = self.origins[index]
-            key = offers.kind(offer)[:detail]
+            candidates, candidate = self.origins[index]
+            key = candidates.kind(candidate)[:detail]
             if key not in found:
                 found[key] = self.choice(index)
             if len(found) == count:
@@ -182,7 +188,7 @@ class _Market:
         return list(found.values())
 
     def frontier(self) -> list[Choice]:
-        """Ever dearer and quicker offers within the TTFT limit, whatever the TPOT limit."""
+        """Ever dearer and quicker candidates within the TTFT limit, whatever the TPOT limit."""
         among = np.flatnonzero(self.keeps_up & (self.ttft_ms <= self.limits.ttft_ms) & ~self.doubtful())
         order = among[np.lexsort((self.tpot_ms[among], self.usd[among]))]
         found: list[Choice] = []
@@ -217,12 +223,12 @@ class _Market:
         return Found([], [], [], self.choice(int(best)), binding, reason, evaluated)
 
 
-def pool_scenario(share: Share, drafts: int, longest_tokens: int) -> Scenario:
+def pool_scenario(pool: SizedPool, drafts: int, longest_tokens: int) -> Scenario:
     """A pool as a scenario with every field set. All pools load the same drafter as the decode pool."""
-    scenario = share.deployment.scenario
-    changes: dict[str, Any] = {"n_gpus": share.replicas * share.deployment.layout.gpus}
-    if share.batch is not None:
-        changes["concurrency"] = share.batch
+    scenario = pool.deployment.scenario
+    changes: dict[str, Any] = {"n_gpus": pool.replicas * pool.deployment.layout.gpus}
+    if pool.batch is not None:
+        changes["concurrency"] = pool.batch
     if scenario.role == "prefill":
         changes |= {"draft_tokens": drafts, "accept_length": None}
     deployment = resolve(scenario.model_copy(update=changes))

@@ -1,4 +1,4 @@
-"""Offers with separate prefill and decode pools, and a vision pool where there are images."""
+"""Candidates with separate prefill and decode pools, and a vision pool where there are images."""
 
 from dataclasses import replace
 from math import ceil
@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from dsv41sim.ledger.caches import sequence_bytes
-from dsv41sim.planning.offers import Bench, Limits, Offers, Share, refine, replica_counts
+from dsv41sim.planning.candidates import (
+    Candidates,
+    Constraints,
+    ReplicaTypes,
+    SizedPool,
+    refine,
+    replica_counts,
+)
 from dsv41sim.queueing.closed_loop import closed
 from dsv41sim.queueing.load import Load, Steady
 from dsv41sim.queueing.steady import fixed_batch, poisson
@@ -29,10 +36,10 @@ def decoding(steps: StepModel, load: Load) -> Steady:
     return replace(state, ttft_ms=state.step_ms, request_rate=state.request_rate / spread, saturated=queued)
 
 
-def _transfer_ms(bench: Bench) -> Any:
+def _transfer_ms(types: ReplicaTypes) -> Any:
     """For each replica: a whole sequence's state, over one GPU's link between nodes or within its rack."""
-    first, tokens = bench.deployments[0], int(bench.traffic["input_tokens"])
-    formats = [deployment.formats for deployment in bench.deployments]
+    first, tokens = types.deployments[0], int(types.traffic["input_tokens"])
+    formats = [deployment.formats for deployment in types.deployments]
     size_bytes = {each: sequence_bytes(first.model, tokens, each) for each in set(formats)}
     return (
         1e3
@@ -44,35 +51,37 @@ def _transfer_ms(bench: Bench) -> Any:
 class PrefillCurves:
     """Each prefill replica's TTFT against its request rate, KV transfer included: (replica, point)."""
 
-    def __init__(self, bench: Bench, images: float) -> None:
-        kinds = np.repeat(np.arange(len(bench.deployments)), len(_WAITING))
-        waiting = np.tile(_WAITING, len(bench.deployments))
-        load = replace(bench.load(kinds, 1, stressed=False), requests=1 + waiting, output_tokens=1, varied=1)
-        state = closed(bench.steps.take(kinds), replace(load, images=images))
-        shape = (len(bench.deployments), len(_WAITING))
-        transfer_ms = _transfer_ms(bench)
-        link_rate = MAX_USE * 1e3 * bench.gpus / transfer_ms
+    def __init__(self, types: ReplicaTypes, images: float) -> None:
+        kinds = np.repeat(np.arange(len(types.deployments)), len(_WAITING))
+        waiting = np.tile(_WAITING, len(types.deployments))
+        load = replace(types.load(kinds, 1, stressed=False), requests=1 + waiting, output_tokens=1, varied=1)
+        state = closed(types.steps.take(kinds), replace(load, images=images))
+        shape = (len(types.deployments), len(_WAITING))
+        transfer_ms = _transfer_ms(types)
+        link_rate = MAX_USE * 1e3 * types.gpus / transfer_ms
         rates = (waiting / (1 + waiting) * state.request_rate).reshape(shape)  # by Little's law
         self.rates = np.minimum(np.maximum.accumulate(rates, axis=1), link_rate[:, None])
         self.ttft_ms = np.maximum.accumulate(state.ttft_ms.reshape(shape), axis=1)
         self.ttft_ms += transfer_ms[:, None] + HANDOVER_MS
 
     def along(self, wanted: Any, known: Any, x: Any, left: float, right: Any) -> Any:
-        """`wanted` where `known` equals `x`, which is (offer, replica)."""
+        """`wanted` where `known` equals `x`, which is (candidate, replica)."""
         columns = [
             np.interp(x[:, kind], known[kind], wanted[kind], left, right) for kind in range(len(known))
         ]
         return np.stack(columns, axis=1)
 
 
-def _can_pair(prefill: Bench, decode: Bench) -> Any:
+def _can_pair(prefill: ReplicaTypes, decode: ReplicaTypes) -> Any:
     """(decode replica, prefill replica). With DSpark, SGLang wants one attention TP in both."""
     first, rig = decode.deployments[0], decode.steps.rig
     strict = first.engine.name == "sglang" and first.model.drafter == "dspark"
     return (rig.tp[:, None] == prefill.steps.rig.tp) | ~(strict & (rig.drafts[:, None] > 0))
 
 
-def split_offers(prefill: Bench, decode: Bench, vision: Bench | None, mode: str, limits: Limits) -> Offers:
+def split_candidates(
+    prefill: ReplicaTypes, decode: ReplicaTypes, vision: ReplicaTypes | None, mode: str, limits: Constraints
+) -> Candidates:
     """Each size of each decode pool, with the fewest prefill GPUs that feed it and keep its prefixes."""
     traffic = decode.traffic
     curves = PrefillCurves(prefill, 0 if vision else traffic["images"])
@@ -102,7 +111,7 @@ def split_offers(prefill: Bench, decode: Bench, vision: Bench | None, mode: str,
     )
     held_rate = (
         rate[:, None] * prefill.margins["output_tok_s"]
-    )  # (offer, prefill replica), as are those below
+    )  # (candidate, prefill replica), as are those below
     vision_gpus = np.ceil(held_rate.max(axis=1) * vision_ms / 1e3 / MAX_USE)
     other_gpus = counts * decode.gpus[kinds] + vision_gpus
     other_ms = first_step_ms + vision_ms
@@ -123,26 +132,32 @@ def split_offers(prefill: Bench, decode: Bench, vision: Bench | None, mode: str,
     chosen = np.lexsort((ttft_ms, gpus), axis=1)[:, 0]
     replicas, ttft_ms = (table[np.arange(len(kinds)), chosen] for table in (replicas, ttft_ms))
 
-    def build(offer: int) -> tuple[list[Share], dict[str, float]]:
-        state, total = decode_state(kinds[[offer]], counts[[offer]], stressed=False)
-        kind, requests_s, tpot = chosen[offer], total.item(), state.tpot_ms.item()
-        prefill_ms = np.interp(requests_s / replicas[offer], curves.rates[kind], curves.ttft_ms[kind]).item()
+    def build(candidate: int) -> tuple[list[SizedPool], dict[str, float]]:
+        state, total = decode_state(kinds[[candidate]], counts[[candidate]], stressed=False)
+        kind, requests_s, tpot = chosen[candidate], total.item(), state.tpot_ms.item()
+        prefill_ms = np.interp(
+            requests_s / replicas[candidate], curves.rates[kind], curves.ttft_ms[kind]
+        ).item()
         ttft = prefill_ms + state.ttft_ms.item() + vision_ms
-        batch = int(traffic["concurrency"]) or int(counts[offer]) * ceil(state.running.item())
+        batch = int(traffic["concurrency"]) or int(counts[candidate]) * ceil(state.running.item())
         if mode != "poisson":  # users also wait for their prompts
             requests_s = batch / (batch / requests_s + ttft / 1e3)
-        shares = [
-            Share(prefill.deployments[kind], int(replicas[offer]), ceil(requests_s * prefill_ms / 1e3)),
-            Share(decode.deployments[kinds[offer]], int(counts[offer]), batch),
+        pools = [
+            SizedPool(
+                prefill.deployments[kind], int(replicas[candidate]), ceil(requests_s * prefill_ms / 1e3)
+            ),
+            SizedPool(decode.deployments[kinds[candidate]], int(counts[candidate]), batch),
         ]
         if vision:
-            shares.append(Share(vision.deployments[0], int(vision_gpus[offer]), int(vision_gpus[offer])))
-        return shares, {"ttft_ms": ttft, "tpot_ms": tpot, "requests_s": requests_s}
+            pools.append(
+                SizedPool(vision.deployments[0], int(vision_gpus[candidate]), int(vision_gpus[candidate]))
+            )
+        return pools, {"ttft_ms": ttft, "tpot_ms": tpot, "requests_s": requests_s}
 
     n_gpus = other_gpus + replicas * prefill.gpus[chosen]
     level = np.maximum(decode.level[kinds], prefill.level[chosen])
     evaluated = len(kinds) + curves.rates.size
     keeps_up &= np.isfinite(ttft_ms)
-    return Offers(
+    return Candidates(
         n_gpus, level, keeps_up, ttft_ms, tpot_ms, build, lambda i: decode.kind(kinds[i]), evaluated
     )

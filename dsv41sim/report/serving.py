@@ -19,6 +19,10 @@ def span(interval: tuple[float, float] | None) -> str:
     return f"{number(interval[0])} to {number(interval[1])}" if interval else "-"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def traffic_text(scenario: Scenario) -> str:
     load = (
         f"{scenario.request_rate:g} requests/s"
@@ -28,7 +32,7 @@ def traffic_text(scenario: Scenario) -> str:
     cached = f" ({scenario.cached_tokens:,} cached)" if scenario.cached_tokens else ""
     if scenario.cached_tokens and scenario.prefix_caching is False:
         cached = " (no hits: prefix caching is off)"
-    images = f", {scenario.images} image{'s' * (scenario.images > 1)} each" if scenario.images else ""
+    images = f", {counted(scenario.images, 'image')} each" if scenario.images else ""
     burst = " in one burst" if scenario.arrivals == "burst" else ""
     lengths = f"{scenario.input_tokens:,} tokens in{cached} and {scenario.output_tokens:,} out"
     return f"{load}{burst}, {lengths}{images}"

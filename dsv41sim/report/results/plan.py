@@ -14,7 +14,15 @@ from dsv41sim.report import assumptions
 from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.page import Cover
 from dsv41sim.report.result import Result
-from dsv41sim.report.serving import CACHED_NOTE, api_text, evidence_text, limits_text, span, traffic_text
+from dsv41sim.report.serving import (
+    CACHED_NOTE,
+    api_text,
+    counted,
+    evidence_text,
+    limits_text,
+    span,
+    traffic_text,
+)
 from dsv41sim.report.view import Block, Code, Table, gib, number, percent, usd
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.timing import trust
@@ -153,6 +161,17 @@ class Plan(Result):
         return Cover("Deployment plan", figures, lines)
 
 
+def layout_label(pools: Sequence[Scenario]) -> str:
+    deployments = [resolve(pool) for pool in pools]
+    n_gpus = sum(deployment.scenario.n_gpus for deployment in deployments)
+    layouts = " + ".join(
+        f"{each.replicas} x {each.layout} {each.scenario.role}".removesuffix(" both").replace("one GPU ", "")
+        for each in deployments
+    )
+    first, drafts = deployments[0], max(pool.draft_tokens or 0 for pool in pools)
+    return f"{n_gpus} x {first.gpu.name}, {first.engine.title}, {layouts}, {drafts or 'no'} drafts"
+
+
 def _curve(label: str, options: Sequence[Option]) -> Series:
     """Dollars against each user's tokens/s."""
     slow, quick = ([1e3 / option.intervals["tpot_ms"][end] for option in options] for end in (1, 0))
@@ -178,8 +197,9 @@ def _table(options: Sequence[Option]) -> Table:
 def _launch_text(pool: Scenario) -> str:
     deployment = resolve(pool)
     role = "" if pool.role == "both" else f" for {pool.role}"
-    replicas = f"{deployment.replicas} replica{'s' * (deployment.replicas > 1)}"
-    return f"Launch {replicas} of {deployment.layout.gpus} GPU{'s' * (deployment.layout.gpus > 1)}{role}:"
+    return (
+        f"Launch {counted(deployment.replicas, 'replica')} of {counted(deployment.layout.gpus, 'GPU')}{role}:"
+    )
 
 
 def _needs_text(option: Option) -> str:
@@ -195,4 +215,6 @@ def _needs_text(option: Option) -> str:
         text += f" {holder} pins {gib(host_bytes)} of host RAM."
     if len(deployments) > 1:
         return f"{text} The pools need {first.engine.title}'s disaggregation router in front."
-    return text + " Route by prefix." * bool(first.replicas > 1 and predict.hit_tokens(first.scenario))
+    if first.replicas > 1 and predict.hit_tokens(first.scenario):
+        return f"{text} Route by prefix."
+    return text

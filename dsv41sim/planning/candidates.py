@@ -1,4 +1,4 @@
-"""What a search weighs: limits, and offers that are one pool or several."""
+"""What a search weighs: limits, and candidates that are one pool or several."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from dsv41sim.timing.trust import LEVELS, pool_evidence
 
 
 @dataclass(frozen=True)
-class Limits:
+class Constraints:
     max_gpus: int
     ttft_ms: float = inf
     tpot_ms: float = inf
@@ -26,8 +26,8 @@ class Limits:
     margin: bool = True  # hold the limits at the slow end of the 80% interval
 
 
-class Share(NamedTuple):
-    """One pool of an offer. `batch` is the requests that a pool of one role works on at once."""
+class SizedPool(NamedTuple):
+    """One pool of a candidate. `batch` is the requests that a pool of one role works on at once."""
 
     deployment: Deployment
     replicas: int
@@ -35,21 +35,21 @@ class Share(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Offers:
-    """Arrays with one value for each offer. The `held_` figures are those that must meet the limits."""
+class Candidates:
+    """Arrays with one value for each candidate. The `held_` figures are those that must meet the limits."""
 
     n_gpus: Any
     level: Any  # an index into trust.LEVELS
     keeps_up: Any
     held_ttft_ms: Any
     held_tpot_ms: Any
-    # An offer's pools, and its ttft_ms, tpot_ms and requests_s.
-    build: Callable[[int], tuple[list[Share], dict[str, float]]]
+    # A candidate's pools, and its ttft_ms, tpot_ms and requests_s.
+    build: Callable[[int], tuple[list[SizedPool], dict[str, float]]]
     kind: Callable[[int], tuple[Any, ...]]  # GPU, engine, role and layout
     evaluated: int
 
 
-class Bench:
+class ReplicaTypes:
     """Replicas of one role, made ready to be timed under many loads."""
 
     def __init__(self, started: Sequence[Started], traffic: dict[str, float], margin: bool) -> None:
@@ -87,7 +87,7 @@ class Bench:
         return predict.replica_load(self.traffic | {"request_rate": rate}, replicas, self.slots[at])
 
 
-def replica_counts(gpus: Any, limits: Limits) -> tuple[Any, Any]:
+def replica_counts(gpus: Any, limits: Constraints) -> tuple[Any, Any]:
     """(replica kind, count) pairs: every small count, then steps of about a half, and the largest."""
     counts = np.unique(np.concatenate([np.arange(1, 5), np.round(4 * 1.5 ** np.arange(32))]))
     most = limits.max_gpus // gpus
