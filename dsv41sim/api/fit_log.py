@@ -8,12 +8,13 @@ from typing import Any
 
 from dsv41sim.api.inputs import Comparison, Inputs, laid_over
 from dsv41sim.engines.base import Deployment
+from dsv41sim.engines.launch import GIB
 from dsv41sim.engines.registry import engine_versions
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.memory.budget import logged_tokens, memory, usable_bytes
 from dsv41sim.memory.resolve import DEFAULT_GPU, resolve
-from dsv41sim.readers.launch.log import GIB, StartupLog, read_log
+from dsv41sim.readers.launch.log import StartupLog, read_log
 from dsv41sim.spec.gpu import gpu_names
 from dsv41sim.spec.scenario import Scenario
 

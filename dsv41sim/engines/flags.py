@@ -42,7 +42,7 @@ def write_flags(flags: Iterable[Flag], fields: Mapping[str, Any]) -> Settings:
                 continue
             value = flag.values[value]
         elif flag.unit == "replica":
-            value *= fields.get("dp", 1)
+            value *= fields.get("dp") or 1
         elif flag.unit == "request":
             value //= 1 + fields.get("draft_tokens", 0)
         settings |= {**flag.needs, flag.name: value}

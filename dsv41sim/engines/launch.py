@@ -43,10 +43,9 @@ class Stated:
 
 @dataclass(frozen=True)
 class Syntax:
-    program: str
+    program: str  # of an engine with no server: a Python class, whose keywords are its flags
     launchers: str  # a pattern of the word, or two, that its arguments follow
     images: str  # a pattern of its makers' images, whose tags name releases
-    is_call: bool = False  # `program` is a Python class, and the flags are its keywords
     binary_capitals: bool = False  # `128K` is 131,072
     short_flags: Mapping[str, str] = field(default_factory=dict)
     other_flags: tuple[str, ...] = ()  # not modelled, but would pass for typos of those that are

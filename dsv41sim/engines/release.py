@@ -73,14 +73,8 @@ class Release(Record):
     logits_cap_gib: float | None = None  # None: a chunk's indexer scores are held all at once
     startup_logit_bytes: int = 0  # per batched token and position, while the server starts
 
-    program: str
     flags: tuple[Flag, ...]
     has_server: bool = True  # False: it is started by a Python call
-    launchers: str  # a pattern of the word, or two, that its arguments follow
-    images: str = "(?!)"  # a pattern of its makers' images, whose tags name releases
-    binary_capitals: bool = False  # `128K` is 131,072
-    other_flags: tuple[str, ...] = ()  # not modelled, but would pass for typos of those that are
-    short_flags: dict[str, str] = Field(default_factory=dict)
 
     @property
     def label(self) -> str:

@@ -1,13 +1,11 @@
 """The command that starts one replica of a deployment."""
 
-import json
 import os
-import shlex
 from glob import glob
 from typing import Any
 
 from dsv41sim.engines.base import Deployment
-from dsv41sim.engines.flags import Settings, write_flags
+from dsv41sim.engines.flags import write_flags
 from dsv41sim.engines.layout import needs_marlin
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.readers.config import load_model, model_names
@@ -32,27 +30,17 @@ _OPTIONS = (
     "kv_cache_blocks",
     "cpu_offload_gb",
 )
-_PLACEHOLDERS = ("$NODE_RANK", "$HEAD_HOST", "$HEAD_ADDRESS", "$MODEL")
 _LABELS = {"name", "aliases", "source"}
 FUSED_TOKENS = 8192  # of a rank in one step: SGLang's default bound for MegaMoE
 
 
 def launch_command(deployment: Deployment) -> str:
-    """A quoted shell line for vLLM or SGLang; environment variables and the call for DeepInfer."""
-    fields = _fields(deployment)
+    """A quoted shell line, or the variables and the Python call of an engine that has no server."""
+    dialect = deployment.engine.launch
+    fields = dialect.to_engine(_fields(deployment))
     settings = write_flags(deployment.engine.flags, fields)
     settings |= deployment.kv_record.needs | deployment.index_record.needs
-    environment = [f"{name}={_word(value)}" for name, value in settings.items() if not name.startswith("-")]
-    flags = {name: value for name, value in settings.items() if name.startswith("-")}
-    if deployment.engine.name == "deepinfer":
-        text = _python_call(deployment, environment, flags)
-    else:
-        model = [_word(flags.pop("--model"))] if "--model" in flags else []
-        text = " ".join([*environment, deployment.engine.program, *model, *_arguments(flags)])
-        if deployment.nodes > 1:
-            text += f"  # on each of {deployment.nodes} nodes"
-            if deployment.engine.name == "vllm":
-                text += "; add --headless where NODE_RANK is above 0"
+    text = dialect.command(settings, fields)
     unprinted = _unprinted(deployment, fields)
     return f"{text}  {REMARK} {' '.join(unprinted)}" if unprinted else text
 
@@ -70,8 +58,6 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
         fields["cpu_offload_gb"] = int(scenario.cpu_offload_gb)
     if fields.get("max_graph_tokens") == 0:
         fields |= {"max_graph_tokens": None, "graphs": False}
-    if engine.name == "deepinfer" and scenario.prefill_wait_steps == 0:
-        fields["prefill_wait_steps"] = 1  # its least, which also admits a prompt at every step
     if scenario.draft_tokens:
         fields |= {"drafter": model.drafter, "verified_tokens": scenario.draft_tokens + 1}
     if needs_marlin(model, deployment.gpu, engine, deployment.layout):
@@ -92,7 +78,7 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
         "overrides": changes or None,
         "nodes": deployment.nodes if deployment.nodes > 1 else None,
     }
-    return fields | _layout(deployment)
+    return fields | deployment.layout._asdict()
 
 
 def _fuses_experts(deployment: Deployment) -> bool:
@@ -118,18 +104,6 @@ def _checkpoint(name: str, model: Model) -> str:
     return next((each.aliases[0] for each in presets if each.model_dump(exclude=_LABELS) == shape), "$MODEL")
 
 
-def _layout(deployment: Deployment) -> dict[str, Any]:
-    """The layout in the engine's own terms; `readers.launch.dialects` undoes this."""
-    tp, pp, dp, ep, cp = deployment.layout
-    sizes: dict[str, Any] = {"pp": pp, "dp": dp // cp, "cp": cp, "ep": ep}
-    if deployment.engine.name == "sglang":  # its TP group is the whole stage
-        tp, sizes["dp"] = tp * dp, dp
-    fields = {name: size for name, size in sizes.items() if size > 1}
-    if switch := {"vllm": "ep", "sglang": "cp"}.get(deployment.engine.name):
-        fields[switch] = switch in fields
-    return {"tp": tp} | fields
-
-
 def _unprinted(deployment: Deployment, fields: dict[str, Any]) -> list[str]:
     """Values that no flag sets: they need another checkpoint, or a patch."""
     return [
@@ -137,34 +111,3 @@ def _unprinted(deployment: Deployment, fields: dict[str, Any]) -> list[str]:
         for name in (*_OPTIONS, "role", "expert_dtype", "overrides")
         if fields.get(name) is not None and not write_flags(deployment.engine.flags, {name: fields[name]})
     ]
-
-
-def _word(value: Any) -> str:
-    if value in _PLACEHOLDERS:
-        return f'"{value}"'
-    return shlex.quote(json.dumps(value, separators=(",", ":")) if isinstance(value, dict) else str(value))
-
-
-def _arguments(flags: Settings) -> list[str]:
-    nested: Settings = {}
-    for name, value in flags.items():
-        flag, _, key = name.partition(".")
-        nested[flag] = nested.get(flag, {}) | {key: value} if key else value
-    return [
-        flag if value is True else f"--no-{flag[2:]}" if value is False else f"{flag} {_word(value)}"
-        for flag, value in nested.items()
-    ]
-
-
-def _python_call(deployment: Deployment, environment: list[str], flags: Settings) -> str:
-    keywords = [
-        f"{name[2:].replace('-', '_')}={value if name == '--engine-type' else repr(value)}"
-        for name, value in flags.items()
-    ]
-    engines = deployment.layout.dp // deployment.layout.cp
-    lines = [f"export {' '.join(environment)}"] if environment else []
-    lines += [f"# Python, in one process for each rank in range({engines})"]
-    lines += ["from deepinfer.entrypoints.llm import LLM"]
-    if "--engine-type" in flags:
-        lines += ["from deepinfer.engine.engine_type import EngineType"]
-    return "\n".join([*lines, f"llm = LLM({', '.join(keywords)}, engine_rank=rank)"])

@@ -27,9 +27,7 @@ releases:
   0.1.0: {}
 
 # Keyword arguments of LLM(...) are written as flags. The aliases are those of the community server.
-program: LLM
 has_server: false
-launchers: 'server\.sh'
 flags:
   - {field: model, name: DEEPINFER_HF_MODEL_DIR, read_only: true}
   - {field: model, name: --model}

@@ -48,11 +48,6 @@ releases:
     architectures: [v4, mla, dense]
     kept_scale_bytes: {hopper: 4}  # Marlin's repacking leaves the FP32 scales loaded
 
-program: sglang serve
-launchers: 'sglang serve|sglang(_router)?\.launch_server|dynamo\.sglang'
-images: '(^|/)sglang$'
-other_flags: [--attn-cp-size, --cuda-graph-bs, --cuda-graph-bs-decode, --dcp-size, --dwdp-size, --hi-engram-config,
-              --enable-encoder-swa-bounded-replay, --max-running-requests-cap, --moe-data-parallel-size]
 flags:
   - {field: model, name: --model-path, aliases: [--model], needs: {--trust-remote-code: true}}
   - {field: tp, name: --tp-size, aliases: [--tp, --tensor-parallel-size]}

@@ -83,11 +83,6 @@ releases:
     <<: *july
     batches_in_flight: 1
 
-program: vllm serve
-launchers: 'vllm serve|vllm\.entrypoints\.cli\.main serve|vllm\.entrypoints\.[\w.]*server|dynamo\.vllm'
-images: 'vllm-openai[\w-]*$'
-binary_capitals: true
-other_flags: [--cudagraph-capture-sizes]
 flags:
   - {field: model, name: --model}
   - {field: tp, name: --tensor-parallel-size, aliases: [-tp]}
@@ -124,5 +119,3 @@ flags:
   - {field: expert_kernel, name: --moe-backend, values: {fused: deep_gemm_mega_moe}}
   - {field: overrides, name: --hf-overrides}
   - {field: nodes, name: --nnodes, aliases: [-n], needs: {--node-rank: $NODE_RANK, --master-addr: $HEAD_HOST}}
-short_flags: {-sc: --speculative-config, -ac: --attention-config, -cc: --compilation-config, -q: --quantization,
-              -O0: --enforce-eager}

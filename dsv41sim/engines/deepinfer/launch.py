@@ -7,7 +7,7 @@ from dsv41sim.engines.launch import Dialect, Fields, Stated, Syntax, above_one, 
 
 
 class DeepInferDialect(Dialect):
-    syntax = Syntax(program="LLM", launchers=r"server\.sh", images="(?!)", is_call=True)
+    syntax = Syntax(program="LLM", launchers=r"server\.sh", images="(?!)")
     log = None
 
     def prepare(self, stated: Stated) -> None:

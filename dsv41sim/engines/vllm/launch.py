@@ -11,7 +11,7 @@ from dsv41sim.spec.scenario import DEFAULT_MODEL
 class VllmDialect(Dialect):
     syntax = Syntax(
         program="vllm serve",
-        launchers=r"vllm serve|vllm\.entrypoints\.cli\.main serve|vllm\.entrypoints\.[\w.]*server|dynamo\.vllm",
+        launchers=r"vllm(\.entrypoints\.cli\.main)? serve|vllm\.entrypoints\.[\w.]*server|dynamo\.vllm",
         images=r"vllm-openai[\w-]*$",
         binary_capitals=True,
         short_flags={

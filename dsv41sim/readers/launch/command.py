@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dsv41sim.engines.registry import load_engine
+from dsv41sim.engines.base import Engine
+from dsv41sim.engines.registry import all_engines, load_engine
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike, read_text
 from dsv41sim.readers.launch.find import find_servers
@@ -16,7 +17,6 @@ from dsv41sim.readers.launch.programs import engine_of_image
 from dsv41sim.readers.launch.server import MAX_FILE_CHARACTERS, Place, Server
 from dsv41sim.readers.launch.settings import field_of, full_name, stated_by
 from dsv41sim.spec.gpu import load_gpu
-from dsv41sim.spec.presets import engine_names
 from dsv41sim.spec.scenario import Scenario
 
 REMARK = "# no flag sets this, so use a checkpoint or patch that does:"
@@ -94,9 +94,10 @@ def _pools(command: PathLike, given: Mapping[str, Any], wanted: object) -> list[
     text, folder = _text(command)
     servers = find_servers(text, Place(folder))
     if not servers:
+        programs = " or ".join(f"`{each.launch.syntax.program}`" for each in _serving_engines())
         raise InputError(
-            "The command starts no engine that is known here. Give the line or file with "
-            "`vllm serve`, `sglang serve`, `python -m sglang.launch_server` or a vllm-openai image."
+            f"The command starts no engine that is known here. Give the line or file with {programs}, "
+            "or with an engine's image."
         )
     if len(servers) > MAX_SERVERS:
         raise InputError(f"The launch file starts over {MAX_SERVERS} servers. Give one server's command.")
@@ -183,13 +184,18 @@ def _engine_name(server: Server, given: Mapping[str, Any]) -> str:
     if "engine" in given:
         return str(Scenario.parse({"engine": given["engine"]}).engine)
     if server.is_mapping:
-        engines = [engine for engine in map(load_engine, engine_names()) if engine.has_server]
+        engines = _serving_engines()
         flags = _flags(server)
         known = [sum(bool(field_of(full_name(each, flag), each)) for flag in flags) for each in engines]
         if known.count(max(known)) == 1:
             return engines[known.index(max(known))].name
     subject = f"The image {server.place.image[:80]}" if server.place.image else "The command"
-    raise InputError(f"{subject} names no engine that is known here. Give --engine vllm or --engine sglang.")
+    options = " or ".join(f"--engine {each.name}" for each in _serving_engines())
+    raise InputError(f"{subject} names no engine that is known here. Give {options}.")
+
+
+def _serving_engines() -> list[Engine]:
+    return [engine for engine in all_engines() if engine.has_server]
 
 
 def _from_place(

@@ -3,6 +3,8 @@
 import re
 import textwrap
 
+from dsv41sim.engines.base import Engine
+from dsv41sim.engines.registry import all_engines
 from dsv41sim.errors import InputError
 from dsv41sim.readers.launch.docker import in_compose, in_dockerfile, in_unit
 from dsv41sim.readers.launch.documents import load_documents, mapping, word
@@ -68,8 +70,9 @@ def _in_text(text: str, place: Place) -> list[Server]:
         return in_unit(text, place)
     if _YAML.match(start) and not _SHELL_LINE.search(start):  # a title above a command is no key
         return _in_yaml(text, place)
-    if re.search(r"(?m)^[ \t]*(\w+ ?= ?)?LLM\(", start) and " serve " not in start:
-        return _in_python(text, place)
+    for engine in (each for each in all_engines() if not each.has_server and " serve " not in start):
+        if re.search(rf"(?m)^[ \t]*(\w+ ?= ?)?{engine.launch.syntax.program}\(", start):
+            return _in_python(text, engine, place)
     if start.startswith("-"):
         text = f"server {start}"
     return run_script(text.strip().strip("`") if start.startswith("`") else text, place)
@@ -94,12 +97,13 @@ def _in_yaml(text: str, place: Place) -> list[Server]:
     return servers + in_manifests(others, place)
 
 
-def _in_python(text: str, place: Place) -> list[Server]:
-    """DeepInfer has no server of its own: it is `export` lines and a call."""
-    call = re.search(r"(?s)\bLLM\(.*", text[: text.rfind(")") + 1])
-    if call is None or "deepinfer" not in text.lower():
-        raise InputError("Only DeepInfer's LLM(...) call is read; give vLLM's `vllm serve` line.")
+def _in_python(text: str, engine: Engine, place: Place) -> list[Server]:
+    """An engine with no server of its own is started by `export` lines and a call."""
+    program = engine.launch.syntax.program
+    call = re.search(rf"(?s)\b{program}\(.*", text[: text.rfind(")") + 1])
+    if call is None or engine.name not in text.lower():
+        raise InputError(f"Only {engine.title}'s {program}(...) call is read. Give a server's command.")
     shell = Shell(place, lambda *_: [])
     shell.run_text("\n".join(re.findall(r"(?m)^(?:export |[A-Z_]+=).*", text[: call.start()])))
     environment = {name: value for name, value in shell.variables.items() if isinstance(value, str)}
-    return [Server("deepinfer", arguments_of(call_values(call[0])), place.with_environment(environment))]
+    return [Server(engine.name, arguments_of(call_values(call[0])), place.with_environment(environment))]

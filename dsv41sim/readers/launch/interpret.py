@@ -7,18 +7,18 @@ from typing import Any
 
 from dsv41sim.engines.base import Engine
 from dsv41sim.engines.flags import Settings, read_flags
+from dsv41sim.engines.launch import Stated, Unknown
 from dsv41sim.engines.registry import load_engine
 from dsv41sim.engines.release import MTP_DRAFTS
 from dsv41sim.errors import InputError
 from dsv41sim.readers.config import load_model, model_names
 from dsv41sim.readers.configs.names import model_in_name
 from dsv41sim.readers.launch.checkpoint import checkpoint_fields
-from dsv41sim.readers.launch.dialects import DIALECTS
 from dsv41sim.readers.launch.flags import settings_of
 from dsv41sim.readers.launch.server import Place
-from dsv41sim.readers.launch.settings import Stated, field_of, full_name
-from dsv41sim.readers.launch.unknown import described, is_unknown
+from dsv41sim.readers.launch.settings import field_of, full_name
 from dsv41sim.spec.model import Model
+from dsv41sim.spec.presets import engine_names
 from dsv41sim.spec.scenario import DEFAULT_MODEL, Scenario
 
 # Settings that change neither memory nor speed.
@@ -30,9 +30,7 @@ _HARMLESS = re.compile(
     r"|data-parallel-(address|size-local|start-rank|rank)|kv-transfer-config\..*|disaggregation-(ib-device|mode)"
     r"|is-(prefill|decode)-worker|enable-chunked-prefill|enable-cache-report|engram-config\.use_thp)"
 )
-_ENGINE_VARIABLE = re.compile(
-    r"(VLLM|SGLANG|DEEPINFER)_(?!.*(LOG|TIMEOUT|API_KEY|HOST|PORT$|_DIR|CACHE_ROOT|ARGS|IMAGE|VERSION))"
-)
+_HARMLESS_VARIABLE = re.compile(r"LOG|TIMEOUT|API_KEY|HOST|PORT$|_DIR|CACHE_ROOT|ARGS|IMAGE|VERSION")
 _OTHER_BUILD = re.compile(r"(?i)awq|gptq|gguf|bitsandbytes|exl|w4a|int4|fp4$|compressed")
 _LAYOUT = ("tp", "dp", "pp")
 _DERIVED = ("nodes", "expert_kernel", "fused_tokens", "image_role", "drafter", "verified_tokens", "graphs")
@@ -65,10 +63,9 @@ def with_replicas(fields: dict[str, Any], replicas: int) -> dict[str, Any]:
 
 def interpret(engine: Engine, stated: Stated, place: Place, given: Mapping[str, Any]) -> Reading:
     """`given` has the fields that the user sets beside the file."""
-    settings, notes = stated.settings, list[str]()
+    settings, notes = stated.settings, stated.notes
     asked = {name: Scenario.parse_field(name, given[name]) for name in _LAYOUT if name in given}
-    dialect = DIALECTS[engine.name](stated, asked)
-    dialect.prepare(notes)
+    engine.launch.prepare(stated)
     model = _take_model(engine, stated, place, given, notes)
     _take_unknown(engine, stated)
     overrides = model.pop("overrides", {}) | _take_overrides(engine, settings)
@@ -79,9 +76,9 @@ def interpret(engine: Engine, stated: Stated, place: Place, given: Mapping[str, 
     for flag in (flag for flag in engine.flags if flag.field == "drafter" and flag.name in settings):
         stated.unread["draft_tokens"] = f"the drafter {str(settings[flag.name])[:40]} is not modelled"
     _settle_hidden(stated, fields, given, notes)
-    dialect.finish(fields)
+    engine.launch.to_scenario(fields, stated, asked)
     fields["pp"] = asked.get("pp", fields.get("pp", 1))
-    _count_drafts(fields, dialect.speculates, given.get("model", fields.get("model", DEFAULT_MODEL)))
+    _count_drafts(fields, stated.speculates, given.get("model", fields.get("model", DEFAULT_MODEL)))
     if fields.get("graphs") is False:
         fields["max_graph_tokens"] = 0
     if fields.get("cpu_offload_gb") == 0:
@@ -92,7 +89,7 @@ def interpret(engine: Engine, stated: Stated, place: Place, given: Mapping[str, 
         | ({"overrides": overrides} if overrides else {}),
         notes + _unmodelled(settings),
         {name: why for name, why in stated.unread.items() if name not in given},
-        dialect.replicas,
+        stated.replicas,
         nodes if isinstance(nodes, int) and nodes > 0 else 1,
     )
 
@@ -105,25 +102,29 @@ def _take_model(
     paths = [settings.pop(flag.name) for flag in flags if flag.name in settings]
     if "model" in given:
         return {}
-    served_as = str(settings.get("--served-model-name", ""))
+    served_as = _text(settings.get("--served-model-name", ""))
     try:
         model_in_name(served_as)
     except InputError:  # people serve under any name that they like
         served_as = ""
-    fields = checkpoint_fields(str(paths[-1]) if paths else "", served_as, place, notes)
-    method = str(settings.get("--quantization", ""))
+    fields = checkpoint_fields(_text(paths[-1]) if paths else "", served_as, place, notes)
+    method = _text(settings.get("--quantization", ""))
     is_stock = fields.get("model", DEFAULT_MODEL) in model_names() and "expert_dtype" not in fields
     if is_stock and _OTHER_BUILD.search(method) and "mxfp4" not in method:
         stated.unread["model"] = f"--quantization {method[:40]} needs a checkpoint other than the stock one"
     return fields
 
 
+def _text(value: object) -> str:
+    return value.text if isinstance(value, Unknown) else str(value)
+
+
 def _take_unknown(engine: Engine, stated: Stated) -> None:
     for name, value in list(stated.settings.items()):
-        if is_unknown(value):
+        if isinstance(value, Unknown):
             stated.settings[name] = True
             if wanted := field_of(name, engine):
-                stated.unread[wanted] = f"{name} depends on {described(value)}"
+                stated.unread[wanted] = f"{name} depends on {value.cause}"
             if wanted or any(flag.name == name for flag in engine.flags):
                 del stated.settings[name]
 
@@ -163,9 +164,11 @@ def _count_drafts(fields: dict[str, Any], speculates: bool, model_name: str) -> 
 
 
 def _unmodelled(settings: Settings) -> list[str]:
+    prefixes = tuple(f"{name.upper()}_" for name in engine_names())
     names = [
         name[:60]
         for name in settings
-        if (not _HARMLESS.fullmatch(name) if name.startswith("-") else _ENGINE_VARIABLE.match(name))
+        if (name.startswith("-") and not _HARMLESS.fullmatch(name))
+        or (name.startswith(prefixes) and not _HARMLESS_VARIABLE.search(name))
     ]
     return [f"Not modelled, and may change memory or speed: {', '.join(names)}."] if names else []

@@ -210,9 +210,13 @@ def _filled(text: str, values: dict[str, str], place: Place) -> str:
 
 def _container(node: dict[str, Any], context: Context) -> list[Server]:
     place = context.place
-    extra = split_words(place.environment.get("VLLM_ADDITIONAL_ARGS", ""))  # KServe's way
-    is_charted = node.get("modelCommand") == "vllmServe" or ("name" in node and context.layout and extra)
-    if not (node.get("command") or node.get("args") or is_charted) or isinstance(node.get("args"), dict):
+    # llm-d's chart and KServe write the command themselves, and name the engine in these keys.
+    variable = next((name for name in place.environment if name.endswith("_ADDITIONAL_ARGS")), "")
+    extra = split_words(place.environment.get(variable, ""))
+    charted = _engine_in(word(node.get("modelCommand")))
+    if "name" in node and context.layout and extra:
+        charted = charted or _engine_in(variable)
+    if not (node.get("command") or node.get("args") or charted) or isinstance(node.get("args"), dict):
         return []
     command, arguments = (
         [_filled(word(each), place.environment, place) for each in sequence(node.get(key))]
@@ -220,8 +224,8 @@ def _container(node: dict[str, Any], context: Context) -> list[Server]:
     )
     if isinstance(node.get("args"), str) and not command:
         arguments = split_words(arguments[0])
-    if is_charted and not command:
-        return [Server("vllm", [*_model_flag(context), *context.layout, *arguments, *extra], place)]
+    if charted and not command:
+        return [Server(charted, [*_model_flag(context), *context.layout, *arguments, *extra], place)]
     if isinstance(node.get("command"), str) and not arguments:
         return run_script(command[0], place)
     found = run_container(command or None, arguments, place)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from dsv41sim.engines.registry import load_engine
+from dsv41sim.engines.launch import Syntax
+from dsv41sim.engines.registry import all_engines
 from dsv41sim.readers.launch.server import Place, Server
 from dsv41sim.readers.launch.shell.commands import Shell
 from dsv41sim.readers.launch.unknown import is_unknown, unset
-from dsv41sim.spec.presets import engine_names
 
 _SHELLS = ("sh", "bash", "zsh", "dash", "ash")
 _TAKE_SCRIPTS = ("ssh", "tmux", "screen", "su", "sbatch", "pdsh")
@@ -28,15 +28,20 @@ _ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)=(.*)")
 @cache
 def setting_names() -> frozenset[str]:
     """The flags that mark a list or a mapping as a server's."""
-    flags = [flag for name in engine_names() for flag in load_engine(name).flags if flag.field != "model"]
+    flags = [flag for engine in all_engines() for flag in engine.flags if flag.field != "model"]
     spellings = {each.partition(".")[0] for flag in flags for each in (flag.name, *flag.aliases)}
     return frozenset(each for each in spellings if each.startswith("-") and len(each) > 2) - {"--nnodes"}
+
+
+@cache
+def _syntaxes() -> list[tuple[str, Syntax]]:
+    return [(engine.name, engine.launch.syntax) for engine in all_engines()]
 
 
 def engine_of_image(image: str) -> str | None:
     """The engine whose makers publish this image."""
     repository = re.sub(r"(:[^/]*|@.*)$", "", image)
-    return next((name for name in engine_names() if re.search(load_engine(name).images, repository)), None)
+    return next((name for name, syntax in _syntaxes() if re.search(syntax.images, repository)), None)
 
 
 def run_script(text: str, place: Place, arguments: Sequence[str] = ()) -> list[Server]:
@@ -94,9 +99,9 @@ def has_settings(words: list[str]) -> bool:
 
 def _launcher(name: str, following: list[str]) -> tuple[str, int] | None:
     """The engine that this word starts, alone or with the next, and how many words that takes."""
-    for engine in engine_names():
+    for engine, syntax in _syntaxes():
         for count, text in ((1, name), (2, " ".join([name, *following]))):
-            if re.fullmatch(load_engine(engine).launchers, text):
+            if re.fullmatch(syntax.launchers, text):
                 return engine, count
     return None
 

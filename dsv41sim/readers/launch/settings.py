@@ -1,17 +1,16 @@
 """A server's settings under the names that its engine's table has, and what could not be read."""
 
 import re
-from dataclasses import dataclass, field
 
 from dsv41sim.engines.base import Engine
-from dsv41sim.engines.flags import Flag, Settings
-from dsv41sim.engines.registry import load_engine
+from dsv41sim.engines.flags import Flag
+from dsv41sim.engines.launch import Stated, Unknown
+from dsv41sim.engines.registry import all_engines
 from dsv41sim.errors import InputError, nearest
 from dsv41sim.readers.launch.documents import load_documents
 from dsv41sim.readers.launch.flags import arguments_of, grouped, store, typed
 from dsv41sim.readers.launch.server import Server
 from dsv41sim.readers.launch.unknown import MARK, described, is_unknown, name_in
-from dsv41sim.spec.presets import engine_names
 from dsv41sim.spec.scenario import Scenario
 
 TYPO_LIKENESS = 0.9
@@ -25,14 +24,6 @@ _SUPPLIED_BY = {"drafter": "draft_tokens", "verified_tokens": "draft_tokens", "g
 _SHARED_FIELDS = ("tp", "dp", "ep", "mem_fraction", "max_context", "max_batched_tokens", "max_requests")
 
 
-@dataclass
-class Stated:
-    settings: Settings = field(default_factory=dict)
-    unread: dict[str, str] = field(default_factory=dict)  # scenario field -> why the file does not give it
-    hidden: list[str] = field(default_factory=list)  # where any flag at all may be
-    optional: list[str] = field(default_factory=list)  # variables for extra flags, which are often left empty
-
-
 def stated_by(server: Server, engine: Engine) -> Stated:
     stated = Stated()
     groups = [[full_name(engine, name), *values] for name, *values in grouped(server.arguments)]
@@ -44,14 +35,17 @@ def stated_by(server: Server, engine: Engine) -> Stated:
         if name == "--config" or (name in _spellings(engine, "model") and not values):
             continue
         _check_spelling(name, engine, stated, server.is_mapping)
-        value = typed(name, values[0], engine.binary_capitals) if values else True
+        value = typed(name, values[0], engine.launch.syntax.binary_capitals) if values else True
         if values and name in _spellings(engine, "model"):
             value = values[0]
         store(stated.settings, name, value)
     known = {flag.name for flag in engine.flags}
     for name, text in server.place.environment.items():
         stated.settings[name] = typed(name, text) if name in known else ""
-    stated.settings = {full_name(engine, name): value for name, value in stated.settings.items()}
+    stated.settings = {
+        full_name(engine, name): Unknown(value, described(value)) if is_unknown(value) else value
+        for name, value in stated.settings.items()
+    }
     return stated
 
 
@@ -60,17 +54,18 @@ def full_name(engine: Engine, name: str) -> str:
     if not name.startswith("-"):
         return name
     spellings = {each: flag.name for flag in engine.flags for each in (flag.name, *flag.aliases)}
+    syntax = engine.launch.syntax
     flag, dot, key = name.partition(".")
     bare = flag.lstrip("-").replace("_", "-")
     # Pasting turns two dashes into one, and one into two.
-    flag = next((each for each in (flag, f"-{bare}") if each in spellings or each in engine.short_flags), "")
+    flag = next((each for each in (flag, f"-{bare}") if each in spellings or each in syntax.short_flags), "")
     name = (
-        engine.short_flags.get(flag, flag or (f"--{bare}" if len(bare) > 3 else name.partition(".")[0]))
+        syntax.short_flags.get(flag, flag or (f"--{bare}" if len(bare) > 3 else name.partition(".")[0]))
         + dot
         + key
     )
     longer = {full for each, full in spellings.items() if each.startswith(name) and "." not in each}
-    is_prefix = len(longer) == 1 and len(name) > 8 and name not in engine.other_flags
+    is_prefix = len(longer) == 1 and len(name) > 8 and name not in syntax.other_flags
     return spellings.get(name) or (longer.pop() if is_prefix else name)
 
 
@@ -134,9 +129,9 @@ def _check_spelling(name: str, engine: Engine, stated: Stated, is_mapping: bool)
     """One engine's flags are often handed to the other, which then does not start."""
     flag = name.partition(".")[0]
     own = [each.partition(".")[0] for each in _spellings(engine)]
-    if flag in own or flag in engine.other_flags or flag.replace("--no-", "--") in own:
+    if flag in own or flag in engine.launch.syntax.other_flags or flag.replace("--no-", "--") in own:
         return
-    for other in map(load_engine, engine_names()):
+    for other in all_engines():
         wanted = next((each.field for each in other.flags if flag in _names(each)), None)
         if wanted in _SHARED_FIELDS and other.has_server and engine.has_server and not is_mapping:
             raise InputError(
