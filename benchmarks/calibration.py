@@ -8,9 +8,9 @@ import numpy as np
 from dsv41sim.evidence.calibration import user_fit as calibration
 from dsv41sim.evidence.calibration.timing_fit import TimingFit
 from dsv41sim.memory.startup import runnable
-from dsv41sim.queueing.predict import with_traffic
 from dsv41sim.report.view import Table, as_text, percent
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.traffic import with_traffic
 from dsv41sim.timing.published import published_runs
 
 MIN_RUNS = 5

@@ -12,8 +12,8 @@ from statistics import mean
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import dsv41sim
-from dsv41sim.queueing.predict import with_traffic
 from dsv41sim.spec.scenario import DEFAULT_MODEL, Scenario
+from dsv41sim.spec.traffic import with_traffic
 from dsv41sim.timing.published import published_runs
 
 METRICS = ("output_tok_s", "tpot_ms", "ttft_ms")

@@ -70,13 +70,13 @@ def test_the_size_for_a_target_is_the_least_that_meets_it(prompts, share):
 
 def test_windows_run_out_and_expire_apart_from_banks():
     cache = PrefixCache(windows=2, window_lifetime_s=10)
-    for strand in range(3):
-        cache.pin(((strand, 100),))
-        cache.release(((strand, 100),), 0)
-    assert [cache.match(((strand, 100),), 1)[:2] for strand in range(3)] == [(100, 0), (100, 100), (100, 100)]
+    for branch in range(3):
+        cache.pin(((branch, 100),))
+        cache.release(((branch, 100),), 0)
+    assert [cache.match(((branch, 100),), 1)[:2] for branch in range(3)] == [(100, 0), (100, 100), (100, 100)]
     assert cache.match(((2, 100),), 11)[:2] == (100, 0)
 
 
-def test_a_growing_conversation_stays_on_few_strands():
+def test_a_growing_conversation_stays_on_few_branches():
     prompts = [[*range(turn), 1000 + turn] for turn in range(1, 200)]
     assert max(map(len, trace_of(prompts).paths)) == 2

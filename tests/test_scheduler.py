@@ -11,22 +11,26 @@ from hypothesis import strategies as st
 from dsv41sim.readers.traces.prefixes import pack_ids, prompt_paths
 from dsv41sim.readers.traces.trace import build_trace
 from dsv41sim.simulation.cache.tiers import CacheTiers
-from dsv41sim.simulation.cluster import replay
-from dsv41sim.simulation.scheduler.rank import Rank, Request, Rules
+from dsv41sim.simulation.cluster import build_cluster
+from dsv41sim.simulation.replay import replay
+from dsv41sim.simulation.scheduler.config import SchedulerConfig
 from dsv41sim.simulation.scheduler.replica import Replica
-from dsv41sim.simulation.site import build_site
+from dsv41sim.simulation.scheduler.request import Request
+from dsv41sim.simulation.scheduler.scheduler import Scheduler
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.timing.batch import Batch
 
 # One second a step, plus one for every hundred prompt tokens.
 TIMES = SimpleNamespace(decode_s=lambda *_: 1.0, step_s=lambda batches: 1 + max(b[2] for b in batches) / 100)
-ROOMY = Rules(kv_tokens=10**6, max_requests=100, max_batched_tokens=100)
+ROOMY = SchedulerConfig(kv_tokens=10**6, max_requests=100, max_batched_tokens=100)
 
 
-def serve(rules, requests, dp=1, leaps=True, check=lambda replica: None):
+def serve(config, requests, dp=1, multi_step=True, check=lambda replica: None):
     """Requests are (arrival, prompt, output, steps, path, tail); gives them back with their finish times."""
-    ends, ranks = {}, [Rank(number, rules, []) for number in range(dp)]
-    replica = Replica(ranks, rules, TIMES, lambda request, now_s: ends.update({request.index: now_s}), leaps)
+    ends, ranks = {}, [Scheduler(number, config, []) for number in range(dp)]
+    replica = Replica(
+        ranks, config, TIMES, lambda request, now_s: ends.update({request.index: now_s}), multi_step
+    )
     sent = [Request(i, *fields[:5], 0, *fields[5:]) for i, fields in enumerate(requests)]
     for request in [*sent, None]:
         while replica.end_s < (request.arrival_s if request else np.inf):
@@ -50,8 +54,8 @@ def test_a_prompt_shares_a_step_with_decoding_or_stalls_it(mixes, end_s):
 
 
 def test_prefill_waits_for_its_turn():
-    rules = replace(ROOMY, mixes=False, prefill_wait_steps=10)
-    (_, late), _, _ = serve(rules, [(0, 100, 31, 30, ()), (3.5, 100, 1, 0, ())])
+    config = replace(ROOMY, mixes=False, prefill_wait_steps=10)
+    (_, late), _, _ = serve(config, [(0, 100, 31, 30, ()), (3.5, 100, 1, 0, ())])
     assert late.admitted_s == 12
 
 
@@ -61,7 +65,7 @@ def test_ranks_step_together():
 
 
 def test_running_requests_hold_a_shared_prefix_once():
-    requests = [(0, 100, 5, 4, ((0, 90), (strand, 10))) for strand in (1, 2, 3)]
+    requests = [(0, 100, 5, 4, ((0, 90), (branch, 10))) for branch in (1, 2, 3)]
     sent, _, (rank,) = serve(replace(ROOMY, kv_tokens=140), requests)
     assert [request.hit for request in sent] == [0, 90, 90]
     assert max(request.admitted_s for request in sent) == 2 and rank.prefilled_tokens == 120
@@ -75,8 +79,8 @@ def test_the_newest_request_is_preempted_and_computed_again():
 
 @pytest.mark.parametrize(("replay_tokens", "hit", "computed"), [(8, 50, 18), (None, 0, 60)])
 def test_a_lost_window_costs_a_replay_or_the_hit(replay_tokens, hit, computed):
-    rules = replace(ROOMY, windows=0, replay_tokens=replay_tokens)
-    (_, second), _, (rank,) = serve(rules, [(0, 50, 1, 0, ((0, 50),)), (9, 60, 1, 0, ((0, 60),))])
+    config = replace(ROOMY, windows=0, replay_tokens=replay_tokens)
+    (_, second), _, (rank,) = serve(config, [(0, 50, 1, 0, ((0, 50),)), (9, 60, 1, 0, ((0, 60),))])
     assert (second.hit, rank.prefilled_tokens - 50) == (hit, computed)
 
 
@@ -88,7 +92,7 @@ def test_a_lost_window_costs_a_replay_or_the_hit(replay_tokens, hit, computed):
         max_size=25,
     ),
     st.builds(
-        Rules,
+        SchedulerConfig,
         kv_tokens=st.integers(110, 300),
         max_requests=st.integers(1, 8),
         max_batched_tokens=st.integers(8, 80),
@@ -101,48 +105,48 @@ def test_a_lost_window_costs_a_replay_or_the_hit(replay_tokens, hit, computed):
     ),
     st.integers(1, 3),
 )
-def test_tokens_are_conserved_within_the_pool_and_leaps_change_nothing(drawn, rules, dp):
+def test_tokens_are_conserved_within_the_pool_and_multi_steps_change_nothing(drawn, config, dp):
     gaps, prompts, outputs = zip(*drawn, strict=True)
     inputs, count = [10 * len(prompt) for prompt in prompts], len(drawn)
     paths = prompt_paths([pack_ids(prompt) for prompt in prompts], inputs, [10] * count, [0] * count)
-    steps = [-(-(output - 1) // min(3, rules.rows_per_decode)) for output in outputs]
+    steps = [-(-(output - 1) // min(3, config.rows_per_decode)) for output in outputs]
     arrivals = np.cumsum(np.array(gaps) * np.pi).tolist()
     requests = list(zip(arrivals, inputs, outputs, steps, paths, strict=True))
 
     def check(replica):
         for rank in replica.ranks:
-            assert rank.running <= rules.max_requests and rank.free_tokens(replica._step) >= 0
+            assert rank.running <= config.max_requests and rank.free_tokens(replica._step) >= 0
 
-    sent, ends, ranks = serve(rules, requests, dp, check=check)
+    sent, ends, ranks = serve(config, requests, dp, check=check)
     assert [r.prompt + r.output for r in sent] == [i + o for i, o in zip(inputs, outputs, strict=True)]
     assert all(
         r.arrival_s <= r.admitted_s < r.first_token_s <= end for r, end in zip(sent, ends, strict=True)
     )
-    assert all(rank.peak_tokens <= rules.kv_tokens + 1e-6 and not rank.cache.pinned_tokens for rank in ranks)
+    assert all(rank.peak_tokens <= config.kv_tokens + 1e-6 and not rank.cache.pinned_tokens for rank in ranks)
     needed = sum(max(1, tokens - r.hit) for tokens, r in zip(inputs, sent, strict=True))
     computed = sum(rank.prefilled_tokens for rank in ranks)
     assert computed > needed if any(r.preemptions for r in sent) else computed == needed
-    assert serve(rules, requests, dp, leaps=False)[1] == pytest.approx(ends)
+    assert serve(config, requests, dp, multi_step=False)[1] == pytest.approx(ends)
     shared, tails = paths.split_tails()
     without_tails = list(zip(arrivals, inputs, outputs, steps, shared, tails.tolist(), strict=True))
-    assert serve(rules, without_tails, dp, check=check)[1] == pytest.approx(ends)
+    assert serve(config, without_tails, dp, check=check)[1] == pytest.approx(ends)
 
 
 LAYOUTS = [{"tp": 4, "draft_tokens": 5}, {"dp": 4, "ep": 4}, {"engine": "sglang", "tp": 4, "ep": 4}]
 
 
-def site_and_trace(layout):
+def cluster_and_trace(layout):
     rng = np.random.default_rng(0)
     trace = build_trace(
         "t", rng.exponential(0.3, 150).cumsum(), *rng.integers([10, 2], [9000, 900], (150, 2)).T
     )
-    return build_site([Scenario(**layout)], trace, CacheTiers(), "round_robin"), trace
+    return build_cluster([Scenario(**layout)], trace, CacheTiers(), "round_robin"), trace
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_leaps_agree_with_single_steps_on_real_step_times(layout):
-    site, trace = site_and_trace(layout)
-    quick, slow = replay(trace, site), replay(trace, site, leaps=False)
+def test_multi_steps_agree_with_single_steps_on_real_step_times(layout):
+    cluster, trace = cluster_and_trace(layout)
+    quick, slow = replay(trace, cluster), replay(trace, cluster, multi_step=False)
     assert quick.duration_s == pytest.approx(slow.duration_s, rel=0.01)
     assert quick.tpot_ms.mean() == pytest.approx(slow.tpot_ms.mean(), rel=0.01)
     assert quick.latency_ms.mean() == pytest.approx(slow.latency_ms.mean(), rel=0.01)
@@ -150,10 +154,10 @@ def test_leaps_agree_with_single_steps_on_real_step_times(layout):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_table_follows_the_step_model(layout):
-    pool, rng = site_and_trace(layout)[0].front, np.random.default_rng(1)
-    largest = [128, 500_000, pool.rules.max_batched_tokens, 500_000, 4]
+    pool, rng = cluster_and_trace(layout)[0].front, np.random.default_rng(1)
+    largest = [128, 500_000, pool.config.max_batched_tokens, 500_000, 4]
     points = np.exp(rng.uniform(0, np.log(largest), (60, 5))).astype(int)
-    points[:, 0] *= pool.rules.mixes
+    points[:, 0] *= pool.config.mixes
     mixed = [pool.times.step_s([tuple(point)] * pool.dp) for point in points.tolist()]
     assert np.abs(1e3 * np.array(mixed) / pool.steps.step_ms(Batch(*points.T)) - 1).mean() < 0.01
     decode = [pool.times.decode_s(n + 1, context, (n + 1) * pool.dp) for n, context in points[:, :2].tolist()]

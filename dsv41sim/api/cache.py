@@ -3,15 +3,7 @@
 from typing import Any
 
 from dsv41sim.api.inputs import ScenarioLike, merged
-from dsv41sim.api.traffic import (
-    LENGTH_FIELDS,
-    Number,
-    TraceLike,
-    generated_traffic,
-    recorded_trace,
-    whole,
-    without,
-)
+from dsv41sim.api.traffic import Number, TraceLike, recorded_trace, whole
 from dsv41sim.errors import InputError
 from dsv41sim.progress import working
 from dsv41sim.report.results.cache import CacheResult
@@ -20,6 +12,7 @@ from dsv41sim.simulation.cache.reuse import measure_reuse
 from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.pool import start_pool
+from dsv41sim.spec.traffic import LENGTH_FIELDS, generated_traffic, without
 
 DEFAULT_TARGET_SHARE = 0.95  # of an unlimited cache's hits
 DEFAULT_HOST_GB_PER_GPU = 100

@@ -12,7 +12,7 @@ from dsv41sim.evidence.calibration import user_fit as fitting
 from dsv41sim.files import PathLike, all_or_nothing
 from dsv41sim.memory.startup import Started, runnable
 from dsv41sim.progress import tracked
-from dsv41sim.queueing.predict import Predictor, with_traffic
+from dsv41sim.queueing.predict import Predictor
 from dsv41sim.readers.benchmarks.runs import Run, read_runs
 from dsv41sim.report.charts import Chart, Series, agreement
 from dsv41sim.report.result import Result
@@ -20,6 +20,7 @@ from dsv41sim.report.serving import METRIC_LABELS
 from dsv41sim.report.view import Block, Table, percent
 from dsv41sim.spec.calibration import Calibration
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.traffic import with_traffic
 
 MAX_RUNS = 2000
 FOLDS = 5

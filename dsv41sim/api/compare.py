@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dsv41sim.api.model import DEFAULT_CONTEXT, model_from
+from dsv41sim.api.model import model_from
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.ledger.summary import summarise
@@ -11,6 +11,7 @@ from dsv41sim.report.results.compare import Comparison
 from dsv41sim.report.results.model import ModelResult
 from dsv41sim.spec.record import parse_count
 from dsv41sim.spec.scenario import DEFAULT_MODEL
+from dsv41sim.spec.traffic import DEFAULT_CONTEXT
 
 
 def compare(*models: PathLike, context: int | str = DEFAULT_CONTEXT, overrides: Any = None) -> Comparison:

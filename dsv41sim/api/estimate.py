@@ -15,6 +15,7 @@ from dsv41sim.queueing.steady import steady
 from dsv41sim.queueing.summary import figures_of, intervals, operator_times
 from dsv41sim.report.results.estimate import Estimate, notes, shortfall, warnings
 from dsv41sim.report.serving import CACHED_NOTE, METRIC_LABELS
+from dsv41sim.spec.traffic import with_traffic
 from dsv41sim.timing import trust
 from dsv41sim.timing.step import StepModel
 
@@ -46,7 +47,7 @@ def estimate(
         chosen = any(case.result and case.result.chosen for case in found.cases)
         return replace(found, _columns=(*_CASE_COLUMNS, _CHOSEN_COLUMN)) if chosen else found
     given = scenario_from(scenario, fields)
-    deployment, memory = runnable(predict.with_traffic(given))
+    deployment, memory = runnable(with_traffic(given))
     resolved = deployment.scenario
     result = Estimate(
         fits=memory.fits,

@@ -11,8 +11,7 @@ from dsv41sim.report.results.model import ModelResult
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.record import parse_count
 from dsv41sim.spec.scenario import DEFAULT_MODEL
-
-DEFAULT_CONTEXT = 128 * 1024
+from dsv41sim.spec.traffic import DEFAULT_CONTEXT
 
 
 def model(

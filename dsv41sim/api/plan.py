@@ -22,6 +22,7 @@ from dsv41sim.report.launch import launch_command
 from dsv41sim.report.results.plan import Option, Plan, layout_label
 from dsv41sim.spec.record import Positive, Record
 from dsv41sim.spec.scenario import Gpus, Scenario
+from dsv41sim.spec.traffic import with_traffic
 from dsv41sim.timing import trust
 
 DEFAULT_MAX_GPUS = 64
@@ -83,9 +84,9 @@ def plan(
     if given.n_gpus and asked.max_gpus and given.n_gpus > asked.max_gpus:
         raise InputError(f"n_gpus {given.n_gpus} is above max_gpus {asked.max_gpus}. Give one of them.")
     loaded = given.concurrency or given.request_rate or given.arrivals == "poisson"
-    users = None if loaded else predict.with_traffic(Scenario()).concurrency
+    users = None if loaded else with_traffic(Scenario()).concurrency
     defaults = {"lengths": given.lengths or "varied", "concurrency": given.concurrency or users}
-    given = predict.with_traffic(given.model_copy(update=defaults))
+    given = with_traffic(given.model_copy(update=defaults))
     most_gpus = given.n_gpus or asked.max_gpus or DEFAULT_MAX_GPUS
     limits = Constraints(most_gpus, asked.max_ttft_ms or inf, asked.max_tpot_ms or inf, given.n_gpus, margin)
     require_timing(scenario_model(given))

@@ -6,7 +6,7 @@ from math import inf
 from typing import Any
 
 from dsv41sim.api.inputs import LOAD_FIELDS
-from dsv41sim.api.traffic import LENGTH_FIELDS, require_load, without
+from dsv41sim.api.traffic import require_load
 from dsv41sim.errors import InputError
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.planning import prices
@@ -19,6 +19,7 @@ from dsv41sim.simulation.confirm import confirm
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.workers import in_parallel, workers
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.traffic import LENGTH_FIELDS, without
 
 FINALISTS = 6
 

@@ -7,28 +7,20 @@ from os import PathLike as OsPath
 from typing import Any
 
 from dsv41sim.api.inputs import LOAD_FIELDS, SOURCES, ScenarioLike, launched_pools, merged
-from dsv41sim.api.simulation_result import Simulation
-from dsv41sim.api.simulation_summary import summarise
-from dsv41sim.api.traffic import (
-    LENGTH_FIELDS,
-    Number,
-    TraceLike,
-    generated_traffic,
-    recorded_trace,
-    require_load,
-    whole,
-    without,
-)
+from dsv41sim.api.traffic import Number, TraceLike, recorded_trace, require_load, whole
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.progress import working
 from dsv41sim.readers.traces.trace import Trace
-from dsv41sim.simulation.blueprint import Blueprint, load_blueprint
+from dsv41sim.report.results.simulate import Simulation
+from dsv41sim.report.results.simulate_summary import summarise
 from dsv41sim.simulation.cache.tiers import CacheTiers
+from dsv41sim.simulation.deployment_file import DeploymentFile, load_deployment_file
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.sweep import Limits, LoadPoint, most_load, sweep_load
 from dsv41sim.simulation.workers import workers
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.traffic import LENGTH_FIELDS, generated_traffic, without
 
 FIRST_AGENTS = 64
 CLIFF_NOTE = "An agent is one conversation, pauses included. A published cliff came sooner, so keep to half."
@@ -89,9 +81,9 @@ def simulate(
             raise InputError(
                 "A command or log describes the servers. Leave it out, or the deployment and pools."
             )
-        blueprint = _launched(scenario, fields)
+        described = _launched(scenario, fields)
     else:
-        blueprint = _blueprint(scenario, deployment, option, pools)
+        described = _described(scenario, deployment, option, pools)
     fields = {name: value for name, value in fields.items() if name not in SOURCES}
     recorded = recorded_trace(
         trace,
@@ -104,9 +96,9 @@ def simulate(
         date_order=date_order,
     )
     reloaded = rate_scale or conversations or requests or any(fields.get(name) for name in LOAD_FIELDS)
-    if recorded is not None and blueprint.traffic and blueprint.trace == recorded.name and not reloaded:
-        fields |= blueprint.traffic.model_dump(include={"concurrency", "request_rate"}, exclude_none=True)
-    experiment, notes = _experiment(blueprint, recorded, router, whole("requests", requests), seed, fields)
+    if recorded is not None and described.traffic and described.trace == recorded.name and not reloaded:
+        fields |= described.traffic.model_dump(include={"concurrency", "request_rate"}, exclude_none=True)
+    experiment, notes = _experiment(described, recorded, router, whole("requests", requests), seed, fields)
     if recorded is not None:
         notes += recorded.notes
         if not sweep:
@@ -115,60 +107,60 @@ def simulate(
         experiment = _with_agents(experiment)
         notes.append(CLIFF_NOTE)
 
-    site, points = experiment.site(), list[LoadPoint]()
+    cluster, points = experiment.cluster(), list[LoadPoint]()
     if sweep:
         with workers(executor, scheduler) as pool, working("Replays done") as advance:
             points = sweep_load(experiment, limits, pool, advance)
         experiment = experiment.at((most_load(points) or points[0]).load)
-        site = experiment.site()
+        cluster = experiment.cluster()
     with working("Replaying", len(experiment.trace)) as advance:
-        return summarise(experiment, site, experiment.run(site, advance), limits, points, notes)
+        return summarise(experiment, cluster, experiment.run(cluster, advance), limits, points, notes)
 
 
-def _launched(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Blueprint:
+def _launched(scenario: ScenarioLike, fields: Mapping[str, Any]) -> DeploymentFile:
     """The server of a launch command or a log, or the pools of a launch file that has several."""
     own = {name: value for name, value in fields.items() if name not in CacheTiers.model_fields}
     pools = launched_pools(scenario, own)
     if pools and own.get("log") is not None:
         raise InputError("A log is of one server, and the command has several. Choose one with server.")
-    return Blueprint(pools=tuple(pools) or (merged(scenario, own),))
+    return DeploymentFile(pools=tuple(pools) or (merged(scenario, own),))
 
 
-def _blueprint(
+def _described(
     scenario: ScenarioLike, deployment: PathLike | None, option: int, pools: Sequence[ScenarioLike]
-) -> Blueprint:
+) -> DeploymentFile:
     if deployment is not None and (pools or scenario is not None):
         raise InputError(
             "A deployment has its own pools. Leave out the scenario and pools, or the deployment."
         )
     if pools:  # the scenario gives what the pools leave unset
         base = merged(scenario, {})
-        return Blueprint(
+        return DeploymentFile(
             pools=tuple(merged(base, merged(pool, {}).set_fields()) for pool in pools), traffic=base
         )
     if deployment is not None:
-        return load_blueprint(deployment, option)
+        return load_deployment_file(deployment, option)
     if isinstance(scenario, str | OsPath) and "." in str(scenario):
-        return load_blueprint(scenario, option)
-    return Blueprint(pools=(merged(scenario, {}),))
+        return load_deployment_file(scenario, option)
+    return DeploymentFile(pools=(merged(scenario, {}),))
 
 
 def _experiment(
-    blueprint: Blueprint,
+    described: DeploymentFile,
     recorded: Trace | None,
     router: str | None,
     requests: int | None,
     seed: int,
     fields: Mapping[str, Any],
 ) -> tuple[Experiment, list[str]]:
-    """The blueprint with the user's fields laid over it, and notes on what was set aside."""
+    """The deployment with the user's fields laid over it, and notes on what was set aside."""
     tier_fields = {name: fields[name] for name in CacheTiers.model_fields if fields.get(name) is not None}
     fields = {name: value for name, value in fields.items() if name not in CacheTiers.model_fields}
-    tiers = CacheTiers.parse(blueprint.tiers.model_dump() | tier_fields)
-    routing = Blueprint.parse({"router": (router or blueprint.router).lower().replace("-", "_")}).router
-    if not blueprint.pools:
+    tiers = CacheTiers.parse(described.tiers.model_dump() | tier_fields)
+    routing = DeploymentFile.parse({"router": (router or described.router).lower().replace("-", "_")}).router
+    if not described.pools:
         raise InputError("The deployment has no pools. Add at least one.")
-    saved = blueprint.traffic or blueprint.pools[0]
+    saved = described.traffic or described.pools[0]
     stated = merged(without(saved, *LENGTH_FIELDS) if fields.get("workload") else saved, fields)
     if recorded is None:
         traffic, notes = generated_traffic(stated), []
@@ -183,7 +175,7 @@ def _experiment(
         notes = [f"The trace is played in place of the scenario's {', '.join(unused)}."] if unused else []
         if traffic.arrivals and not (traffic.concurrency or traffic.request_rate):
             raise InputError("A trace has its own arrivals. To change them, set concurrency or request_rate.")
-    pools = tuple(without(merged(pool, fields), *LENGTH_FIELDS, *LOAD_FIELDS) for pool in blueprint.pools)
+    pools = tuple(without(merged(pool, fields), *LENGTH_FIELDS, *LOAD_FIELDS) for pool in described.pools)
     return Experiment(pools, traffic, recorded, tiers, routing, requests, seed), notes
 
 

@@ -15,6 +15,7 @@ from dsv41sim.progress import tracked
 from dsv41sim.queueing import predict
 from dsv41sim.readers.config import CONFIG_KEYS
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.traffic import TRAFFIC_FIELDS, with_traffic
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -41,7 +42,7 @@ def sweep(scenario: ScenarioLike = None, **fields: Any) -> "DataFrame":
     traffic_axes = {
         name: _checked(name, values)
         for name, values in axes.items()
-        if name in predict.TRAFFIC_FIELDS and None not in values
+        if name in TRAFFIC_FIELDS and None not in values
     }
     grid = dict(
         zip(traffic_axes, map(np.ravel, np.meshgrid(*traffic_axes.values(), indexing="ij")), strict=True)
@@ -99,7 +100,7 @@ def _answers(base: Scenario, fields: dict[str, Any], grid: dict[str, Any], rows:
         point = {name: (v.min() if name == "cached_tokens" else v.max()).item() for name, v in own.items()}
         try:
             given = merged(base, _as_fields(fields))
-            for part, figures in timed_points(given, predict.with_traffic(scenario_from(given, point)), own):
+            for part, figures in timed_points(given, with_traffic(scenario_from(given, point)), own):
                 for name in figures.keys() & columns.keys():
                     columns[name][at[part]] = figures[name]
         except InputError as error:

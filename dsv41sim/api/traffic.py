@@ -1,7 +1,5 @@
 """From what users pass to the traffic that `cache` and `simulate` play."""
 
-from typing import Any
-
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.readers.traces.files import read_trace
@@ -9,13 +7,9 @@ from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.simulation.traffic import at_random_times, faster, with_conversations
 from dsv41sim.spec.record import parse_count
 from dsv41sim.spec.scenario import Scenario
-from dsv41sim.spec.workload import DEFAULT_WORKLOAD, load_workload, with_workload
 
 TraceLike = Trace | PathLike | None
 Number = int | str | None
-
-REPLAY_WORKLOAD = "coding-agent"
-LENGTH_FIELDS = ("workload", "input_tokens", "cached_tokens", "output_tokens", "images", "lengths")
 
 
 def whole(name: str, value: Number, least: int = 1) -> int | None:
@@ -72,22 +66,3 @@ def require_load(trace: Trace, traffic: Scenario) -> None:
             f"{trace.name} has no times. Give the load to play it at with --request-rate or --concurrency, "
             f"or name its time column time_s or time_ms. {' '.join(trace.notes)}".strip()
         )
-
-
-def generated_traffic(scenario: Scenario) -> Scenario:
-    """The scenario with its lengths and load filled in. With none stated, they are a coding agent's."""
-    if not any(getattr(scenario, name) for name in LENGTH_FIELDS):
-        scenario = scenario.model_copy(update={"workload": REPLAY_WORKLOAD})
-    scenario, default = with_workload(scenario), load_workload(DEFAULT_WORKLOAD)
-    if scenario.arrivals == "poisson" and not scenario.request_rate:
-        raise InputError("Poisson arrivals need a rate. Set request_rate.")
-    if scenario.arrivals in ("closed", "burst") and scenario.request_rate and not scenario.concurrency:
-        raise InputError(f"arrivals {scenario.arrivals} needs a number of clients. Set concurrency.")
-    filled: dict[str, Any] = {"input_tokens": default.input_tokens, "output_tokens": default.output_tokens}
-    if not scenario.request_rate:
-        filled["concurrency"] = default.concurrency
-    return Scenario.parse(filled | scenario.set_fields())
-
-
-def without(scenario: Scenario, *names: str) -> Scenario:
-    return scenario.model_copy(update=dict.fromkeys(names))

@@ -19,6 +19,7 @@ from dsv41sim.planning.split_pools import split_candidates
 from dsv41sim.progress import tracked
 from dsv41sim.queueing import predict
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.traffic import TRAFFIC_FIELDS
 from dsv41sim.timing import trust
 
 T = TypeVar("T")
@@ -114,7 +115,7 @@ def _candidates(found: Space, given: Scenario, limits: Constraints) -> Iterator[
 
 def _vision_server(given: Scenario, beside: Deployment) -> Started:
     alone = {"role": "vision", "tp": 1, "arrivals": "closed", "concurrency": 1, "request_rate": None}
-    fields = given.model_dump(include={"model", "overrides", "usd_per_gpu_hour", *predict.TRAFFIC_FIELDS})
+    fields = given.model_dump(include={"model", "overrides", "usd_per_gpu_hour", *TRAFFIC_FIELDS})
     return runnable(Scenario(**fields | alone, gpu=beside.scenario.gpu, engine=beside.scenario.engine))
 
 

@@ -6,45 +6,16 @@ from typing import Any
 import numpy as np
 
 from dsv41sim.engines.base import Deployment
-from dsv41sim.errors import InputError
 from dsv41sim.memory.budget import Memory
 from dsv41sim.memory.startup import Started
 from dsv41sim.queueing.load import Load, Steady
 from dsv41sim.queueing.steady import steady
 from dsv41sim.spec.scenario import Scenario
-from dsv41sim.spec.workload import DEFAULT_WORKLOAD, load_workload
+from dsv41sim.spec.traffic import TRAFFIC_FIELDS
 from dsv41sim.timing.constants import Constants
 from dsv41sim.timing.step import StepModel
 
 METRICS = ("step_ms", "ttft_ms", "tpot_ms", "output_tok_s", "input_tok_s")
-TRAFFIC_FIELDS = ("input_tokens", "cached_tokens", "output_tokens", "images", "concurrency", "request_rate")
-
-
-def with_traffic(scenario: Scenario) -> Scenario:
-    """Every traffic field set. With none given that is the default workload; else one user, uncached."""
-    default = load_workload(DEFAULT_WORKLOAD)
-    cached = scenario.cached_tokens or 0
-    arrivals = scenario.arrivals or ("poisson" if scenario.request_rate else "closed")
-    untouched = not any(getattr(scenario, field) for field in TRAFFIC_FIELDS)
-    if arrivals == "poisson" and not scenario.request_rate:
-        raise InputError("Poisson arrivals need request_rate. Give it, or use arrivals closed.")
-    if arrivals != "poisson" and scenario.request_rate and not scenario.concurrency:
-        raise InputError(f"{arrivals} arrivals need concurrency. Give it, or use arrivals poisson.")
-    if arrivals == "poisson" and scenario.role not in (None, "both"):
-        raise InputError(f"A {scenario.role} pool is timed on one fixed batch. Give concurrency, not a rate.")
-    users = scenario.concurrency or (default.concurrency if untouched else 1)
-    fields = {
-        "input_tokens": scenario.input_tokens or cached + default.input_tokens,
-        "cached_tokens": cached,
-        "output_tokens": scenario.output_tokens
-        or (1 if scenario.role == "prefill" else default.output_tokens),
-        "images": scenario.images or 0,
-        "arrivals": arrivals,
-        "concurrency": None if arrivals == "poisson" else users,
-        "request_rate": scenario.request_rate if arrivals == "poisson" else None,
-        "lengths": scenario.lengths or ("varied" if scenario.workload or arrivals == "poisson" else "fixed"),
-    }
-    return scenario.model_copy(update=fields)
 
 
 def mode_of(scenario: Scenario) -> str:

@@ -1,261 +1,145 @@
-"""The event loop: requests arrive, pass through the pools, and leave a record."""
+"""A whole deployment: its pools, the links between them, and the cache tiers behind them."""
 
-from collections.abc import Callable
-from heapq import heappop, heappush, heapreplace
-from math import inf, nextafter
-from statistics import fmean
-from struct import Struct
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil, inf
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dsv41sim.readers.traces.trace import Ints, Trace, collector_paused
-from dsv41sim.simulation.cache.tiers import Tier
-from dsv41sim.simulation.outcome import RECORD_FIELDS, Outcome
-from dsv41sim.simulation.pool import Pool
-from dsv41sim.simulation.routing import Router, RouterName
-from dsv41sim.simulation.scheduler.drafting import decode_steps
-from dsv41sim.simulation.scheduler.rank import Rank, Request
-from dsv41sim.simulation.scheduler.replica import Replica
-from dsv41sim.simulation.site import Site
+from dsv41sim.errors import InputError
+from dsv41sim.readers.traces.trace import Trace
+from dsv41sim.simulation.cache.prefix_cache import PrefixCache
+from dsv41sim.simulation.cache.tiers import CacheTiers, OffloadTier, endless
+from dsv41sim.simulation.pool import WorkerPool, start_pool
+from dsv41sim.simulation.routing import RouterName
+from dsv41sim.spec.scenario import Scenario
 
-PROGRESS_EVERY = 4096  # requests
-RECORD = Struct(f"{len(RECORD_FIELDS)}d")
-ROW = Struct("=5q3d2?")
-STOPPED_SHARE = 0.1  # of the clients
-DELIVERY = -(10**9)  # plus a request's index. Sorts before replicas: a step sees all that comes as it starts
+MAX_RANKS = 20_000
+POOL_ROLES = (["both"], ["decode", "prefill"], ["both", "vision"], ["decode", "prefill", "vision"])
 
 
-def replay(
-    trace: Trace,
-    site: Site,
-    *,
-    concurrency: int | None = None,
-    seed: int = 0,
-    progress: Callable[[int], None] | None = None,
-    leaps: bool = True,
-) -> Outcome:
-    """Play a trace at its own times or, with `concurrency`, through that many clients.
+@dataclass(frozen=True)
+class Cluster:
+    """A whole deployment. `front` prefills, and decodes too unless there is a `decode` pool."""
 
-    Each client plays one conversation after another, and waits for each answer.
-    """
-    with collector_paused():
-        cluster = _Cluster(trace, site, concurrency, seed, progress, leaps)
-        outcome = cluster.run()
-        vars(cluster).clear()  # its replicas call it back, and such a cycle is slow to collect
-    return outcome
+    front: WorkerPool
+    decode: WorkerPool | None
+    vision: WorkerPool | None
+    tiers: CacheTiers
+    router: RouterName
 
+    @property
+    def pools(self) -> list[WorkerPool]:
+        return [pool for pool in (self.front, self.decode, self.vision) if pool]
 
-class _Servers:
-    """The running replicas of one pool, behind their router."""
+    @property
+    def vision_workers(self) -> int:
+        return self.vision.deployment.ranks if self.vision else 0
 
-    def __init__(
-        self,
-        pool: Pool,
-        router: RouterName,
-        tiers: Callable[[], list[Tier]],
-        done: Callable[[Request, float], None],
-        first_number: int,
-        strands: int,
-        leaps: bool,
-    ) -> None:
-        self.replicas: list[Replica] = []
-        for number in range(pool.replicas):
-            shared = tiers()
-            ranks = [Rank(number * pool.dp + i, pool.rules, shared) for i in range(pool.dp)]
-            self.replicas.append(Replica(ranks, pool.rules, pool.times, done, leaps))
-        # Replica by replica, then rank by rank: taking turns spreads work over servers first.
-        self.places = [
-            (first_number + number, replica, replica.ranks[i])
-            for i in range(pool.dp)
-            for number, replica in enumerate(self.replicas)
-        ]
-        self.router = Router(router, len(self.places), strands)
+    @property
+    def image_s(self) -> float:
+        return float((self.vision or self.front).steps.image_ms) / 1e3
 
+    @property
+    def usd_per_hour(self) -> float | None:
+        """GPUs and the store. A GPU's price includes its host's memory."""
+        prices = [pool.usd_per_hour for pool in self.pools]
+        store = self.tiers.store_gb * self.tiers.usd_per_store_gb_hour
+        return None if None in prices else sum(filter(None, prices)) + store
 
-class _Cluster:
-    def __init__(
-        self,
-        trace: Trace,
-        site: Site,
-        concurrency: int | None,
-        seed: int,
-        progress: Callable[[int], None] | None,
-        leaps: bool,
-    ) -> None:
-        self.trace, self.site, self.progress = trace, site, progress
-        store = site.store()
-        self.front = _Servers(
-            site.front,
-            site.router,
-            lambda: site.host() + store,
-            self._hand_over if site.decode else self._complete,
-            0,
-            trace.paths.strands,
-            leaps,
-        )
-        self.back = site.decode and _Servers(
-            site.decode, "least_loaded", list, self._complete, site.front.replicas, 0, leaps
-        )
-        self.pools = [self.front, self.back] if self.back else [self.front]
-        self.last = self.pools[-1]
-        # A heap of (time, a replica's number or DELIVERY, the replica or request), which ends at inf.
-        self.events: list[tuple[float, int, Any]] = [(inf, DELIVERY - 1, None)]
-        self.records = np.full((len(trace), len(RECORD_FIELDS)), np.nan).data
-        self.ended = 0
-        # The load ends when so many clients have run out of requests; a burst is all load.
-        self.stops_to_end = (
-            1 + int(STOPPED_SHARE * concurrency) if concurrency and concurrency < len(trace) else 0
-        )
-        self.loaded_until_s = inf
-        self.busy_share: list[float] = []
-        self.link_free_s = [0.0] * len(self.front.places)
-        self.tokeniser_free_s = [0.0] * len(self.front.places)
-        self.vision_free_s = [0.0] * site.vision_workers
+    def transfer_s(self, tokens: int) -> float:
+        """To send a prompt's banks and windows to a decode rank, over one GPU's scale-out link."""
+        return (tokens * self._transfer[0] + self._transfer[1]) / self._transfer[2]
 
-        self.refusals = site.refusals(trace)
-        outputs = np.maximum(trace.output_tokens, 1)  # an empty answer still ends with a token
-        steps = decode_steps(site.decode or site.front, outputs, concurrency, seed)
-        self.paths, tails = trace.paths.split_tails()
-        firsts, following = _turns(trace)
-        opens = np.zeros(len(trace), bool)
-        opens[firsts] = trace.session[firsts] >= 0
-        vision_s = trace.images * (site.image_s if trace.images.any() else 0.0)
-        counts = [trace.input_tokens, outputs, steps, trace.cached_tokens, tails]
-        columns = [*counts, vision_s, *site.front.host_s(trace), opens, self.refusals != ""]
-        self.rows = np.rec.fromarrays(columns).tobytes()  # one read gives all of a request, as ROW
-
-        self.chained = concurrency is not None
-        self.steps, self.following = steps.data, following.data
-        self.pause_s = trace.pause_s.data
-        self.unplayed = iter(firsts[concurrency or len(firsts) :].tolist())
-        self.arrival_s = np.append(trace.arrival_s, inf).data
-        starts = [(self.pause_s[index], index) for index in firsts[: concurrency or 0].tolist()]
-        self.arrivals = [*sorted(starts or [(self.arrival_s[0], 0)]), (inf, -1)]  # another heap
-
-    def run(self) -> Outcome:
-        events, arrivals = self.events, self.arrivals
-        while True:
-            if events[0][0] < arrivals[0][0]:
-                time_s, number, subject = events[0]
-                if number < 0:
-                    heappop(events)
-                    self._deliver(subject, time_s)
-                elif subject.end_s == time_s and subject.advance() < inf:
-                    heapreplace(events, (subject.end_s, number, subject))  # all that it added comes later
-                else:  # it is idle now, or that run was cut short
-                    heappop(events)
-            else:
-                time_s, index = heappop(arrivals)
-                if time_s == inf:
-                    break
-                if not self.chained:
-                    heappush(arrivals, (self.arrival_s[index + 1], index + 1))
-                self._arrive(index, time_s)
-        return self._outcome()
-
-    def _outcome(self) -> Outcome:
-        columns = dict(zip(RECORD_FIELDS, np.asarray(self.records).T, strict=True))
-        if unfinished := np.isnan(columns["finish_s"]).sum():
-            raise RuntimeError(f"the replay lost {unfinished} of {len(self.trace)} requests")
-        ranks = [rank for pool in self.pools for _, _, rank in pool.places]
-        return Outcome(
-            self.trace,
-            columns,
-            self.refusals,
-            max(rank.peak_tokens / rank.rules.kv_tokens for rank in ranks),
-            self.busy_share or self._busy_share(float(columns["finish_s"].max())),
-            self.loaded_until_s,
+    @cached_property
+    def _transfer(self) -> tuple[float, float, float]:
+        return (
+            self.front.bytes_per_token,
+            self.front.window_bytes,
+            self.front.deployment.gpu.scale_out_gb_s * 1e9,
         )
 
-    def _busy_share(self, now_s: float) -> list[float]:
+    def host(self) -> list[OffloadTier]:
+        """A new host tier for one replica, if there is one."""
+        tiers = self.tiers
+        gb_s = tiers.host_cache_gb_s or self.front.deployment.gpu.host_link_gb_s * self.front.dp
+        return self._tier(1, tiers.host_cache_gb, gb_s, tiers.host_cache_lifetime_s, 1)
+
+    def store(self) -> list[OffloadTier]:
+        """A new shared store, if there is one."""
+        tiers, replicas = self.tiers, self.front.replicas
+        gb_s = tiers.store_gb_s or self.front.deployment.gpu.scale_out_gb_s * self.front.dp * replicas
+        return self._tier(2, tiers.store_gb, gb_s, tiers.store_lifetime_s, replicas)
+
+    def _tier(
+        self, number: int, gb: float, gb_s: float, lifetime_s: float | None, hosts: int
+    ) -> list[OffloadTier]:
+        if not gb:
+            return []
+        pool = self.front
+        if pool.config.replay_tokens is None:  # a prefix is useless without its windows, so they go with it
+            cache, snapshot_tokens = (
+                PrefixCache(endless(lifetime_s)),
+                ceil(pool.window_bytes / pool.bytes_per_token),
+            )
+        else:  # only the encoder's half is worth keeping: prefill rebuilds the decoder's anyway
+            windows = hosts * self.tiers.window_cache_gb * 1e9 / (pool.window_bytes / 2)
+            cache = PrefixCache(endless(lifetime_s), windows, endless(self.tiers.window_lifetime_s))
+            snapshot_tokens = 0
         return [
-            fmean(replica.busy_s(now_s) for replica in pool.replicas) / (now_s or 1) for pool in self.pools
+            OffloadTier(
+                number,
+                cache,
+                gb * 1e9 / pool.bytes_per_token,
+                gb_s * 1e9 / pool.bytes_per_token,
+                snapshot_tokens,
+            )
         ]
 
-    def _arrive(self, index: int, now_s: float) -> None:
-        prompt, output, steps, known_hit, tail, vision_s, tokenise_s, host_s, opens, refused = (
-            ROW.unpack_from(self.rows, index * ROW.size)
+    def refusals(self, trace: Trace) -> NDArray[np.object_]:
+        """Why each request would be turned away, or an empty text."""
+        reasons = np.full(len(trace), "", dtype=object)
+        whole = trace.input_tokens + np.maximum(trace.output_tokens, 1) - 1
+        for pool in filter(None, (self.decode, self.front)):
+            scenario, config = pool.deployment.scenario, pool.config
+            length = trace.input_tokens if scenario.role == "prefill" else whole
+            room = config.kv_tokens - config.request_tokens - config.snapshot_tokens
+            reasons[length > room] = f"longer than a rank's KV pool holds ({max(room, 0):,.0f} tokens)"
+            if scenario.role != "decode":
+                longest = pool.memory.longest_prompt_tokens or inf
+                reasons[trace.input_tokens > longest] = (
+                    f"a prompt over {longest:,} tokens exhausts scratch memory"
+                )
+            reasons[length > scenario.max_context] = (
+                f"longer than max_context ({scenario.max_context:,} tokens)"
+            )
+        if not (self.vision or self.front.deployment.scenario.vision):
+            reasons[trace.images > 0] = "has images, and the vision tower is not loaded"
+        reasons[trace.input_tokens == 0] = "the prompt is empty"
+        return reasons
+
+
+def build_cluster(
+    scenarios: Sequence[Scenario], trace: Trace, tiers: CacheTiers, router: RouterName
+) -> Cluster:
+    """Start each pool as an operator would for this trace."""
+    roles = [scenario.role or "both" for scenario in scenarios]
+    if sorted(roles) not in POOL_ROLES:
+        raise InputError(
+            f"Cannot replay through pools with the roles {', '.join(roles)}. Give one pool that does both, "
+            "or a prefill and a decode pool (--pool FILE for each); a vision pool may be added to either."
         )
-        request = Request(
-            index, now_s, prompt, output, steps, self.paths[index], known_hit, tail, vision_s, opens
+    if any(s.prefix_caching is False and s.role in (None, "both", "prefill") for s in scenarios):
+        tiers = CacheTiers(gpu_cache=False)  # the tiers behind the GPU are filled from its prefix cache
+    pools = {
+        role: start_pool(scenario, trace, tiers) for role, scenario in zip(roles, scenarios, strict=True)
+    }
+    if sum(pool.deployment.ranks for pool in pools.values()) > MAX_RANKS:
+        raise InputError(
+            f"A replay takes up to {MAX_RANKS:,} attention ranks. Scale n_gpus and the load down."
         )
-        if refused:
-            self._complete(request, now_s)
-            return
-        free_s = self.tokeniser_free_s[0]
-        ready_s = (now_s if now_s > free_s else free_s) + tokenise_s
-        heapreplace(self.tokeniser_free_s, ready_s)
-        ready_s += host_s
-        if vision_s and self.vision_free_s:
-            ready_s = max(ready_s, heappop(self.vision_free_s)) + vision_s
-            heappush(self.vision_free_s, ready_s)
-            request.vision_s = 0.0
-        if self.back:
-            request.steps = 0
-        heappush(self.events, (ready_s, DELIVERY + index, request))
-
-    def _deliver(self, request: Request, now_s: float) -> None:
-        servers = self.last if request.received else self.front
-        place = request.place = servers.router.route(request)
-        number, replica, rank = servers.places[place]
-        if not request.received:
-            request.rank = rank.number
-        if replica.submit(rank, request, now_s):
-            heappush(self.events, (replica.end_s, number, replica))
-
-    def _hand_over(self, request: Request, now_s: float) -> None:
-        """Send a prompt's KV to the decode pool, over its prefill rank's link."""
-        self.front.router.leaves(request.place)
-        request.steps, request.place = self.steps[request.index], -1
-        if not request.steps:
-            self._complete(request, now_s)
-            return
-        sent_s = max(now_s, self.link_free_s[request.rank]) + self.site.transfer_s(request.prompt)
-        self.link_free_s[request.rank] = request.first_token_s = sent_s
-        request.received, request.path, request.tail = True, (), 0
-        heappush(self.events, (nextafter(sent_s, inf), DELIVERY + request.index, request))
-
-    def _complete(self, request: Request, now_s: float) -> None:
-        index = request.index
-        if request.place >= 0:
-            self.last.router.leaves(request.place)
-        RECORD.pack_into(
-            self.records,
-            index * RECORD.size,
-            request.arrival_s,
-            request.admitted_s,
-            request.first_token_s,
-            now_s,
-            request.rank,
-            request.hit,
-            request.gpu_hit,
-            request.hit_tier,
-            request.replayed,
-            request.preemptions,
-            request.memory_share,
-        )
-        if self.chained:
-            follower = self.following[index]
-            if follower < 0:
-                follower = next(self.unplayed, -1)
-            if follower >= 0:
-                heappush(self.arrivals, (now_s + self.pause_s[follower], follower))
-            else:
-                self.stops_to_end -= 1
-                if not self.stops_to_end:
-                    self.loaded_until_s, self.busy_share = now_s, self._busy_share(now_s)
-        if self.progress:
-            self.ended += 1
-            if not self.ended % PROGRESS_EVERY:
-                self.progress(self.ended)
-
-
-def _turns(trace: Trace) -> tuple[Ints, Ints]:
-    """The first request of each conversation, and for each request the next turn or -1."""
-    conversation = trace.conversations()
-    order = np.argsort(conversation, kind="stable")
-    continues = np.diff(conversation[order]) == 0
-    following = np.full(len(trace), -1)
-    following[order[:-1][continues]] = order[1:][continues]
-    return order[np.concatenate([[True], ~continues])], following
+    return Cluster(
+        pools.get("both") or pools["prefill"], pools.get("decode"), pools.get("vision"), tiers, router
+    )

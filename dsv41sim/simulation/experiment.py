@@ -7,10 +7,10 @@ from typing import Self
 
 from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.simulation.cache.tiers import CacheTiers
-from dsv41sim.simulation.cluster import replay
+from dsv41sim.simulation.cluster import Cluster, build_cluster
 from dsv41sim.simulation.outcome import Outcome
+from dsv41sim.simulation.replay import replay
 from dsv41sim.simulation.routing import RouterName
-from dsv41sim.simulation.site import Site, build_site
 from dsv41sim.simulation.traffic import conversation_traffic, faster, uniform_traffic, with_conversations
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import load_workload
@@ -58,12 +58,14 @@ class Experiment:
             return faster(trace, traffic.request_rate / mean_rate(trace))
         return trace
 
-    def site(self) -> Site:
-        return build_site(self.pools, self.trace, self.tiers, self.router)
+    def cluster(self) -> Cluster:
+        return build_cluster(self.pools, self.trace, self.tiers, self.router)
 
-    def run(self, site: Site | None = None, progress: Callable[[int], None] | None = None) -> Outcome:
+    def run(self, cluster: Cluster | None = None, progress: Callable[[int], None] | None = None) -> Outcome:
         clients = int(self.load) if self.is_closed else None
-        return replay(self.trace, site or self.site(), concurrency=clients, seed=self.seed, progress=progress)
+        return replay(
+            self.trace, cluster or self.cluster(), concurrency=clients, seed=self.seed, progress=progress
+        )
 
 
 def mean_rate(trace: Trace) -> float:

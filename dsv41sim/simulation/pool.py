@@ -7,7 +7,7 @@ from math import ceil
 import numpy as np
 
 from dsv41sim.engines.base import Deployment
-from dsv41sim.engines.kv_pool import SGLANG_V4_WINDOW_RATIO, sglang_window_slots
+from dsv41sim.engines.scheduling import SchedulingPolicy
 from dsv41sim.errors import InputError
 from dsv41sim.ledger import caches
 from dsv41sim.memory.budget import Memory
@@ -15,14 +15,14 @@ from dsv41sim.memory.resolve import scenario_model
 from dsv41sim.memory.startup import runnable
 from dsv41sim.readers.traces.trace import Floats, Trace
 from dsv41sim.simulation.cache.tiers import CacheTiers, endless
-from dsv41sim.simulation.scheduler.rank import Rules
+from dsv41sim.simulation.scheduler.config import SchedulerConfig
 from dsv41sim.simulation.scheduler.step_table import StepTable
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.timing.step import StepModel
 
 
 @dataclass(frozen=True)
-class Pool:
+class WorkerPool:
     """Equal replicas with one role."""
 
     deployment: Deployment
@@ -60,9 +60,13 @@ class Pool:
         return StepTable(self.steps, self.dp, self.deployment.scenario.max_batched_tokens)
 
     @cached_property
-    def rules(self) -> Rules:
-        scenario, pages = self.deployment.scenario, self.memory.pool
-        rules = Rules(
+    def policy(self) -> SchedulingPolicy:
+        return self.deployment.engine.scheduling(self.deployment)
+
+    @cached_property
+    def config(self) -> SchedulerConfig:
+        scenario, pages, policy = self.deployment.scenario, self.memory.pool, self.policy
+        config = SchedulerConfig(
             kv_tokens=float(self.memory.kv_tokens),
             max_requests=scenario.max_requests,
             max_batched_tokens=scenario.max_batched_tokens,
@@ -71,29 +75,19 @@ class Pool:
             / self.bytes_per_token
             / (2 * scenario.max_batched_tokens),
             rows_per_decode=1 + scenario.draft_tokens,
-            mixes=bool(self.steps.rig.mixes[0]),
-            prefill_wait_steps=max(1, scenario.prefill_wait_steps) if scenario.role == "both" else 1,
+            mixes=policy.mixes_prefill,
+            prefill_wait_steps=policy.prefill_wait_steps if scenario.role == "both" else 1,
             keeps_prefixes=self.tiers.gpu_cache,
             prefix_lifetime_s=endless(self.tiers.gpu_cache_lifetime_s),
         )
-        return self._with_windows(rules) if self.deployment.model.sliding_window else rules
-
-    def _with_windows(self, rules: Rules) -> Rules:
-        """How the engine gets a cached prefix's sliding windows back."""
-        model, scenario, page = self.deployment.model, self.deployment.scenario, self.memory.pool.page_tokens
-        if scenario.engine == "sglang":  # a pool of tails, shared with running requests; no tail, no hit
-            tail = model.sliding_window + page
-            if model.architecture == "v4":
-                return replace(rules, windows=SGLANG_V4_WINDOW_RATIO * rules.kv_tokens / tail)
-            windows = sglang_window_slots(self.deployment) / tail
-            for_running = (windows - scenario.swa_prefix_tails) / scenario.max_requests
-            return replace(rules, windows=windows, windows_per_request=for_running)
-        if scenario.bounded_replay or scenario.engine == "deepinfer":
-            return replace(rules, windows=0, replay_tokens=model.sliding_window)
-        if not scenario.prefix_caching:
-            return rules
-        # vLLM without replay leaves each prompt's last window in the pool, beside its pages.
-        return replace(rules, snapshot_tokens=ceil(self.memory.pool.request_bytes / self.bytes_per_token))
+        if tails := policy.window_tails:
+            windows = tails.fixed + tails.per_kv_token * config.kv_tokens
+            return replace(config, windows=windows, windows_per_request=tails.per_running_request)
+        if policy.window_recovery == "replay":
+            return replace(config, windows=0, replay_tokens=self.deployment.model.sliding_window)
+        if policy.window_recovery == "in_pool":
+            return replace(config, snapshot_tokens=ceil(pages.request_bytes / self.bytes_per_token))
+        return config
 
     def host_s(self, trace: Trace) -> tuple[Floats, Floats]:
         """Each request's time before the queue: tokenising, done one prompt at a time, and the rest."""
@@ -101,12 +95,12 @@ class Pool:
         rest_s = np.full(len(trace), fixed_ms / 1e3)
         if pp > 1:  # a pipeline takes further steps to fill
             hits = trace.cached_tokens if self.deployment.scenario.prefix_caching else 0
-            first_chunks = np.clip(trace.input_tokens - hits, 1, self.rules.max_batched_tokens)
+            first_chunks = np.clip(trace.input_tokens - hits, 1, self.config.max_batched_tokens)
             rest_s += [(pp - 1) * self.times.step_s([(0, 0, chunk, 0, 1)]) for chunk in first_chunks.tolist()]
         return (self.steps.host_ms(trace.input_tokens) - fixed_ms) / 1e3, rest_s
 
 
-def start_pool(scenario: Scenario, trace: Trace, tiers: CacheTiers) -> Pool:
+def start_pool(scenario: Scenario, trace: Trace, tiers: CacheTiers) -> WorkerPool:
     """Limits left unset are chosen to serve the trace's longest request or, failing that, a typical one."""
     lengths = trace.input_tokens + np.maximum(trace.output_tokens, 1) - 1
     allowed = lengths[lengths <= (scenario.max_context or scenario_model(scenario).max_position_embeddings)]
@@ -116,5 +110,5 @@ def start_pool(scenario: Scenario, trace: Trace, tiers: CacheTiers) -> Pool:
         if memory.fits:
             lengths_as_given = {name: getattr(scenario, name) for name in sized}
             shown = deployment.scenario.model_copy(update=lengths_as_given)
-            return Pool(replace(deployment, scenario=shown), memory, tiers)
+            return WorkerPool(replace(deployment, scenario=shown), memory, tiers)
     raise InputError(f"The server does not start. {memory.reason} Run `fit` to see what would fix it.")

@@ -9,7 +9,7 @@ from dsv41sim.ledger import caches
 from dsv41sim.readers.config import load_model
 from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.simulation.cache.reuse import Reuse
-from dsv41sim.simulation.pool import Pool
+from dsv41sim.simulation.pool import WorkerPool
 from dsv41sim.spec.model import Model
 
 SMALLEST_CAPACITY_TOKENS = 2**14
@@ -63,7 +63,7 @@ class Footprint:
     persistent_bytes: int  # with the window snapshots that the model cannot do without
 
 
-def capacity_curve(reuse: Reuse, trace: Trace, pool: Pool) -> list[CapacityPoint]:
+def capacity_curve(reuse: Reuse, trace: Trace, pool: WorkerPool) -> list[CapacityPoint]:
     """Two points per doubling, up to the capacity that loses no hit."""
     enough, total = reuse.peak_tokens(np.inf), max(1, int(trace.input_tokens.sum()))
     doublings = np.arange(log2(SMALLEST_CAPACITY_TOKENS), log2(max(enough, 1)), 0.5)
@@ -74,7 +74,7 @@ def capacity_curve(reuse: Reuse, trace: Trace, pool: Pool) -> list[CapacityPoint
     return points
 
 
-def lifetime_curve(reuse: Reuse, trace: Trace, pool: Pool) -> list[LifetimePoint]:
+def lifetime_curve(reuse: Reuse, trace: Trace, pool: WorkerPool) -> list[LifetimePoint]:
     points, total = [], max(1, int(trace.input_tokens.sum()))
     for lifetime_s in LIFETIMES_S:
         tokens, hits = reuse.peak_tokens(lifetime_s), reuse.hits_younger(lifetime_s)
@@ -86,7 +86,7 @@ def lifetime_curve(reuse: Reuse, trace: Trace, pool: Pool) -> list[LifetimePoint
     return points
 
 
-def size_for(hit_rate: float, reuse: Reuse, trace: Trace, pool: Pool, host_gb: float) -> Target:
+def size_for(hit_rate: float, reuse: Reuse, trace: Trace, pool: WorkerPool, host_gb: float) -> Target:
     """Fill the pool's GPUs, then up to `host_gb` of DRAM per replica, then SSD."""
     total, size = int(trace.input_tokens.sum()), pool.bytes_per_token
     hits = min(hit_rate * total, reuse.hit_tokens)
@@ -123,11 +123,11 @@ def size_for(hit_rate: float, reuse: Reuse, trace: Trace, pool: Pool, host_gb: f
     )
 
 
-def recompute_usd_per_million(trace: Trace, pool: Pool) -> float | None:
+def recompute_usd_per_million(trace: Trace, pool: WorkerPool) -> float | None:
     """Prefill in full chunks on every rank, halfway through the prompt that a typical token is in."""
     if pool.usd_per_hour is None:
         return None
-    lengths, chunk = trace.input_tokens.astype(float), pool.rules.max_batched_tokens
+    lengths, chunk = trace.input_tokens.astype(float), pool.config.max_batched_tokens
     past = min((lengths**2).sum() / max(lengths.sum(), 1), pool.deployment.scenario.max_context) / 2
     step_s = pool.times.step_s([(0, 0.0, chunk, int(past), 1)] * pool.dp)
     return pool.usd_per_hour / 3600 * step_s / (chunk * pool.deployment.ranks) * 1e6

@@ -16,7 +16,7 @@ MAX_REQUESTS = 5 * 10**6
 NOMINAL_TOKEN_S = 0.01
 # A cache near its cliff takes many turns to fall, so few clients play more of them.
 TURNS_PER_CLIENT, MORE_TURNS_PER_CLIENT, AMPLE_REQUESTS = 40, 250, 20_000
-SHARED_STRAND = 0
+SHARED_BRANCH = 0
 VARIATION = 0.25  # of a mean length, either way
 
 
@@ -89,7 +89,7 @@ def conversation_traffic(scenario: Scenario, workload: Workload, requests: int |
     arrival_s, prompts, session = arrival_s[played], prompts[played], session[played] + 1
     if scenario.request_rate and not scenario.concurrency:
         arrival_s = arrival_s * clients / cycle_s / scenario.request_rate
-    opening = [np.full(count, SHARED_STRAND), np.full(count, shared)] if shared else []
+    opening = [np.full(count, SHARED_BRANCH), np.full(count, shared)] if shared else []
     spans = np.column_stack([*opening, session, prompts - shared])
     return build_trace(
         f"generated {workload.name} traffic",

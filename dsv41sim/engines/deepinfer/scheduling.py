@@ -12,4 +12,5 @@ def scheduling(deployment: Deployment) -> SchedulingPolicy:
         rank_balancing="load",
         window_recovery="replay" if deployment.model.sliding_window else "none",
         hit_replay_tokens=0,
+        ships_prefix_cache=False,
     )

@@ -1,7 +1,8 @@
 """SGLang's scheduler (srt/managers/scheduler.py)."""
 
 from dsv41sim.engines.base import Deployment
-from dsv41sim.engines.scheduling import SchedulingPolicy
+from dsv41sim.engines.kv_pool import SGLANG_V4_WINDOW_RATIO, sglang_window_slots
+from dsv41sim.engines.scheduling import SchedulingPolicy, WindowTails
 
 
 def scheduling(deployment: Deployment) -> SchedulingPolicy:
@@ -13,4 +14,17 @@ def scheduling(deployment: Deployment) -> SchedulingPolicy:
         rank_balancing="round_robin",
         window_recovery="tails" if deployment.model.sliding_window else "none",
         hit_replay_tokens=0,
+        ships_prefix_cache=True,
+        window_tails=_window_tails(deployment) if deployment.model.sliding_window else None,
     )
+
+
+def _window_tails(deployment: Deployment) -> WindowTails:
+    scenario, tail_tokens = (
+        deployment.scenario,
+        deployment.model.sliding_window + deployment.kv_record.page_tokens,
+    )
+    if deployment.model.architecture == "v4":
+        return WindowTails(per_kv_token=SGLANG_V4_WINDOW_RATIO / tail_tokens)
+    tails = sglang_window_slots(deployment) / tail_tokens
+    return WindowTails(tails, per_running_request=(tails - scenario.swa_prefix_tails) / scenario.max_requests)

@@ -13,6 +13,7 @@ def scheduling(deployment: Deployment) -> SchedulingPolicy:
         rank_balancing="load",
         window_recovery=recovery,
         hit_replay_tokens=deployment.model.sliding_window if recovery == "replay" else 0,
+        ships_prefix_cache=True,
     )
 
 

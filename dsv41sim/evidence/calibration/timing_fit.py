@@ -8,8 +8,8 @@ import numpy as np
 from dsv41sim.evidence.calibration.regression import Regression, Unknown
 from dsv41sim.memory.startup import runnable
 from dsv41sim.progress import tracked
-from dsv41sim.queueing.predict import with_traffic
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.traffic import with_traffic
 from dsv41sim.timing.constants import Constants, constants
 from dsv41sim.timing.published import PublishedRun
 

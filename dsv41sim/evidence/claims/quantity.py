@@ -12,6 +12,7 @@ from dsv41sim.ledger.numeric import Number
 from dsv41sim.ledger.schedule import Mode
 from dsv41sim.ledger.training import BUFFERS
 from dsv41sim.spec.record import MAX_COUNT
+from dsv41sim.spec.traffic import DEFAULT_CONTEXT
 from dsv41sim.spec.training import Run
 
 Parts = Mapping[str, Number]
@@ -70,7 +71,7 @@ def _time(meaning: str, default: Any, low: float = 1e-9) -> Parameter:
 _GROUPS = ("all", "backbone", "engram_table", "engram_proj", "drafter", "vision")
 _RUN = {name: (field.description or "", field.default) for name, field in Run.model_fields.items()}
 PARAMETERS = {
-    "context": Parameter("Positions in the sequence", 128 * 1024, low=1),
+    "context": Parameter("Positions in the sequence", DEFAULT_CONTEXT, low=1),
     "cached_tokens": Parameter("Positions that hit the prefix cache", 0),
     "output_tokens": Parameter("Generated tokens", 1000),
     "skip": Parameter("Prefill runs the decoder on the last window only", True),

@@ -133,7 +133,7 @@ class Records:
     def trace(self, name: str) -> Trace:
         arrival_s, notes = self._arrival_s(name)
         paths = prompt_paths(self.packed_ids, self.input_tokens, self.block_tokens, self.scopes)
-        if paths.strands and self.cached_tokens:
+        if paths.branches and self.cached_tokens:
             self.cached_tokens.clear()
             notes.append("Hits come from the trace's block ids, so its cached tokens are ignored.")
         return build_trace(

@@ -1,8 +1,8 @@
 """Turns lists of block ids into short paths through the tree of all prompts.
 
-The prefix tree is cut into *strands*: unbranched runs of tokens, each as long as possible. A
-prompt is then a few spans, each the first so many tokens of a strand. All turns of a growing
-conversation lie on one strand, so a cache works per span and never per block.
+The prefix tree is cut into *branches*: unbranched runs of tokens, each as long as possible. A
+prompt is then a few spans, each the first so many tokens of a branch. All turns of a growing
+conversation lie on one branch, so a cache works per span and never per block.
 """
 
 from array import array
@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Span = tuple[int, int]  # a strand, and the tokens used from its start
+Span = tuple[int, int]  # a branch, and the tokens used from its start
 Path = tuple[Span, ...]  # from the start of the prompt on
 
 ID_BYTES = 8
@@ -26,7 +26,7 @@ class Paths:
     """Many prompts' paths, kept as one table of spans. Indexing makes a `Path`."""
 
     def __init__(self, spans: ArrayLike, counts: ArrayLike) -> None:
-        """`spans` has a row of strand and tokens for each span; `counts` says how many each prompt has."""
+        """`spans` has a row of branch and tokens for each span; `counts` says how many each prompt has."""
         self._bytes = np.asarray(spans, np.int64).tobytes()
         self._offsets = array("q", (SPAN_BYTES * np.append(0, np.cumsum(counts, dtype=np.int64))).tobytes())
 
@@ -51,23 +51,23 @@ class Paths:
         return np.frombuffer(self._bytes, np.int64).reshape(-1, 2)
 
     @property
-    def strands(self) -> int:
-        """One more than the highest strand's number."""
+    def branches(self) -> int:
+        """One more than the highest branch's number."""
         return int(self.spans[:, 0].max(initial=-1)) + 1
 
     def take(self, prompts: NDArray[np.int64], copy: ArrayLike = 0) -> "Paths":
-        """These prompts' paths. Prompts of different copies share no strand."""
+        """These prompts' paths. Prompts of different copies share no branch."""
         starts = self._starts()
         counts = np.diff(starts)[prompts]
         rows = np.repeat(starts[prompts] + counts - counts.cumsum(), counts) + np.arange(counts.sum())
         spans = self.spans.take(rows, axis=0)
-        spans[:, 0] += np.repeat(np.broadcast_to(copy, counts.shape), counts) * self.strands
+        spans[:, 0] += np.repeat(np.broadcast_to(copy, counts.shape), counts) * self.branches
         return Paths(spans, counts)
 
     def split_tails(self) -> tuple["Paths", NDArray[np.int64]]:
-        """The paths without the strands that only one prompt uses, and each prompt's tokens in those."""
-        strands, tokens = self.spans.T
-        shared = np.bincount(strands)[strands] > 1
+        """The paths without the branches that only one prompt uses, and each prompt's tokens in those."""
+        branches, tokens = self.spans.T
+        shared = np.bincount(branches)[branches] > 1
 
         def per_prompt(values: NDArray[np.generic]) -> NDArray[np.int64]:
             return np.diff(np.append(0, values.cumsum())[self._starts()])
@@ -94,16 +94,16 @@ def prompt_paths(
     """
     paths: list[Path] = [()] * len(packed_ids)
     forks: dict[tuple[int, int, int, bytes], int] = {}
-    # Longest first: the part of a prompt that nothing longer covers is a strand, named after it.
+    # Longest first: the part of a prompt that nothing longer covers is a branch, named after it.
     sizes = list(zip(map(len, packed_ids), input_tokens, strict=True))
     for request in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
         ids, block = packed_ids[request], block_tokens[request]
-        strand, start, spans = -1 - scopes[request], 0, []
+        branch, start, spans = -1 - scopes[request], 0, []
         while start < len(ids):
-            strand = forks.setdefault((strand, start, block, ids[start : start + ID_BYTES]), request)
-            end = _common_bytes(ids, packed_ids[strand])
-            end_tokens = min(end // ID_BYTES * block, input_tokens[strand])
-            spans.append((strand, end_tokens - start // ID_BYTES * block))
+            branch = forks.setdefault((branch, start, block, ids[start : start + ID_BYTES]), request)
+            end = _common_bytes(ids, packed_ids[branch])
+            end_tokens = min(end // ID_BYTES * block, input_tokens[branch])
+            spans.append((branch, end_tokens - start // ID_BYTES * block))
             start = end
         paths[request] = tuple(spans)
     return Paths.of(paths)

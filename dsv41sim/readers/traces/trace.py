@@ -43,7 +43,7 @@ class Trace:
 
     @property
     def has_prefixes(self) -> bool:
-        return self.paths.strands > 0
+        return self.paths.branches > 0
 
     @property
     def has_sessions(self) -> bool:

@@ -7,24 +7,24 @@ from math import ceil, inf
 
 from dsv41sim.readers.traces.prefixes import Path
 
-NO_STRAND = -1
+NO_BRANCH = -1
 
 
 @dataclass(slots=True, eq=False)
 class _Piece:
-    """Tokens of one strand that were let go at one time, and that nobody has used since."""
+    """Tokens of one branch that were let go at one time, and that nobody has used since."""
 
-    strand: int
+    branch: int
     tokens: int
     released_s: float
     window_number: int  # how many windows had been saved by then
-    older: "_Piece | None"  # the piece that follows it on the strand
+    older: "_Piece | None"  # the piece that follows it on the branch
 
 
 class PrefixCache:
     """Least recently used, a prompt's tail before its head. Running requests pin their prompts.
 
-    Of each strand it holds the front: first what is pinned, then ever older pieces. Sliding windows
+    Of each branch it holds the front: first what is pinned, then ever older pieces. Sliding windows
     are saved apart from the banks, one per request, with their own capacity and lifetime.
     """
 
@@ -34,27 +34,27 @@ class PrefixCache:
         self.window_lifetime_s = window_lifetime_s
         self.cached_tokens = 0  # pinned ones included
         self.pinned_tokens = 0
-        self._holders: dict[int, list[int]] = {}  # strand -> tokens that each running request holds, sorted
-        self._newest: dict[int, _Piece] = {}  # by strand
+        self._holders: dict[int, list[int]] = {}  # branch -> tokens that each running request holds, sorted
+        self._newest: dict[int, _Piece] = {}  # by branch
         self._pieces: deque[_Piece] = deque()  # the oldest first
         self._window_count = 0
 
     def match(self, path: Path, now_s: float) -> tuple[int, int, int]:
         """Leading tokens of the prompt that are: cached, cached with a window, pinned."""
         cached = with_window = pinned = 0
-        for strand, tokens in path:
-            holders = self._holders.get(strand)
+        for branch, tokens in path:
+            holders = self._holders.get(branch)
             found = holders[-1] if holders else 0
             if found >= tokens:
                 pinned += tokens
             else:
                 pinned += found
-                piece = self._newest.get(strand)
+                piece = self._newest.get(branch)
                 while piece and found < tokens:
                     found += piece.tokens
                     piece = piece.older
             cached += tokens if tokens < found else found
-            if self.windows and found and (holders or self._has_window(self._newest[strand], now_s)):
+            if self.windows and found and (holders or self._has_window(self._newest[branch], now_s)):
                 with_window = cached
             if found < tokens:
                 break
@@ -63,23 +63,23 @@ class PrefixCache:
     def pin(self, path: Path) -> tuple[int, int]:
         """Cache a prompt, and keep it until it is released. Gives its tokens, and those that missed."""
         total = missed = 0
-        for strand, tokens in path:
+        for branch, tokens in path:
             total += tokens
-            if holders := self._holders.get(strand):
+            if holders := self._holders.get(branch):
                 more = tokens - holders[-1]
                 insort(holders, tokens)
                 if more <= 0:
                     continue
             else:
-                self._holders[strand], more = [tokens], tokens
+                self._holders[branch], more = [tokens], tokens
             self.pinned_tokens += more
-            piece = self._newest.pop(strand, None)
+            piece = self._newest.pop(branch, None)
             while piece and piece.tokens <= more:
                 more -= piece.tokens
                 piece.tokens, piece = 0, piece.older
             if piece:
                 piece.tokens -= more
-                self._newest[strand] = piece
+                self._newest[branch] = piece
             else:
                 missed += more
         self.cached_tokens += missed
@@ -90,11 +90,11 @@ class PrefixCache:
         self._window_count += 1
         if tail_tokens:
             self.cached_tokens += tail_tokens
-            self._pieces.append(_Piece(NO_STRAND, tail_tokens, now_s, 0, None))
-        for strand, tokens in path[::-1]:
-            holders = self._holders[strand]
+            self._pieces.append(_Piece(NO_BRANCH, tail_tokens, now_s, 0, None))
+        for branch, tokens in path[::-1]:
+            holders = self._holders[branch]
             if len(holders) == 1:
-                del self._holders[strand]
+                del self._holders[branch]
             elif holders[-1] == tokens:
                 del holders[-1]
                 tokens -= holders[-1]
@@ -103,8 +103,8 @@ class PrefixCache:
                 continue
             if tokens:
                 self.pinned_tokens -= tokens
-                piece = _Piece(strand, tokens, now_s, self._window_count, self._newest.get(strand))
-                self._newest[strand] = piece
+                piece = _Piece(branch, tokens, now_s, self._window_count, self._newest.get(branch))
+                self._newest[branch] = piece
                 self._pieces.append(piece)
 
     def trim(self, capacity_tokens: float, now_s: float) -> None:
@@ -123,8 +123,8 @@ class PrefixCache:
                         return
                 self.cached_tokens -= piece.tokens
                 piece.tokens, piece.older = 0, None
-                if self._newest.get(piece.strand) is piece:
-                    del self._newest[piece.strand]
+                if self._newest.get(piece.branch) is piece:
+                    del self._newest[piece.branch]
             pieces.popleft()
 
     def _has_window(self, piece: _Piece, now_s: float) -> bool:

@@ -63,14 +63,14 @@ class Reuse:
 def measure_reuse(trace: Trace) -> Reuse:
     """Pass each request through the stack at its arrival."""
     # Each use of a span is pushed on the stack. A later use takes over the front of earlier ones.
-    uses: dict[int, list[tuple[int, int]]] = {}  # strand -> (end, use number), the newest last
+    uses: dict[int, list[tuple[int, int]]] = {}  # branch -> (end, use number), the newest last
     used_at: list[int] = []  # use number -> request
     pushed_through: list[int] = []  # use number -> tokens pushed up to and including it
     pushed, pieces = 0, array("q")
     for request, path in enumerate(trace.paths):
         offset = 0
-        for strand, tokens in path:
-            earlier, start = uses.get(strand), 0
+        for branch, tokens in path:
+            earlier, start = uses.get(branch), 0
             while earlier and start < tokens:
                 end, use = earlier[-1]
                 if end <= tokens:
@@ -80,8 +80,8 @@ def measure_reuse(trace: Trace) -> Reuse:
                 pieces.extend((request, use, offset + start, end - start, pushed))
                 start = end
             offset += tokens
-        for strand, tokens in reversed(path):
-            uses.setdefault(strand, []).append((tokens, len(used_at)))
+        for branch, tokens in reversed(path):
+            uses.setdefault(branch, []).append((tokens, len(used_at)))
             pushed += tokens
             used_at.append(request)
             pushed_through.append(pushed)
@@ -103,9 +103,9 @@ def measure_reuse(trace: Trace) -> Reuse:
 
 def possible_hit_rate(trace: Trace) -> float:
     """A quick figure for an unlimited cache: all but the first copy of each token, and stated hits."""
-    strand, tokens = trace.paths.spans.T
-    longest = np.zeros(trace.paths.strands, np.int64)
-    np.maximum.at(longest, strand, tokens)
+    branch, tokens = trace.paths.spans.T
+    longest = np.zeros(trace.paths.branches, np.int64)
+    np.maximum.at(longest, branch, tokens)
     hit_tokens = tokens.sum() - longest.sum() + trace.cached_tokens.sum()
     return min(1.0, float(hit_tokens / max(trace.input_tokens.sum(), 1)))
 

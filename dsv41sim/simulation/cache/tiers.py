@@ -46,7 +46,7 @@ def endless(lifetime_s: float | None) -> float:
 
 
 @dataclass
-class Tier:
+class OffloadTier:
     """Every prefilled prompt is written through to each tier. Reads queue on the tier's link."""
 
     number: int  # its place in TIER_NAMES

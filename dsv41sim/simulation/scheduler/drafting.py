@@ -5,14 +5,14 @@ from statistics import NormalDist
 import numpy as np
 
 from dsv41sim.readers.traces.trace import Floats, Ints
-from dsv41sim.simulation.pool import Pool
+from dsv41sim.simulation.pool import WorkerPool
 from dsv41sim.timing.speculation import position_rates
 
 STRATA = 1000
 WIDTHS = np.linspace(0, 2, 201)  # standard deviations of a logarithm
 
 
-def decode_steps(pool: Pool, output_tokens: Ints, clients: int | None, seed: int) -> Ints:
+def decode_steps(pool: WorkerPool, output_tokens: Ints, clients: int | None, seed: int) -> Ints:
     """Steps after each first token. Accepted drafts are a renewal process, drawn at its normal limit."""
     drafts, later = pool.deployment.scenario.draft_tokens, output_tokens - 1
     if not drafts:

@@ -1,10 +1,12 @@
-"""One server: attention ranks that step together, under an engine's scheduling rules."""
+"""One server: attention ranks that step together, under an engine's scheduling policy."""
 
 from collections.abc import Callable
 from heapq import heappop
 from math import ceil, inf
 
-from dsv41sim.simulation.scheduler.rank import Rank, Request, Rules
+from dsv41sim.simulation.scheduler.config import SchedulerConfig
+from dsv41sim.simulation.scheduler.request import Request
+from dsv41sim.simulation.scheduler.scheduler import Scheduler
 from dsv41sim.simulation.scheduler.step_table import RankBatch, StepTimes
 
 # A run of decode steps is priced at its middle, so it is cut before contexts have grown much.
@@ -23,31 +25,31 @@ class Replica:
 
     def __init__(
         self,
-        ranks: list[Rank],
-        rules: Rules,
+        ranks: list[Scheduler],
+        config: SchedulerConfig,
         times: StepTimes,
         done: Callable[[Request, float], None],
-        leaps: bool = True,
+        multi_step: bool = True,
     ) -> None:
         self.ranks = ranks
-        self.rules = rules
+        self.config = config
         self.times = times
         self.done = done
         self.end_s = inf  # of the current run; inf when idle
-        self._max_steps = MAX_RUN_STEPS if leaps else 1
+        self._max_steps = MAX_RUN_STEPS if multi_step else 1
         self._idle_s = 0.0
         self._step = 0  # decode steps before the current run
         self._start_s = 0.0
         self._step_s = 0.0
         self._run_steps = 0  # decode steps in the current run
-        self._prefilled: list[tuple[Rank, Request]] = []  # get their first token from this run
-        self._loading: list[tuple[Rank, Request]] = []  # their KV comes from a tier
+        self._prefilled: list[tuple[Scheduler, Request]] = []  # get their first token from this run
+        self._loading: list[tuple[Scheduler, Request]] = []  # their KV comes from a tier
 
     def busy_s(self, now_s: float) -> float:
         """Time spent stepping so far."""
         return (now_s if self._step_s else self._start_s) - self._idle_s
 
-    def submit(self, rank: Rank, request: Request, now_s: float) -> bool:
+    def submit(self, rank: Scheduler, request: Request, now_s: float) -> bool:
         """Queue a request. True if that moved `end_s`."""
         request.ready_s = now_s
         rank.waiting.append(request)
@@ -72,7 +74,7 @@ class Replica:
             self._give_first_tokens(step, now_s)
         elif not self._step_s:
             self._idle_s += now_s - self._start_s
-            if self.rules.prefill_wait_steps > 1:  # idle ranks keep stepping, and keep count
+            if self.config.prefill_wait_steps > 1:  # idle ranks keep stepping, and keep count
                 step += int((now_s - self._start_s) / self.times.decode_s(1, 0))
         self._step, self._start_s = step, now_s
         if self._loading:
@@ -94,7 +96,7 @@ class Replica:
 
         steps = self._max_steps
         if pending:
-            if wait_steps := -step % self.rules.prefill_wait_steps:
+            if wait_steps := -step % self.config.prefill_wait_steps:
                 steps = min(steps, wait_steps)
             else:
                 if self._start_prefill(step, now_s, now_s - self._step_s + 1e-9 if decoding else now_s):
@@ -136,14 +138,14 @@ class Replica:
 
     def _start_prefill(self, step: int, now_s: float, scheduled_s: float) -> bool:
         """Fill each rank's token budget in order of arrival. False if no rank has a chunk."""
-        rules = self.rules
+        config = self.config
         batches: list[RankBatch] = []
         any_chunk, vision_s = False, 0.0
         for rank in self.ranks:
             prefilling, waiting = rank.prefilling, rank.waiting
-            budget = rules.max_batched_tokens
-            if rules.mixes:
-                budget -= len(rank.decoding) * rules.rows_per_decode
+            budget = config.max_batched_tokens
+            if config.mixes:
+                budget -= len(rank.decoding) * config.rows_per_decode
             tokens = chunks = past = 0  # `past` sums the positions before each chunk, times its tokens
             while tokens < budget:
                 if prefilling:
@@ -172,14 +174,14 @@ class Replica:
                 request.todo -= chunk
                 tokens += chunk
                 chunks += 1
-            decodes = len(rank.decoding) if rules.mixes else 0
+            decodes = len(rank.decoding) if config.mixes else 0
             context = (rank.context_base + rank.rate * step) / decodes if decodes else 0.0
             if tokens:
                 any_chunk = True
                 rank.prefilled_tokens += tokens
             batches.append((decodes, context, tokens, past // tokens if past > 0 else 0, chunks))
         if any_chunk:
-            self._run_steps = 1 if rules.mixes else 0
+            self._run_steps = 1 if config.mixes else 0
             self._step_s = self.times.step_s(batches) + vision_s
             self.end_s = now_s + self._step_s
         return any_chunk

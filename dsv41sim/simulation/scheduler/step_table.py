@@ -24,7 +24,7 @@ Patch = tuple[float, float, float, float]  # seconds at 0; per token, per past p
 MAX_DIGITS = 40
 CONTEXTS = np.array([0.0, *(2.0**power for power in range(6, 22)), 2.0**MAX_DIGITS])
 PASTS = np.array([0.0, *(2.0**power for power in (9, 11, 14, 16, 18, 20, MAX_DIGITS))])
-RIDER_CONTEXT = 4096.0  # of the decoding requests in a prefill grid; the decode grid corrects it
+MIXED_CONTEXT = 4096.0  # of the decoding requests in a prefill grid; the decode grid corrects it
 DECODE_BLOCK = 16  # batch sizes evaluated in one call
 
 
@@ -64,16 +64,16 @@ class StepTable:
     def step_s(self, batches: Sequence[RankBatch]) -> float:
         if self.dp == 1:
             most, context, tokens, past, prompts = batches[0]
-            riders = total = most
+            decodes = total = most
             ranks = 0
         else:
             most, _, tokens, _, prompts = map(max, zip(*batches, strict=True))  # type: ignore[assignment]
             total = sum(batch[0] for batch in batches)
-            riders = -(-total // self.dp)
+            decodes = -(-total // self.dp)
             context = max(batch[0] * batch[1] for batch in batches) / (most or 1)
             past = max(batch[2] * batch[3] for batch in batches) // tokens
             ranks = round(4 * log2(sum(batch[2] for batch in batches) / tokens))
-        shape = riders, prompts, ranks
+        shape = decodes, prompts, ranks
         patches = self._patches.get(shape) or self._fill_prefill(shape)
         base, per_token, per_past, per_both = patches[past.bit_length()][bisect_left(self._tokens, tokens)]
         step_s = base + per_past * past + (per_token + per_both * past) * tokens
@@ -89,13 +89,13 @@ class StepTable:
 
     def _fill_prefill(self, shape: Shape) -> list[list[Patch]]:
         """What prompts add to a step. Like shapes share one grid."""
-        riders, prompts, quarter_octaves = like = _rounded(shape[0], 4), _rounded(shape[1], 2), shape[2]
+        decodes, prompts, quarter_octaves = like = _rounded(shape[0], 4), _rounded(shape[1], 2), shape[2]
         if like not in self._patches:
             pasts, tokens = np.meshgrid(PASTS, self._tokens, indexing="ij")
             ranks = min(2 ** (quarter_octaves / 4), self.dp)
-            batch = Batch(riders, RIDER_CONTEXT, tokens, pasts, prompts, prefill_ranks=ranks)
-            riders_s = self.decode_s(riders, RIDER_CONTEXT, riders * self.dp) if riders else 0.0
-            by_past = _lines(PASTS, self.steps.step_ms(batch) / 1e3 - riders_s)
+            batch = Batch(decodes, MIXED_CONTEXT, tokens, pasts, prompts, prefill_ranks=ranks)
+            decodes_s = self.decode_s(decodes, MIXED_CONTEXT, decodes * self.dp) if decodes else 0.0
+            by_past = _lines(PASTS, self.steps.step_ms(batch) / 1e3 - decodes_s)
             patches = _lines(np.array(self._tokens), by_past.swapaxes(0, 1)).swapaxes(0, 1)
             self._patches[like] = _by_digits(PASTS, patches.reshape(*tokens.shape, 4).tolist())
         self._patches[shape] = self._patches[like]

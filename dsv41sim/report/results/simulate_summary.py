@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dsv41sim.api.simulation_result import Simulation
 from dsv41sim.planning.prices import usd_per_million
+from dsv41sim.report.results.simulate import Simulation
 from dsv41sim.report.view import number, percent
 from dsv41sim.simulation.cache.reuse import possible_hit_rate
+from dsv41sim.simulation.cluster import Cluster
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.outcome import Outcome
-from dsv41sim.simulation.site import Site
 from dsv41sim.simulation.sweep import Limits, LoadPoint, most_load
 
 MIN_SHARE_UNDER_LOAD = 0.9  # with fewer of the requests in the figures, a note says so
@@ -16,20 +16,20 @@ MIN_SHARE_UNDER_LOAD = 0.9  # with fewer of the requests in the figures, a note 
 
 def summarise(
     experiment: Experiment,
-    site: Site,
+    cluster: Cluster,
     outcome: Outcome,
     limits: Limits,
     sweep: list[LoadPoint],
     notes: list[str],
 ) -> Simulation:
     trace, duration_s, completed = outcome.trace, outcome.duration_s, int(outcome.served.sum())
-    price = site.usd_per_hour
+    price = cluster.usd_per_hour
     best, (input_tok_s, output_tok_s) = most_load(sweep), outcome.tokens_per_s()
     return Simulation(
         trace=trace.name,
-        pools=[pool.deployment.scenario for pool in site.pools],
-        tiers=site.tiers,
-        router=site.router,
+        pools=[pool.deployment.scenario for pool in cluster.pools],
+        tiers=cluster.tiers,
+        router=cluster.router,
         concurrency=int(experiment.load) if experiment.is_closed else None,
         request_rate=None if experiment.is_closed else experiment.load,
         in_flight=outcome.in_flight,
@@ -62,26 +62,26 @@ def summarise(
         timeline=outcome.timeline(),
         max_load=best.load if best else None,
         sweep=sweep,
-        notes=list(dict.fromkeys([*_findings(site, outcome), *notes, *_assumptions(site, outcome)])),
+        notes=list(dict.fromkeys([*_findings(cluster, outcome), *notes, *_assumptions(cluster, outcome)])),
         _outcome=outcome,
     )
 
 
-def _findings(site: Site, outcome: Outcome) -> list[str]:
+def _findings(cluster: Cluster, outcome: Outcome) -> list[str]:
     """Say so where hits have collapsed, or the queue never settled."""
     trace, found = outcome.trace, []
-    if not site.front.deployment.scenario.prefix_caching:
+    if not cluster.front.deployment.scenario.prefix_caching:
         found.append(
             "Prefix caching is off, so nothing hits, on the GPU or behind it. "
             f"An unlimited cache would hit about {percent(possible_hit_rate(trace))}."
         )
     elif outcome.served.all() and outcome.cache_collapsed:
-        ranks = site.front.deployment.ranks
-        scattered = ranks > 1 and site.router != "prefix_aware" and not site.tiers.store_gb
+        ranks = cluster.front.deployment.ranks
+        scattered = ranks > 1 and cluster.router != "prefix_aware" and not cluster.tiers.store_gb
         fix = "Route by prefix (--router prefix_aware), or add" if scattered else "Add"
         found.append(
             f"An unlimited cache would hit about {percent(possible_hit_rate(trace))}; the GPU pools hold "
-            f"{site.front.memory.kv_tokens * ranks:,} tokens. {fix} --host-cache-gb, --store-gb or GPUs."
+            f"{cluster.front.memory.kv_tokens * ranks:,} tokens. {fix} --host-cache-gb, --store-gb or GPUs."
         )
     waits = outcome.queue_ms[outcome.served]
     if len(waits) >= 100 and trace.duration_s:
@@ -91,19 +91,20 @@ def _findings(site: Site, outcome: Outcome) -> list[str]:
     return found
 
 
-def _assumptions(site: Site, outcome: Outcome) -> list[str]:
-    notes = [note for pool in site.pools for note in pool.deployment.notes]
+def _assumptions(cluster: Cluster, outcome: Outcome) -> list[str]:
+    notes = [note for pool in cluster.pools for note in pool.deployment.notes]
     if outcome.under_load.mean() < MIN_SHARE_UNDER_LOAD:
         notes.append(
             f"Latencies and rates cover the first {number(outcome.loaded_until_s)} s, "
             "after which the clients ran out of conversations."
         )
     if (
-        site.front.deployment.engine.name == "deepinfer"
-        and site.tiers.gpu_cache
+        not cluster.front.policy.ships_prefix_cache
+        and cluster.tiers.gpu_cache
         and outcome.hit_tokens_by_tier()["gpu"]
     ):
         notes.append(
-            "DeepInfer ships no prefix cache; one in GPU memory is assumed (--no-gpu-cache drops it)."
+            f"{cluster.front.deployment.engine.title} ships no prefix cache; "
+            "one in GPU memory is assumed (--no-gpu-cache drops it)."
         )
     return notes

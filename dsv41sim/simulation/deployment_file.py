@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 FOLDER = "hardware/deployments"
 
 
-class Blueprint(Record):
+class DeploymentFile(Record):
     source: str = ""
     pools: tuple[Scenario, ...] = ()
     tiers: CacheTiers = Field(default_factory=CacheTiers)
@@ -23,7 +23,7 @@ class Blueprint(Record):
     trace: str | None = None  # the trace that a plan was made for, at the load of `traffic`
 
 
-def load_blueprint(name: PathLike, option: int = 1) -> Blueprint:
+def load_deployment_file(name: PathLike, option: int = 1) -> DeploymentFile:
     """A preset, a deployment file, a scenario file, or one option of what `plan --json` printed."""
     if str(name).lower() in preset_names(FOLDER):
         name = DATA / FOLDER / f"{str(name).lower()}.yaml"
@@ -41,5 +41,5 @@ def load_blueprint(name: PathLike, option: int = 1) -> Blueprint:
             "trace": fields.get("trace"),
         }
     if "pools" not in fields:
-        return Blueprint(pools=(Scenario.parse(fields, name),))
-    return Blueprint.parse(fields, name)
+        return DeploymentFile(pools=(Scenario.parse(fields, name),))
+    return DeploymentFile.parse(fields, name)

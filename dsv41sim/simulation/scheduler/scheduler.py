@@ -1,119 +1,68 @@
 """One attention rank: its queue, its running requests and its share of KV memory."""
 
 from collections import deque
-from dataclasses import dataclass
 from heapq import heapify, heappush
 from math import ceil, inf
 
-from dsv41sim.readers.traces.prefixes import Path
-from dsv41sim.simulation.cache.prefix_cache import NO_STRAND, PrefixCache
-from dsv41sim.simulation.cache.tiers import Tier
+from dsv41sim.simulation.cache.prefix_cache import NO_BRANCH, PrefixCache
+from dsv41sim.simulation.cache.tiers import OffloadTier
+from dsv41sim.simulation.scheduler.config import SchedulerConfig
+from dsv41sim.simulation.scheduler.request import Request
 
 SLACK_TOKENS = 1e-6  # running sums of fractional tokens round
 
 
-@dataclass(frozen=True)
-class Rules:
-    """What an engine's scheduler may do on one rank."""
-
-    kv_tokens: float
-    max_requests: int
-    max_batched_tokens: int
-    request_tokens: float = 0  # pool room that a running request takes besides its positions
-    snapshot_tokens: int = 0  # pool room that a cached prompt's window takes
-    prefill_tokens_ratio: float = 0  # more room per token while it is being prefilled, for its windows
-    rows_per_decode: int = 1  # drafts verified, plus one
-    mixes: bool = True  # prefill chunks and decodes share a step; else prefill goes first
-    prefill_wait_steps: int = 1  # prefill starts only on every so many steps
-    keeps_prefixes: bool = True
-    prefix_lifetime_s: float = inf
-    windows: float = inf  # cached prompts whose sliding windows are kept too
-    windows_per_request: float = 0  # of those, what a running request takes
-    replay_tokens: int | None = None  # rebuild a lost window; None if the hit is lost with it
-
-
-@dataclass(slots=True, eq=False)
-class Request:
-    """A request on its way. Times are seconds on the replay's clock."""
-
-    index: int
-    arrival_s: float
-    prompt: int  # tokens in KV before decoding (re)starts
-    output: int  # tokens still to come, the one that prefill gives included
-    steps: int  # decode steps still to come
-    path: Path
-    known_hit: int
-    tail: int = 0  # cacheable tokens after its path, which no other request has
-    vision_s: float = 0.0  # to encode its images, while that is still to do
-    opens_conversation: bool = False
-    ready_s: float = 0.0  # reached its rank's queue; once admitted, when its KV is on the GPU
-    admitted_s: float = -1.0
-    first_token_s: float = -1.0
-    rank: int = -1  # that prefilled it
-    place: int = -1  # where its router last sent it
-    hit: int = 0
-    hit_tier: int = 0  # 0 is the GPU
-    gpu_hit: int = 0
-    replayed: int = 0
-    preemptions: int = 0
-    memory_share: float = 0.0  # of its rank's pool in use once it was admitted
-    received: bool = False  # its KV and first token came from a prefill pool
-    todo: int = 0  # prompt tokens still to compute
-    held: Path | None = None  # pinned in the rank's cache; None if none of it will stay there
-    private: float = 0.0  # pool room outside the cache
-    rate: float = 0.0  # tokens per decode step
-    start_step: int = 0
-
-
-class Rank:
+class Scheduler:
     """Admits requests in order while they fit, and preempts the newest when they outgrow the pool.
 
     Every decoding request gains its own constant `rate` of tokens a step, so sums over them are
     a base plus `rate * step`, and no step has to visit them.
     """
 
-    def __init__(self, number: int, rules: Rules, tiers: list[Tier]) -> None:
+    def __init__(self, number: int, config: SchedulerConfig, tiers: list[OffloadTier]) -> None:
         self.number = number
-        self.rules = rules
+        self.config = config
         self.tiers = tiers
-        self.cache = PrefixCache(rules.prefix_lifetime_s, rules.windows)
+        self.cache = PrefixCache(config.prefix_lifetime_s, config.windows)
         self.waiting: deque[Request] = deque()
         self.prefilling: deque[Request] = deque()
         self.decoding: list[tuple[int, int, Request]] = []  # heap by last step
         self.running = 0
         self.blocked = False  # the head of the queue does not fit until something leaves
-        self.spare_tokens = int(rules.kv_tokens)  # were every running request at its end, and sharing nothing
+        self.spare_tokens = int(
+            config.kv_tokens
+        )  # were every running request at its end, and sharing nothing
         self.rate = 0.0
         self.context_base = 0.0
         self.private_base = 0.0
         self.peak_tokens = 0.0
         self.prefilled_tokens = 0
-        self._fixed_tokens = rules.request_tokens + rules.snapshot_tokens  # of each running request
+        self._fixed_tokens = config.request_tokens + config.snapshot_tokens  # of each running request
         self._overhead_tokens = ceil(self._fixed_tokens)
 
     def free_tokens(self, step: int) -> float:
-        """Pool room that no running request needs. Cached prefixes give way."""
+        """WorkerPool room that no running request needs. Cached prefixes give way."""
         used = self.cache.pinned_tokens + self.private_base + self.rate * step
-        return self.rules.kv_tokens - used + SLACK_TOKENS
+        return self.config.kv_tokens - used + SLACK_TOKENS
 
     def admit(self, request: Request, step: int, now_s: float) -> bool:
         """Start the head of the queue, if its whole prompt fits."""
-        rules = self.rules
+        config = self.config
         spare_tokens = self.spare_tokens - (request.prompt + request.output + self._overhead_tokens)
-        if self.running >= rules.max_requests or (spare_tokens < 0 and not self._fits(request, step, now_s)):
+        if self.running >= config.max_requests or (spare_tokens < 0 and not self._fits(request, step, now_s)):
             self.blocked = True
             return False
         self.waiting.popleft()
         self.spare_tokens = spare_tokens
 
         cache, private = self.cache, self.private_base + self.rate * step
-        room = rules.kv_tokens - private  # for the cache
+        room = config.kv_tokens - private  # for the cache
         shared = missed = with_window = 0
-        if caches := rules.keeps_prefixes and (request.path or request.tail):
-            if cache.cached_tokens > room or rules.prefix_lifetime_s < inf:
+        if caches := config.keeps_prefixes and (request.path or request.tail):
+            if cache.cached_tokens > room or config.prefix_lifetime_s < inf:
                 cache.trim(room, now_s)
-            if rules.windows:
-                cache.windows = rules.windows - self.running * rules.windows_per_request
+            if config.windows:
+                cache.windows = config.windows - self.running * config.windows_per_request
                 with_window = cache.match(request.path, now_s)[1]
             shared, missed = cache.pin(request.path)
             request.held = request.path
@@ -129,10 +78,10 @@ class Rank:
         self._reuse(request, shared - missed, with_window, now_s)
         if not request.preemptions:
             request.admitted_s = now_s
-            request.memory_share = (private + own + cache.pinned_tokens) / rules.kv_tokens
-        if caches and rules.prefill_tokens_ratio:
-            batches = 2 * rules.max_batched_tokens  # are in flight
-            room -= own + rules.prefill_tokens_ratio * (request.todo if request.todo < batches else batches)
+            request.memory_share = (private + own + cache.pinned_tokens) / config.kv_tokens
+        if caches and config.prefill_tokens_ratio:
+            batches = 2 * config.max_batched_tokens  # are in flight
+            room -= own + config.prefill_tokens_ratio * (request.todo if request.todo < batches else batches)
             if cache.cached_tokens > room:
                 cache.trim(room, now_s)
         return True
@@ -141,16 +90,16 @@ class Rank:
         """Whether there is room for its prompt and for everyone's next step. A lone request always starts."""
         prompt = max(request.prompt, sum(tokens for _, tokens in request.path))
         needed = self._fixed_tokens + prompt - self.cache.match(request.path, now_s)[2]
-        return not self.running or needed + self.rules.rows_per_decode <= self.free_tokens(step + 1)
+        return not self.running or needed + self.config.rows_per_decode <= self.free_tokens(step + 1)
 
     def _reuse(self, request: Request, hit: int, with_window: int, now_s: float) -> None:
         """Settle what a request must load and compute, given its match on the GPU."""
-        rules, known = self.rules, request.known_hit
-        replay = rules.replay_tokens
+        config, known = self.config, request.known_hit
+        replay = config.replay_tokens
         if replay is None:
             hit, replay = with_window, 0
-        if known > hit and rules.keeps_prefixes:
-            hit, with_window = known, known if rules.windows else 0
+        if known > hit and config.keeps_prefixes:
+            hit, with_window = known, known if config.windows else 0
         gpu_hit, source = hit, 0
         for tier in self.tiers:
             found, found_window = tier.match(request.path, now_s)
@@ -189,7 +138,7 @@ class Rank:
         request = entry[2]
         steps_done, rate = step - request.start_step, request.rate
         if request.tail and request.held is not None:  # it will be back for its tail, so that needs a name
-            span = (NO_STRAND - 1 - request.index, request.tail)
+            span = (NO_BRANCH - 1 - request.index, request.tail)
             self.cache.pin((span,))
             self.private_base -= request.tail
             request.private -= request.tail
@@ -211,9 +160,9 @@ class Rank:
         if cache.pinned_tokens + private > self.peak_tokens:
             self.peak_tokens = cache.pinned_tokens + private
         if request.held is not None:
-            if cache.cached_tokens + private > self.rules.kv_tokens:  # what decoding has pushed out
-                cache.trim(self.rules.kv_tokens - private, now_s)
-            cache.release(request.held, now_s, request.tail + self.rules.snapshot_tokens)
+            if cache.cached_tokens + private > self.config.kv_tokens:  # what decoding has pushed out
+                cache.trim(self.config.kv_tokens - private, now_s)
+            cache.release(request.held, now_s, request.tail + self.config.snapshot_tokens)
             request.held = None
         self.running -= 1
         self.spare_tokens += request.prompt + request.output + self._overhead_tokens

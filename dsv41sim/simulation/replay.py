@@ -1,0 +1,262 @@
+"""The event loop: requests arrive, pass through the pools, and leave a record."""
+
+from collections.abc import Callable
+from heapq import heappop, heappush, heapreplace
+from math import inf, nextafter
+from statistics import fmean
+from struct import Struct
+from typing import Any
+
+import numpy as np
+
+from dsv41sim.readers.traces.trace import Ints, Trace, collector_paused
+from dsv41sim.simulation.cache.tiers import OffloadTier
+from dsv41sim.simulation.cluster import Cluster
+from dsv41sim.simulation.outcome import RECORD_FIELDS, Outcome
+from dsv41sim.simulation.pool import WorkerPool
+from dsv41sim.simulation.routing import Router, RouterName
+from dsv41sim.simulation.scheduler.drafting import decode_steps
+from dsv41sim.simulation.scheduler.replica import Replica
+from dsv41sim.simulation.scheduler.request import Request
+from dsv41sim.simulation.scheduler.scheduler import Scheduler
+
+PROGRESS_EVERY = 4096  # requests
+RECORD = Struct(f"{len(RECORD_FIELDS)}d")
+ROW = Struct("=5q3d2?")
+STOPPED_SHARE = 0.1  # of the clients
+DELIVERY = -(10**9)  # plus a request's index. Sorts before replicas: a step sees all that comes as it starts
+
+
+def replay(
+    trace: Trace,
+    cluster: Cluster,
+    *,
+    concurrency: int | None = None,
+    seed: int = 0,
+    progress: Callable[[int], None] | None = None,
+    multi_step: bool = True,
+) -> Outcome:
+    """Play a trace at its own times or, with `concurrency`, through that many clients.
+
+    Each client plays one conversation after another, and waits for each answer.
+    """
+    with collector_paused():
+        loop = _EventLoop(trace, cluster, concurrency, seed, progress, multi_step)
+        outcome = loop.run()
+        vars(loop).clear()  # its replicas call it back, and such a cycle is slow to collect
+    return outcome
+
+
+class _Servers:
+    """The running replicas of one pool, behind their router."""
+
+    def __init__(
+        self,
+        pool: WorkerPool,
+        router: RouterName,
+        tiers: Callable[[], list[OffloadTier]],
+        done: Callable[[Request, float], None],
+        first_number: int,
+        branches: int,
+        multi_step: bool,
+    ) -> None:
+        self.replicas: list[Replica] = []
+        for number in range(pool.replicas):
+            shared = tiers()
+            ranks = [Scheduler(number * pool.dp + i, pool.config, shared) for i in range(pool.dp)]
+            self.replicas.append(Replica(ranks, pool.config, pool.times, done, multi_step))
+        # Replica by replica, then rank by rank: taking turns spreads work over servers first.
+        self.places = [
+            (first_number + number, replica, replica.ranks[i])
+            for i in range(pool.dp)
+            for number, replica in enumerate(self.replicas)
+        ]
+        self.router = Router(router, len(self.places), branches)
+
+
+class _EventLoop:
+    def __init__(
+        self,
+        trace: Trace,
+        cluster: Cluster,
+        concurrency: int | None,
+        seed: int,
+        progress: Callable[[int], None] | None,
+        multi_step: bool,
+    ) -> None:
+        self.trace, self.cluster, self.progress = trace, cluster, progress
+        store = cluster.store()
+        self.front = _Servers(
+            cluster.front,
+            cluster.router,
+            lambda: cluster.host() + store,
+            self._hand_over if cluster.decode else self._complete,
+            0,
+            trace.paths.branches,
+            multi_step,
+        )
+        self.back = cluster.decode and _Servers(
+            cluster.decode, "least_loaded", list, self._complete, cluster.front.replicas, 0, multi_step
+        )
+        self.pools = [self.front, self.back] if self.back else [self.front]
+        self.last = self.pools[-1]
+        # A heap of (time, a replica's number or DELIVERY, the replica or request), which ends at inf.
+        self.events: list[tuple[float, int, Any]] = [(inf, DELIVERY - 1, None)]
+        self.records = np.full((len(trace), len(RECORD_FIELDS)), np.nan).data
+        self.ended = 0
+        # The load ends when so many clients have run out of requests; a burst is all load.
+        self.stops_to_end = (
+            1 + int(STOPPED_SHARE * concurrency) if concurrency and concurrency < len(trace) else 0
+        )
+        self.loaded_until_s = inf
+        self.busy_share: list[float] = []
+        self.link_free_s = [0.0] * len(self.front.places)
+        self.tokeniser_free_s = [0.0] * len(self.front.places)
+        self.vision_free_s = [0.0] * cluster.vision_workers
+
+        self.refusals = cluster.refusals(trace)
+        outputs = np.maximum(trace.output_tokens, 1)  # an empty answer still ends with a token
+        steps = decode_steps(cluster.decode or cluster.front, outputs, concurrency, seed)
+        self.paths, tails = trace.paths.split_tails()
+        firsts, following = _turns(trace)
+        opens = np.zeros(len(trace), bool)
+        opens[firsts] = trace.session[firsts] >= 0
+        vision_s = trace.images * (cluster.image_s if trace.images.any() else 0.0)
+        counts = [trace.input_tokens, outputs, steps, trace.cached_tokens, tails]
+        columns = [*counts, vision_s, *cluster.front.host_s(trace), opens, self.refusals != ""]
+        self.rows = np.rec.fromarrays(columns).tobytes()  # one read gives all of a request, as ROW
+
+        self.chained = concurrency is not None
+        self.steps, self.following = steps.data, following.data
+        self.pause_s = trace.pause_s.data
+        self.unplayed = iter(firsts[concurrency or len(firsts) :].tolist())
+        self.arrival_s = np.append(trace.arrival_s, inf).data
+        starts = [(self.pause_s[index], index) for index in firsts[: concurrency or 0].tolist()]
+        self.arrivals = [*sorted(starts or [(self.arrival_s[0], 0)]), (inf, -1)]  # another heap
+
+    def run(self) -> Outcome:
+        events, arrivals = self.events, self.arrivals
+        while True:
+            if events[0][0] < arrivals[0][0]:
+                time_s, number, subject = events[0]
+                if number < 0:
+                    heappop(events)
+                    self._deliver(subject, time_s)
+                elif subject.end_s == time_s and subject.advance() < inf:
+                    heapreplace(events, (subject.end_s, number, subject))  # all that it added comes later
+                else:  # it is idle now, or that run was cut short
+                    heappop(events)
+            else:
+                time_s, index = heappop(arrivals)
+                if time_s == inf:
+                    break
+                if not self.chained:
+                    heappush(arrivals, (self.arrival_s[index + 1], index + 1))
+                self._arrive(index, time_s)
+        return self._outcome()
+
+    def _outcome(self) -> Outcome:
+        columns = dict(zip(RECORD_FIELDS, np.asarray(self.records).T, strict=True))
+        if unfinished := np.isnan(columns["finish_s"]).sum():
+            raise RuntimeError(f"the replay lost {unfinished} of {len(self.trace)} requests")
+        ranks = [rank for pool in self.pools for _, _, rank in pool.places]
+        return Outcome(
+            self.trace,
+            columns,
+            self.refusals,
+            max(rank.peak_tokens / rank.config.kv_tokens for rank in ranks),
+            self.busy_share or self._busy_share(float(columns["finish_s"].max())),
+            self.loaded_until_s,
+        )
+
+    def _busy_share(self, now_s: float) -> list[float]:
+        return [
+            fmean(replica.busy_s(now_s) for replica in pool.replicas) / (now_s or 1) for pool in self.pools
+        ]
+
+    def _arrive(self, index: int, now_s: float) -> None:
+        prompt, output, steps, known_hit, tail, vision_s, tokenise_s, host_s, opens, refused = (
+            ROW.unpack_from(self.rows, index * ROW.size)
+        )
+        request = Request(
+            index, now_s, prompt, output, steps, self.paths[index], known_hit, tail, vision_s, opens
+        )
+        if refused:
+            self._complete(request, now_s)
+            return
+        free_s = self.tokeniser_free_s[0]
+        ready_s = (now_s if now_s > free_s else free_s) + tokenise_s
+        heapreplace(self.tokeniser_free_s, ready_s)
+        ready_s += host_s
+        if vision_s and self.vision_free_s:
+            ready_s = max(ready_s, heappop(self.vision_free_s)) + vision_s
+            heappush(self.vision_free_s, ready_s)
+            request.vision_s = 0.0
+        if self.back:
+            request.steps = 0
+        heappush(self.events, (ready_s, DELIVERY + index, request))
+
+    def _deliver(self, request: Request, now_s: float) -> None:
+        servers = self.last if request.received else self.front
+        place = request.place = servers.router.route(request)
+        number, replica, rank = servers.places[place]
+        if not request.received:
+            request.rank = rank.number
+        if replica.submit(rank, request, now_s):
+            heappush(self.events, (replica.end_s, number, replica))
+
+    def _hand_over(self, request: Request, now_s: float) -> None:
+        """Send a prompt's KV to the decode pool, over its prefill rank's link."""
+        self.front.router.leaves(request.place)
+        request.steps, request.place = self.steps[request.index], -1
+        if not request.steps:
+            self._complete(request, now_s)
+            return
+        sent_s = max(now_s, self.link_free_s[request.rank]) + self.cluster.transfer_s(request.prompt)
+        self.link_free_s[request.rank] = request.first_token_s = sent_s
+        request.received, request.path, request.tail = True, (), 0
+        heappush(self.events, (nextafter(sent_s, inf), DELIVERY + request.index, request))
+
+    def _complete(self, request: Request, now_s: float) -> None:
+        index = request.index
+        if request.place >= 0:
+            self.last.router.leaves(request.place)
+        RECORD.pack_into(
+            self.records,
+            index * RECORD.size,
+            request.arrival_s,
+            request.admitted_s,
+            request.first_token_s,
+            now_s,
+            request.rank,
+            request.hit,
+            request.gpu_hit,
+            request.hit_tier,
+            request.replayed,
+            request.preemptions,
+            request.memory_share,
+        )
+        if self.chained:
+            follower = self.following[index]
+            if follower < 0:
+                follower = next(self.unplayed, -1)
+            if follower >= 0:
+                heappush(self.arrivals, (now_s + self.pause_s[follower], follower))
+            else:
+                self.stops_to_end -= 1
+                if not self.stops_to_end:
+                    self.loaded_until_s, self.busy_share = now_s, self._busy_share(now_s)
+        if self.progress:
+            self.ended += 1
+            if not self.ended % PROGRESS_EVERY:
+                self.progress(self.ended)
+
+
+def _turns(trace: Trace) -> tuple[Ints, Ints]:
+    """The first request of each conversation, and for each request the next turn or -1."""
+    conversation = trace.conversations()
+    order = np.argsort(conversation, kind="stable")
+    continues = np.diff(conversation[order]) == 0
+    following = np.full(len(trace), -1)
+    following[order[:-1][continues]] = order[1:][continues]
+    return order[np.concatenate([[True], ~continues])], following

@@ -1,0 +1,24 @@
+"""The limits and rules of one attention rank's scheduler."""
+
+from dataclasses import dataclass
+from math import inf
+
+
+@dataclass(frozen=True)
+class SchedulerConfig:
+    """What an engine's scheduler may do on one rank."""
+
+    kv_tokens: float
+    max_requests: int
+    max_batched_tokens: int
+    request_tokens: float = 0  # pool room that a running request takes besides its positions
+    snapshot_tokens: int = 0  # pool room that a cached prompt's window takes
+    prefill_tokens_ratio: float = 0  # more room per token while it is being prefilled, for its windows
+    rows_per_decode: int = 1  # drafts verified, plus one
+    mixes: bool = True  # prefill chunks and decodes share a step; else prefill goes first
+    prefill_wait_steps: int = 1  # prefill starts only on every so many steps
+    keeps_prefixes: bool = True
+    prefix_lifetime_s: float = inf
+    windows: float = inf  # cached prompts whose sliding windows are kept too
+    windows_per_request: float = 0  # of those, what a running request takes
+    replay_tokens: int | None = None  # rebuild a lost window; None if the hit is lost with it
