@@ -5,7 +5,7 @@ from dataclasses import astuple
 from functools import cache
 from math import ceil
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,24 @@ DISK_BYTES_S = 50e6  # 200,000 random reads a second, of one Engram row each
 DEEPINFER_TAIL_ROWS = 140
 
 Rig = SimpleNamespace
+
+
+class Parallelism(NamedTuple):
+    tp: Any
+    pp: Any
+    dp: Any
+
+
+class Drafting(NamedTuple):
+    draft_tokens: Any
+    accept_length: Any
+
+
+class Schedule(NamedTuple):
+    chunk_tokens: Any
+    mixes: Any
+    wait_steps: Any
+    replay_rows: Any
 
 
 def rig(deployments: Sequence[Deployment], live: bool) -> Rig:

@@ -8,10 +8,11 @@ import numpy as np
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.moe.load import ExpertLoad
+from dsv41sim.timing import arrays
 from dsv41sim.timing.batch import Batch, Rows, batch_rows, flattened
 from dsv41sim.timing.constants import Constants, constants
 from dsv41sim.timing.datasheet import DECODER, DRAFT, ENCODER, HEAD, SPLIT, WHOLE
-from dsv41sim.timing.inputs import rig, take
+from dsv41sim.timing.inputs import Drafting, Parallelism, Schedule, rig, take
 from dsv41sim.timing.kernel import Kernel, kernel_us, smooth_max
 
 DISPATCH_AND_COMBINE = 1.5  # rows of hidden width in BF16: out in FP8, back in BF16
@@ -38,15 +39,33 @@ class StepModel:
     roles always does, and pays for scheduling and streaming.
     """
 
-    def __init__(self, deployments: Deployment | Sequence[Deployment], live: bool = False) -> None:
+    def __init__(
+        self, deployments: Deployment | Sequence[Deployment], live: bool = False, mhc_passes: float = 1
+    ) -> None:
         self._single = isinstance(deployments, Deployment)
         listed = [deployments] if isinstance(deployments, Deployment) else deployments
         self.rig = rig(listed, live)
         self.constants = constants(listed)
+        rigged = self.rig
+        rigged.mhc_traffic_us = rigged.mhc_traffic_us * mhc_passes
+        self.scheduling = Schedule(rigged.chunk_tokens, rigged.mixes, rigged.wait_steps, rigged.replay_rows)
+
+    @property
+    def layout(self) -> Parallelism:
+        return Parallelism(self.rig.tp, self.rig.pp, self.rig.dp)
+
+    @property
+    def drafting(self) -> Drafting:
+        return Drafting(self.rig.drafts, self.rig.accept_length)
+
+    @property
+    def prompt_graph_tokens(self) -> Any:
+        return self.rig.prefill_graph_tokens
 
     def take(self, indexes: Any) -> Self:
         part = self.with_constants(Constants(*(values[indexes] for values in self.constants)))
         part.rig, part._single = take(self.rig, indexes), False
+        part.scheduling = arrays.take(self.scheduling, indexes)
         return part
 
     def with_constants(self, values: Constants) -> Self:

@@ -11,7 +11,7 @@ from dsv41sim.readers.config import CONFIG_KEYS, load_model
 from dsv41sim.spec.gpu import gpu_names, load_gpu
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.scenario import DEFAULT_MODEL
-from dsv41sim.timing.constants import fitted
+from dsv41sim.timing.constants import calibration_factors, fitted
 from dsv41sim.timing.published import PublishedRun, published_runs
 
 # Each level's intervals come from errors with more left out of the fit: a series, an author, a GPU.
@@ -122,3 +122,12 @@ def _run_columns() -> dict[str, Any]:
     ]
     names = {name: np.array([row.get(name, "") for row in rows]) for name in _NAME_WEIGHTS}
     return names | {name: np.log1p([float(row.get(name, 0)) for row in rows]) for name in _SIZE_WEIGHTS}
+
+
+def calibration_note(deployment: Deployment) -> str | None:
+    """Whether the scenario's calibration file covers this deployment; None without a file."""
+    if (path := deployment.scenario.calibration) is None:
+        return None
+    if calibration_factors(deployment):
+        return f"Calibrated by {path}."
+    return f"{path} is for another GPU or engine, so it is not applied."

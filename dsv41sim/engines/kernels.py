@@ -1,0 +1,58 @@
+"""What one release runs on one GPU: the kernels and graphs that decide a step's time."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+from dsv41sim.engines.release import release_number
+from dsv41sim.files import DATA, read_yaml
+
+# `native` multiplies the weights as they are stored. The others first unpack 4-bit weights to BF16.
+ExpertKernel = Literal["native", "marlin", "humming", "cutlass"]
+# `bf16` and `marlin` multiply FP8 weights at the BF16 peak. `triton` is SGLang's first port to Hopper.
+DenseKernel = Literal["fp8", "bf16", "marlin", "triton"]
+# What the indexer scores in layers that have candidates:
+#   candidates  only those
+#   context     every visible key, masked afterwards
+#   torch       the same, with each head's scores written to memory
+#   capacity    every slot up to max_context, whatever the request's length
+IndexerKernel = Literal["candidates", "context", "torch", "capacity"]
+# How attention ranks share the experts. `fused` dispatches, multiplies and combines in one kernel.
+ExpertCollective = Literal["all_gather", "all_to_all", "fused"]
+
+
+@dataclass(frozen=True)
+class Kernels:
+    experts: ExpertKernel
+    collective: ExpertCollective
+    dense: DenseKernel
+    prefill_heads: int  # attention pads a GPU's heads to so many
+    decode_heads: int
+    prefill_indexer: IndexerKernel
+    decode_indexer: IndexerKernel
+    shards_indexer: bool  # TP divides a long prompt's rows; otherwise every GPU repeats them
+    decoder_rows: int  # of a prompt's chunk, where the decoder is skipped for the rest
+    prompt_graph_tokens: int  # a step with prompts runs in a piecewise graph up to this size
+    decoder_graph_tokens: int  # the skipped decoder has a graph of its own up to this many rows
+    cp_within_rank: bool  # a prompt is shared by the TP GPUs of one rank, not by several ranks
+    engram_across_ranks: bool  # rows of the host tables are fetched from other ranks
+    launch_week: bool  # a build of the model's first days, before its small kernels were fused
+
+
+def release_kernels(engine: str, version: str, generation: str) -> dict[str, Any]:
+    """The `kernels` data of an engine, as it stands at this release on this GPU generation."""
+    return dict(_release_kernels(engine, release_number(version), generation))
+
+
+@lru_cache(maxsize=256)
+def _release_kernels(engine: str, release: int, generation: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for since, changes in _kernel_data(engine).items():
+        if release_number(str(since)) <= release:
+            found |= changes.get("all", {}) | changes.get(generation, {})
+    return found
+
+
+@lru_cache
+def _kernel_data(engine: str) -> dict[str, dict[str, Any]]:
+    return read_yaml(DATA / f"hardware/engines/kernels/{engine}.yaml")["kernels"]

@@ -1,0 +1,34 @@
+"""Records of many deployments as one record of arrays, whose last axis is the deployment."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+R = TypeVar("R", bound=tuple)  # a NamedTuple of numbers, arrays or other such records
+
+
+def stack(records: Sequence[R]) -> R:
+    """Cached records are few and repeat, so each distinct one is converted once."""
+    distinct = {id(record): record for record in records}
+    if len(distinct) < len(records):
+        places = {key: place for place, key in enumerate(distinct)}
+        return take(stack(list(distinct.values())), np.array([places[id(record)] for record in records]))
+    return type(records[0])(*map(_column, zip(*records, strict=True)))
+
+
+def take(record: R, indexes: Any) -> R:
+    parts = (take(part, indexes) if isinstance(part, tuple) else part[..., indexes] for part in record)
+    return type(record)(*parts)
+
+
+def _column(values: tuple[Any, ...]) -> Any:
+    """Arrays of unequal shapes are padded with zeros."""
+    if isinstance(values[0], tuple):
+        return stack(values)
+    if not isinstance(values[0], np.ndarray):
+        return np.array(values, dtype=float)
+    column = np.zeros((*max(value.shape for value in values), len(values)))
+    for place, value in enumerate(values):
+        column[..., place][tuple(map(slice, value.shape))] = value
+    return column
