@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import tempfile
 import zipfile
+from importlib.metadata import distributions
 from pathlib import Path
 
 PINS = Path(__file__).with_name("engines.txt")
@@ -29,4 +30,6 @@ def unpack(pins: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    unpack(PINS.read_text().split())
+    installed = {f"{each.name}=={each.version}" for each in distributions()}
+    if missing := [pin for pin in PINS.read_text().split() if pin not in installed]:
+        unpack(missing)

@@ -38,8 +38,11 @@ def changes(old: Answers, new: Answers) -> list[str]:
         after = new[gpu, command]
         for name in before.keys() & after.keys():
             if before[name] != after[name]:
-                kind = f"{before[name]} -> {after[name]}" if name == "outcome" else name
-                examples[kind].append(f"{gpu}: {command}\n    {before[name]} -> {after[name]}")
+                change = f"{before[name]} -> {after[name]}"
+                if name == "outcome":
+                    examples[change].append(f"{gpu}: {command}")
+                else:
+                    examples[name].append(f"{change} on {gpu}: {command}")
     return [
         f"{kind} ({len(each)} of {len(old)} scenarios)\n    {each[0]}"
         for kind, each in sorted(examples.items())
