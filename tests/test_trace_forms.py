@@ -237,3 +237,77 @@ def test_a_damaged_trace_is_read_or_refused(read, text, place, length, junk):
 def test_of_two_time_columns_the_arrival_is_read(read):
     assert read("time,input,output,created\n0,9,2,5\n2,9,2,99\n").duration_s == 2
     assert read("arrival_s,input,output,time\n0,9,2,5\n2,9,2,99\n").duration_s == 2
+
+
+@pytest.mark.parametrize("form", [table, records])
+@pytest.mark.parametrize("name", ["time_s", "Time (s)", "arrival_s", "TIMESTAMP_S", "arrivalTimeS"])
+def test_a_name_that_ends_in_seconds_is_no_plural(read, form, name):
+    trace = read(form(name, range(0, 20_000, 500)))
+    assert (trace.duration_s, trace.notes) == (19_500, ())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        table("timestamps", [0, 500]),
+        table("time", range(0, 20_000, 500)),
+        table("timestamp", [2.5 * i for i in range(5000)]),
+        records("timestamp", range(40)).replace("prompt_tokens", "input_length"),
+    ],
+    ids=["plural", "slow seconds", "busy milliseconds", "fast milliseconds"],
+)
+def test_a_unit_is_asked_for_where_the_other_is_as_likely(read, text):
+    with pytest.raises(InputError, match="--time-unit"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        table("request_time", [3.2, 1.5, 2.9, 0.7]),
+        "time_ms,created,input,output\n" + "".join(f"{900 - i},{1_790_000_000 + i},9,9\n" for i in range(4)),
+    ],
+)
+def test_latencies_are_not_taken_for_arrivals(read, text):
+    with pytest.raises(InputError, match="how long each request took"):
+        read(text)
+
+
+def as_table(row):
+    return f"{';'.join(row)}\n{';'.join(map(str, row.values()))}\n"
+
+
+CACHE_USE = {"cache_creation_input_tokens": 500, "cache_read_input_tokens": 3000}
+
+
+@pytest.mark.parametrize("form", [as_table, json.dumps])
+@pytest.mark.parametrize(
+    ("row", "lengths"),
+    [
+        ({"input_tokens": 4, "output_tokens": 7, **CACHE_USE}, (3504, 3000, 7)),
+        ({"prompt_tokens": 3504, "completion_tokens": 7, **CACHE_USE}, (3504, 3000, 7)),
+        ({"promptTokenCount": 9, "candidatesTokenCount": 7, "thoughtsTokenCount": 100}, (9, 0, 107)),
+        ({"metrics.input_sequence_length.value": 9, "metrics.output_sequence_length.value": 7}, (9, 0, 7)),
+    ],
+)
+def test_lengths_as_each_api_counts_them(read, form, row, lengths):
+    trace = read(form(row))
+    assert (trace.input_tokens[0], trace.cached_tokens[0], trace.output_tokens[0]) == lengths
+
+
+@pytest.mark.parametrize("form", [as_table, json.dumps])
+def test_a_bills_sums_are_not_requests(read, form):
+    with pytest.raises(InputError, match="sum of requests"):
+        read(form({"num_model_requests": 50, "input_tokens": 100_000, "output_tokens": 9000}))
+
+
+def test_block_ids_in_a_table(read):
+    text = 'time,input,output,hash_ids\n0,1024,9,"[1, 2]"\n1,1536,9,1 2 3\n2,9,9,\n'
+    assert dsv41sim.cache(read(text)).hit_tokens == 1024
+    assert dsv41sim.cache(read(text, block_size=16)).hit_tokens == 32
+    with pytest.raises(InputError, match="line 3: hash_ids must be"):
+        read(text.replace("1 2 3", "1 b 3"))
+
+
+def test_chinese_dates(read):
+    assert read(table("time", ["2026年1月2日 23:59:59", "2026年1月3日 0:00:01"])).duration_s == 2

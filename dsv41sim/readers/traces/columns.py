@@ -17,12 +17,11 @@ def _counts_of(*things: str) -> list[str]:
 
 # In lower case, without spaces, punctuation or a unit. Of two columns for one fact, the earlier name wins.
 _NAMES = {
-    "time": ["arrival", "arrivaltime", "arrivaltimestamp", "arrivedat", "arrivalts", "arrivals",
-             "arrivaltimes", "receivedat", "sentat", "sendtime", "requeststart", "requeststarttime",
-             "starttime", "starttimestamp", "startedat", "startts", "start", "timestamp", "timestamps",
-             "requesttimestamp", "requestedat", "createdat", "created", "datetime", "ts", "eventtime",
-             "timegenerated", "unixtime", "epoch", "time", "requesttime", "t", "times", "offset",
-             "timeoffset"],
+    "time": ["arrival", "arrivaltime", "arrivaltimestamp", "arrivedat", "arrivalts", "receivedat", "sentat",
+             "sendtime", "requeststart", "requeststarttime", "starttime", "starttimestamp", "startedat",
+             "startts", "start", "timestamp", "requesttimestamp", "requestedat", "createdat", "created",
+             "createtime", "datetime", "ts", "eventtime", "timegenerated", "unixtime", "epoch", "time",
+             "requesttime", "t", "offset", "timeoffset"],
     "gap": ["interarrival", "interarrivaltime", "iat", "gap"],
     "date": ["date", "day"],
     "input_tokens": [*_counts_of("input", "prompt", "context", "request", "prefill", "in"),
@@ -34,13 +33,19 @@ _NAMES = {
                                   "cacheread", "cachereadinput", "cachehit", "promptcachehit", "cache",
                                   "prefixcachehit", "prefixhit", "cachedprefix", "cachedcontent", "hit"),
                       "cached"],
+    "cache_write_tokens": ["cachecreationinputtokens", "cachewriteinputtokens"],
+    "thought_tokens": ["thoughtstokencount"],
+    "request_count": ["numrequests", "nrequests", "nummodelrequests", "requestcount", "totalrequests",
+                      "requests"],
     "images": ["images", "numimages", "imagecount"],
     "session": ["session", "sessionid", "conversation", "conversationid", "convid", "threadid"],
     "block_ids": ["hashids", "blockids", "blockhashes"],
 }  # fmt: skip
 _FACTS = {name: (fact, rank) for fact, names in _NAMES.items() for rank, name in enumerate(names)}
 _TIME_SUFFIX = re.compile(rf"(?:in|unix|epoch)?(?P<unit>{'|'.join(UNIT_NAMES)})?(?:utc|iso|unix|epoch)?")
+_OWN_TIMES = ("time", "times", "timems")
 MAX_NAMES_SHOWN = 12
+IDS_DECIDE = "Hits come from the trace's block ids, so its cached tokens are ignored."
 
 
 @dataclass(frozen=True)
@@ -48,10 +53,34 @@ class Columns:
     names: Sequence[str]
     places: dict[str, int]  # by fact
     time_unit: str | None  # where the name of the time column states one
+    time_may_be_latency: bool = False
 
     @property
     def has_lengths(self) -> bool:
         return {"input_tokens", "output_tokens"} <= self.places.keys()
+
+    @property
+    def input_parts(self) -> list[str]:
+        """The facts that add up to the prompt. Anthropic's and Bedrock's input leaves out what is cached."""
+        own_name = plain_name(self.name("input_tokens")).endswith("inputtokens")
+        parts = (
+            ["cached_tokens", "cache_write_tokens"] if own_name and self.name("cache_write_tokens") else []
+        )
+        return ["input_tokens", *(fact for fact in parts if fact in self.places)]
+
+    @property
+    def output_parts(self) -> list[str]:
+        """Gemini counts thoughts apart from the answer."""
+        return [fact for fact in ("output_tokens", "thought_tokens") if fact in self.places]
+
+    @property
+    def sums(self) -> list[str]:
+        """A note for each length that is a sum of columns."""
+        return [
+            f"The trace's {side} is {' + '.join(self.name(fact).rpartition('.')[2] for fact in parts)}."
+            for side, parts in (("input", self.input_parts), ("output", self.output_parts))
+            if len(parts) > 1
+        ]
 
     @property
     def ignored(self) -> list[str]:
@@ -73,12 +102,14 @@ def find_columns(names: Sequence[str], origin: str) -> Columns:
     elif "date" in found and "gap" not in found:
         found["time"] = found.pop("date")
     best = {fact: min(candidates) for fact, candidates in found.items()}
-    if "time" in found and plain_name(names[found["time"][0][1]]) in ("time", "timems"):
+    if "time" in found and plain_name(names[found["time"][0][1]]) in _OWN_TIMES:
         best["time"] = found["time"][0]  # our own name, ahead of any other
     clock = best.get("time") or best.get("gap")
-    columns = Columns(
-        names, {fact: place for fact, (_, place, _) in best.items()}, clock[2] if clock else None
-    )
+    places = {fact: place for fact, (_, place, _) in best.items()}
+    # nginx's `request_time` is a latency, and so may a `time` be that stands beside another clock.
+    time = plain_name(names[places["time"]]) if "time" in places else ""
+    may_be_latency = time.startswith("requesttime") or (time in _OWN_TIMES and len(found["time"]) > 1)
+    columns = Columns(names, places, clock[2] if clock else None, may_be_latency)
     for fact in columns.places if columns.has_lengths else ():
         if [name.strip() for name in names].count(columns.name(fact)) > 1:
             raise InputError(f"{origin} has two columns named {columns.name(fact)!r}. Rename or remove one.")
@@ -91,12 +122,14 @@ def plain_name(name: str) -> str:
 
 def _fact(name: str) -> tuple[str, int, str | None] | None:
     """The fact, the name's rank and its unit. A nested name, as `usage.prompt_tokens`, goes by its end."""
-    for plain in dict.fromkeys((plain_name(name), plain_name(name.rpartition(".")[2]))):
+    last = name.removesuffix(".value").rpartition(".")[2]
+    for plain in dict.fromkeys((plain_name(name), plain_name(last))):
         for end in range(min(len(plain), 30), 0, -1):
             fact, rank = _FACTS.get(plain[:end], ("", 0))
             if fact in ("time", "gap") and (suffix := _TIME_SUFFIX.fullmatch(plain[end:])):
                 if plain[:end] != "t" or not name.isalpha() or end == len(plain):  # `th` is no time in hours
-                    return fact, rank, UNIT_NAMES.get(suffix["unit"])
+                    is_plural = suffix[0] == "s" and re.search("([a-z]s|[A-Z]S)$", name.strip())
+                    return fact, rank, None if is_plural else UNIT_NAMES.get(suffix["unit"])
             elif fact and end == len(plain):
                 return fact, rank, None
     return None
@@ -110,6 +143,10 @@ def listing(names: Sequence[str]) -> str:
 
 def ignored_note(names: Sequence[str]) -> list[str]:
     return [f"Ignored in the trace: {listing(names)}."] if names else []
+
+
+def several_requests(name: str, count: float) -> str:
+    return f"{name[:40]} is {count:,.0f}, so this is a sum of requests. Export one row for each request"
 
 
 def cached_above_input(cached_tokens: float, input_tokens: float) -> str:

@@ -14,16 +14,20 @@ import numpy as np
 from dsv41sim.errors import InputError
 from dsv41sim.readers.table import MAX_COLUMNS, MAX_TITLE_LINES, SEPARATORS, is_total
 from dsv41sim.readers.traces.columns import (
+    IDS_DECIDE,
     Columns,
     cached_above_input,
     find_columns,
     ignored_note,
     listing,
     plain_name,
+    several_requests,
 )
 from dsv41sim.readers.traces.dates import dates_s, has_date, is_date
+from dsv41sim.readers.traces.prefixes import Paths, prompt_paths
 from dsv41sim.readers.traces.times import EPOCH_S, Clock, TimeOptions, numbers_s
 from dsv41sim.readers.traces.trace import MAX_TIME, MAX_TOKENS, NO_SESSION, Floats, Trace, build_trace
+from dsv41sim.readers.traces.values import MOONCAKE_BLOCK_TOKENS, read_block_ids
 from dsv41sim.spec.record import parse_count
 
 MAX_HEADER_CHARS = 20_000
@@ -60,27 +64,54 @@ class _Table:
         forgiving = _count if fact in ("input_tokens", "output_tokens") else _count_or_blank
         return self.numbers(fact, int, forgiving, limit=MAX_TOKENS, rule=rule)
 
+    def total(self, facts: list[str]) -> Floats:
+        return np.add.reduce([self.counts(fact) for fact in facts])
 
-def read_csv_trace(name: str, lines: Iterator[str], options: TimeOptions) -> Trace:
+
+def read_csv_trace(name: str, lines: Iterator[str], block_size: int | None, options: TimeOptions) -> Trace:
     """Read a table whose header is among its first lines."""
     table = _read_table(name, lines)
+    columns, requests = table.columns, table.counts("request_count")
+    for row in np.flatnonzero(requests > 1)[:1]:
+        raise InputError(
+            f"{table.where(row)}: {several_requests(columns.name('request_count'), requests[row])}"
+        )
     arrival_s, notes = _arrival_s(table, options)
-    input_tokens, cached_tokens = table.counts("input_tokens"), table.counts("cached_tokens")
+    input_tokens, cached_tokens = table.total(columns.input_parts), table.counts("cached_tokens")
     for row in np.flatnonzero(cached_tokens > input_tokens)[:1]:
         raise InputError(f"{table.where(row)}: {cached_above_input(cached_tokens[row], input_tokens[row])}")
+    paths = _paths(table, input_tokens, block_size or MOONCAKE_BLOCK_TOKENS)
+    if paths and cached_tokens.any():
+        cached_tokens[:] = 0
+        notes.append(IDS_DECIDE)
     sessions = {"": NO_SESSION}
     session = [sessions.setdefault(cell.strip(), len(sessions)) for cell in table.cells.get("session", [])]
-    unused = [table.columns.name("block_ids")] if "block_ids" in table.cells else []
     return build_trace(
         name,
         arrival_s,
         input_tokens,
-        table.counts("output_tokens"),
+        table.total(columns.output_parts),
         cached_tokens=cached_tokens,
         images=table.counts("images"),
         session=session or NO_SESSION,
-        notes=notes + ignored_note(table.columns.ignored + unused),
+        paths=paths,
+        notes=notes + columns.sums + ignored_note(columns.ignored),
     )
+
+
+def _paths(table: _Table, input_tokens: Floats, block_tokens: int) -> Paths | None:
+    """From cells such as `[1, 2]` or `1 2`."""
+    if "block_ids" not in table.cells:
+        return None
+    lengths, packed = input_tokens.astype(int).tolist(), []
+    for row, cell in enumerate(table.cells["block_ids"]):
+        ids = [int(word) if word.isdecimal() else word for word in re.findall(r"[^][\s,;|]{1,99}", cell)]
+        try:
+            packed.append(read_block_ids(ids, block_tokens, lengths[row]))
+        except ValueError as error:
+            raise InputError(f"{table.where(row)}: {error}") from None
+    rows = len(lengths)
+    return prompt_paths(packed, lengths, [block_tokens] * rows, [0] * rows) if any(packed) else None
 
 
 def _read_table(name: str, lines: Iterator[str]) -> _Table:
@@ -162,11 +193,16 @@ def _arrival_s(table: _Table, options: TimeOptions) -> tuple[Floats | None, list
             "Write one column of dates with times, or remove the dates."
         )
     # Our own `time`, Vidur's `arrived_at` and BurstGPT's `Timestamp` are in seconds.
-    in_seconds = plain_name(columns.name(fact)) in ("time", "arrivedat") or (
-        plain_name(columns.name(fact)) == "timestamp"
-        and plain_name(columns.name("input_tokens")) == "requesttokens"
+    time, length = plain_name(columns.name(fact)), plain_name(columns.name("input_tokens"))
+    is_published = time == "arrivedat" or (time, length) == ("timestamp", "requesttokens")
+    clock = Clock(
+        columns.name(fact),
+        named_unit=columns.time_unit,
+        format_unit="s" if is_published or time == "time" else None,
+        is_gap=fact == "gap",
+        may_be_latency=columns.time_may_be_latency,
+        is_published=is_published,
     )
-    clock = Clock(columns.name(fact), columns.time_unit, "s" if in_seconds else None, fact == "gap")
     return numbers_s(times, clock, options, table.name)
 
 

@@ -15,7 +15,7 @@ MAX_DATE_CHARS = 100
 # What stands before the minutes, the minutes, the seconds, their fraction, and what follows.
 _CLOCK = re.compile(r"(.*?(?<!\d)\d{1,2}):([0-5]\d)(?::([0-5]\d|60)(?:[.,:](\d+))?)?(?![.,:]?\d)(.*)")
 _NUMERIC_DATE = re.compile(r"(?<![\d:])(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d\d)(?!\d)")
-_DATE_LIKE = re.compile(r"\d[-/:T]\d|\d\. ?\d+\. ?\d|[A-Za-z]{3}.*\d|\d.*[A-Za-z]{3}")
+_DATE_LIKE = re.compile(r"\d[-/:T年]\d|\d\. ?\d+\. ?\d|[A-Za-z]{3}.*\d|\d.*[A-Za-z]{3}")
 _EXAMPLE = "a time must be a number or a date such as 2026-11-16 18:17:03.98"
 
 Where = Callable[[int], str]  # names the file and line of a cell
@@ -131,6 +131,7 @@ def _parse(text: str, order: str, zones: set[str]) -> float:
             zones.add(name)
         return timezone(timedelta(seconds=offset_s or 0))
 
+    text = re.sub("[年月]", "-", text).replace("日", " ")
     # dateutil reads GMT+2 as POSIX does, two hours behind; those who write it mean two ahead.
     text = re.sub(r"(GMT|UTC)(?=[-+]\d)|\(.*\)|[][@']", " ", _NUMERIC_DATE.sub(iso, " ".join(text.split())))
     return _seconds(parser.parse(text, default=datetime(2000, 1, 1), tzinfos=zone))

@@ -59,7 +59,7 @@ def read_trace(
             elif re.match(r"\{|\[\s*($|[][{])", first):
                 records.add_document(file.name, _document(file, lines))
             elif first and file == path:
-                return read_csv_trace(file.name, lines, options)
+                return read_csv_trace(file.name, lines, block_size, options)
             elif first:
                 raise InputError(f"{file} is not JSON; a trace folder holds JSON traces only")
     if not records.times:

@@ -1,7 +1,7 @@
 """Traces in JSON: Mooncake, Bailian and any other records of requests, and Weka's conversations."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,28 +9,43 @@ from pydantic_core import from_json
 
 from dsv41sim.errors import InputError
 from dsv41sim.readers.table import MAX_COLUMNS
-from dsv41sim.readers.traces.columns import cached_above_input, find_columns, ignored_note, listing
+from dsv41sim.readers.traces.columns import (
+    IDS_DECIDE,
+    cached_above_input,
+    find_columns,
+    ignored_note,
+    listing,
+    several_requests,
+)
 from dsv41sim.readers.traces.dates import dates_s
-from dsv41sim.readers.traces.json_values import explain, flattened, read_count, read_time, wrapped_records
-from dsv41sim.readers.traces.prefixes import ID_BYTES, pack_ids, prompt_paths
+from dsv41sim.readers.traces.prefixes import prompt_paths
 from dsv41sim.readers.traces.times import Clock, TimeOptions, numbers_s
 from dsv41sim.readers.traces.trace import NO_SESSION, Floats, Trace, build_trace
+from dsv41sim.readers.traces.values import (
+    MOONCAKE_BLOCK_TOKENS,
+    explain,
+    flattened,
+    read_block_ids,
+    read_count,
+    read_time,
+    wrapped_records,
+)
 
-MOONCAKE_BLOCK_TOKENS = 512
 BAILIAN_BLOCK_TOKENS = 16
 WEKA_BLOCK_TOKENS = 64
 
 RECORD_ERRORS = (KeyError, TypeError, ValueError, OverflowError, AttributeError)
 WEKA_CLOCK = Clock("t", "s")
 MAX_KEY_SETS = 2000
+_OPTIONAL = ("cached_tokens", "images", "session", "block_ids", "request_count")
 
 
 @dataclass(frozen=True, slots=True)
 class _Keys:
     """The key of each fact, in records that have one set of keys."""
 
-    input_tokens: str
-    output_tokens: str
+    input_parts: list[str]
+    output_parts: list[str]
     time: str | None
     clock: Clock | None
     is_bailian: bool  # each turn names the one before
@@ -38,6 +53,7 @@ class _Keys:
     images: str | None
     session: str | None
     block_ids: str | None
+    request_count: str | None
 
 
 @dataclass
@@ -59,6 +75,7 @@ class Records:
     images: dict[int, int] = field(default_factory=dict)
     _keys: dict[tuple[str, ...], _Keys] = field(default_factory=dict)
     _ignored: dict[str, None] = field(default_factory=dict)
+    _sums: dict[str, None] = field(default_factory=dict)
     _sessions: dict[object, int] = field(default_factory=dict)
 
     def add_lines(self, source: str, lines: Iterable[str]) -> None:
@@ -135,7 +152,7 @@ class Records:
         paths = prompt_paths(self.packed_ids, self.input_tokens, self.block_tokens, self.scopes)
         if paths.branches and self.cached_tokens:
             self.cached_tokens.clear()
-            notes.append("Hits come from the trace's block ids, so its cached tokens are ignored.")
+            notes.append(IDS_DECIDE)
         return build_trace(
             name,
             arrival_s,
@@ -146,7 +163,7 @@ class Records:
             session=self.session,
             pause_s=self.pause_s,
             paths=paths,
-            notes=notes + ignored_note(list(self._ignored)),
+            notes=[*notes, *self._sums, *ignored_note(list(self._ignored))],
         )
 
     def _column(self, values: dict[int, int]) -> Floats:
@@ -167,6 +184,8 @@ class Records:
         if str in set(map(type, self.times)):
             dates = list(map(str, self.times))
             return dates_s(dates, self.options.date_order, lambda row: f"{name}, request {row + 1}")
+        is_published = any(keys.block_ids or keys.is_bailian for keys in self._keys.values())
+        clock = replace(clock, is_published=is_published)
         return numbers_s(np.array(self.times, np.float64), clock, self.options, name)
 
     def _add_record(self, record: dict[str, Any]) -> None:
@@ -175,6 +194,8 @@ class Records:
             record = dict(flattened(record))
             keys = self._keys.get(tuple(record)) or self._find_keys(record)
         sessions, block, session, row = self._sessions, MOONCAKE_BLOCK_TOKENS, NO_SESSION, len(self.times)
+        if keys.request_count and (count := read_count(record[keys.request_count], "the requests")) > 1:
+            raise ValueError(several_requests(keys.request_count, count))
         if keys.is_bailian:
             block, session = BAILIAN_BLOCK_TOKENS, sessions.get(record.get("parent_chat_id"), len(sessions))
             sessions[record["chat_id"]] = session
@@ -183,8 +204,8 @@ class Records:
         self._add(
             read_time(record[keys.time]) if keys.time else None,
             keys.clock,
-            record[keys.input_tokens],
-            record[keys.output_tokens],
+            _length(record, keys.input_parts),
+            _length(record, keys.output_parts),
             record[keys.block_ids] if keys.block_ids else None,
             self.block_size or block,
             0,
@@ -214,14 +235,19 @@ class Records:
         if (time, key["input_tokens"]) == ("timestamp", "input_length"):
             is_bailian = "chat_id" in record
             format_unit = "s" if is_bailian else "ms"
-        clock = Clock(time, columns.time_unit, format_unit, "gap" in key) if time else None
+        clock = None
+        if time:
+            clock = Clock(time, columns.time_unit, format_unit, "gap" in key, columns.time_may_be_latency)
         # Records with one clock share one object, so that comparing them is quick.
         clock = next((keys.clock for keys in self._keys.values() if keys.clock == clock), clock)
         self._ignored |= dict.fromkeys(
             name for name in columns.ignored if not (is_bailian and name.endswith("chat_id"))
         )
-        optional = {fact: key.get(fact) for fact in ("cached_tokens", "images", "session", "block_ids")}
-        keys = _Keys(key["input_tokens"], key["output_tokens"], time, clock, is_bailian, **optional)
+        self._sums |= dict.fromkeys(columns.sums)
+        inputs, outputs = (
+            [key[fact] for fact in parts] for parts in (columns.input_parts, columns.output_parts)
+        )
+        keys = _Keys(inputs, outputs, time, clock, is_bailian, **{fact: key.get(fact) for fact in _OPTIONAL})
         self._keys[tuple(record)] = keys
         return keys
 
@@ -238,15 +264,7 @@ class Records:
         pause_s: float,
     ) -> None:
         prompt = read_count(input_tokens, "the input length")
-        try:
-            packed = pack_ids(block_ids or ())
-        except (TypeError, OverflowError):
-            raise ValueError("hash_ids must be a list of whole numbers from 0 to 2^64") from None
-        if packed and (len(packed) // ID_BYTES - 1) * block >= prompt:
-            raise ValueError(
-                f"{len(packed) // ID_BYTES} blocks of {block} tokens are more than the "
-                f"{prompt} input tokens; give the trace's block size with --block-size"
-            )
+        packed = read_block_ids(block_ids, block, prompt)
         self.times.append(time)
         self.clocks.append(clock)
         self.input_tokens.append(prompt)
@@ -256,6 +274,12 @@ class Records:
         self.scopes.append(scope)
         self.session.append(session)
         self.pause_s.append(pause_s)
+
+
+def _length(record: dict[str, Any], parts: list[str]) -> object:
+    if len(parts) == 1:
+        return record[parts[0]]
+    return sum(read_count(record[part] or 0, part[:40]) for part in parts)
 
 
 def _is_conversation(group: dict[str, Any]) -> bool:

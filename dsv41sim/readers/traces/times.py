@@ -24,8 +24,10 @@ DATE_ORDERS = ("dmy", "mdy", "ymd")
 EPOCH_S = (1.4e9, 2.2e9)  # 2014 to 2039, in seconds since 1970
 SPREADSHEET_DAYS = (41_600, 51_200)  # the same years, in days since 1900
 MAX_CLOCK_S = 1e11  # over 3,000 years
-# Requests this close would come at over 200 a second, were the times milliseconds.
-MAX_SECONDS_GAP = 5
+# Mean gaps. The first is over 200 requests a second in milliseconds, the second under 36 an hour in seconds.
+MAX_SECONDS_GAP, MIN_MILLISECONDS_GAP = 5, 100
+MIN_REQUESTS_FOR_RATE = 20
+MAX_BACKWARD_SHARE = 0.25  # of the steps in a column that may hold latencies
 
 
 @dataclass(frozen=True)
@@ -52,14 +54,22 @@ class Clock:
 
     name: str
     named_unit: str | None = None
-    format_unit: str | None = None  # that of the published format whose names the trace has
+    format_unit: str | None = None  # that of the format whose names the trace has
     is_gap: bool = False  # the time since the request before
+    may_be_latency: bool = False
+    is_published: bool = False  # it has all of a published format's marks, and not just common names
 
 
 def numbers_s(times: Floats, clock: Clock, options: TimeOptions, origin: str) -> tuple[Floats, list[str]]:
     """The times in seconds, and a note where nothing stated their unit."""
     if clock.is_gap:
         times = times.cumsum()
+    backward_steps = np.count_nonzero(np.diff(times) < 0)
+    if clock.may_be_latency and times.min() < EPOCH_S[0] and backward_steps > MAX_BACKWARD_SHARE * len(times):
+        raise InputError(
+            f"{origin}: {clock.name[:40]!r} is out of order, and may be how long each request took. "
+            "Remove the column if it is; if it is when they came, name it arrival_s or arrival_ms."
+        )
     unit, notes = options.unit, []
     if not unit:
         unit = _unit(times, clock)
@@ -95,8 +105,11 @@ def _unit(times: Floats, clock: Clock) -> str | None:
         like_days = not np.allclose(times, times.round(3), rtol=0, atol=1e-9)
     if like_days or first > MAX_CLOCK_S:
         return None
+    rate_tells = len(times) >= MIN_REQUESTS_FOR_RATE and not clock.is_published
     if clock.format_unit == "ms":
-        return None if fractional and gap <= MAX_SECONDS_GAP else "ms"
-    # Whole numbers are as often milliseconds, unless the trace would then be over within a second.
-    like_seconds = gap <= MAX_SECONDS_GAP and (fractional or span < PER_SECOND["ms"])
-    return clock.format_unit or ("s" if like_seconds else None)
+        return None if gap <= MAX_SECONDS_GAP and (fractional or rate_tells) else "ms"
+    if clock.format_unit == "s":
+        return None if gap >= MIN_MILLISECONDS_GAP and rate_tells else "s"
+    # Seconds only where milliseconds would make the whole trace one short burst.
+    burst_ms = 10_000 if fractional else 1000
+    return "s" if gap <= MAX_SECONDS_GAP and span < burst_ms else None

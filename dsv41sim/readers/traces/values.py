@@ -1,4 +1,4 @@
-"""The values inside a trace's JSON records."""
+"""The values inside a trace's records."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,8 +6,11 @@ from typing import Any
 
 from dsv41sim.errors import InputError
 from dsv41sim.readers.traces.dates import is_date
+from dsv41sim.readers.traces.prefixes import ID_BYTES, pack_ids
 from dsv41sim.readers.traces.trace import MAX_TIME, MAX_TOKENS
 from dsv41sim.spec.record import parse_count
+
+MOONCAKE_BLOCK_TOKENS = 512
 
 
 def wrapped_records(group: dict[str, Any]) -> list[Any] | None:
@@ -48,6 +51,20 @@ def read_count(value: Any, what: str) -> int:
     if type(value) in (int, float) and 0 <= value <= MAX_TOKENS and value % 1 == 0:
         return int(value)
     raise ValueError(f"{what} must be a whole number from 0 to {MAX_TOKENS:,}, not {value!r:.40}")
+
+
+def read_block_ids(ids: Any, block_tokens: int, input_tokens: int) -> bytes:
+    try:
+        packed = pack_ids(ids or ())
+    except (TypeError, OverflowError):
+        raise ValueError("hash_ids must be a list of whole numbers from 0 to 2^64") from None
+    blocks = len(packed) // ID_BYTES
+    if blocks and (blocks - 1) * block_tokens >= input_tokens:
+        raise ValueError(
+            f"{blocks} blocks of {block_tokens} tokens are more than the {input_tokens} input tokens; "
+            "give the trace's block size with --block-size"
+        )
+    return packed
 
 
 def explain(error: Exception) -> str:
