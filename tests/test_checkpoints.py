@@ -365,3 +365,54 @@ def test_gh200_holds_the_weights_that_were_logged():
     """39.01 GiB a GPU, in wd7512/how-to-run-llm-on-isambard."""
     found = dsv41sim.fit(gpu="gh200", tp=4, dp=2, ep=8, max_context=262144, engine_version="0.33.0")
     assert found.weights_bytes / GIB == pytest.approx(39.01, rel=0.01)
+
+
+def experts_apart(target):
+    groups = {
+        "attention": {"targets": ["re:.*attn.*"], "weights": {"num_bits": 8, "type": "float"}},
+        "experts": {"targets": [target], "weights": INT4},
+    }
+    return {"quant_method": "compressed-tensors", "config_groups": groups}
+
+
+@pytest.mark.parametrize(
+    "quantisation",
+    [
+        experts_apart("FusedMoE"),
+        experts_apart("RoutedExperts"),
+        experts_apart(r"re:.*mlp\.experts\.(gate_up|down)_proj$"),
+        {"quant_method": "exl3", "bits": 4.5, "tensor_storage": {"model.layers.0.self_attn.q_proj": {}}},
+        {"quant_method": "fp8", "store_dtype": "nvfp4"},
+        {
+            "quant_method": "quark",
+            "global_quant_config": {"weight": {"dtype": "fp4", "group_size": 16}},
+            "kv_cache_quant_config": {"*self_attn.k_proj": {"output_tensors": {"dtype": "fp8_e4m3"}}},
+        },
+    ],
+)
+def test_other_ways_to_name_the_experts_format(quantisation):
+    assert bits(build(quantisation), "ffn.experts.w1", 5) == 4.5
+
+
+def test_experts_are_not_bf16_for_want_of_a_name():
+    with pytest.raises(InputError, match="match no module"):
+        build(experts_apart("re:.*moe_block.*"))
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"n_routed_experts": 272}, "n_routed_experts 272 and n_routed_experts 384"),
+        ({"num_local_experts": 272}, "num_local_experts 272 and n_routed_experts 384"),
+        ({"n_routed_experts_per_layer": [272] * 40}, "n_routed_experts_per_layer is not modelled"),
+        ({"engram_dtype": "fp4"}, "engram_dtype is not modelled"),
+    ],
+)
+def test_a_half_pruned_config_is_not_the_stock_model(keys, cause):
+    with pytest.raises(InputError, match=cause):
+        build(FP8, V41 | keys)
+
+
+def test_a_build_without_engram_may_keep_the_tables_sizes():
+    config = V41 | {"text_config": V41["text_config"] | {"engram_layer_ids": []}}
+    assert build(FP8, config).engram_num_embeddings == ()

@@ -30,6 +30,8 @@ _DESCRIPTIVE = (
     "transform_config",
     "sparsity_config",
     "expert_dtype",
+    "kv_cache_quant_config",
+    "tensor_storage",
 )
 
 Formats = dict[tuple[str, int | None], str]  # by module and layer
@@ -132,7 +134,16 @@ def _by_matrix(model: Model, found: Recipe) -> Formats:
             name = released_format(model, matrix.module)
         if formats.setdefault((matrix.module, matrix.layer), name) != name:
             raise InputError(f"the experts of layer {matrix.layer} differ in format. {WAY_OUT}")
+    if {name for (module, _), name in formats.items() if module in EXPERTS} == {"bf16"}:
+        _refuse_unmatched(model, selections)
     return formats
+
+
+def _refuse_unmatched(model: Model, selections: list[tuple[Selection, str]]) -> None:
+    """Few builds leave the experts in BF16, so a list that matches nothing probably means them."""
+    for selection, name in selections:
+        if name not in ("bf16", RELEASED) and not any(matrix in selection for matrix in matrices(model)):
+            raise InputError(f"the lists of its {name} weights match no module that is known here. {WAY_OUT}")
 
 
 def _format_of(matrix: Matrix, selections: list[tuple[Selection, str]], found: Recipe) -> str:

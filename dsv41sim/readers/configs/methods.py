@@ -96,7 +96,8 @@ def _fp8(settings: Settings, model: Model) -> Recipe:
         if str(settings.get("quant_algo") or "fp8").lower() not in ("fp8", "mxfp8"):
             settings["converts_fp8"] = True
             return _modelopt(settings, model)
-        return Recipe(dense, format_name(settings.get("expert_dtype") or dense), _ignored(settings))
+        experts = settings.get("store_dtype") or settings.get("expert_dtype") or dense
+        return Recipe(dense, format_name(experts), _ignored(settings))
     # The engines take all experts to be converted but the ignored ones, which stay as released.
     settings.pop("quantized_layers", None)
     settings.pop("config_groups", None)

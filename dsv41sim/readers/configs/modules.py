@@ -14,6 +14,7 @@ from dsv41sim.spec.model import Model
 _ROOTS = ("", "model.", "model.language_model.", "language_model.model.")
 _ROOT = re.compile(r"^(model\.|language_model\.)+")
 _REGEX = re.compile(r"^\.\*|[\\^$|(\[+]|[^.]\.\*[^.]")
+_EXPERTS_CLASS = re.compile(r"FusedMoE|[A-Z]\w*Experts")
 # DeepSeek's names for the parts of a module's path, and those of `transformers`.
 _PARENTS = {"attn": "self_attn", "ffn": "mlp"}
 _LEAVES = {
@@ -52,6 +53,9 @@ class Matrix:
         renamed = [_PARENTS.get(parent, parent) for parent in parents]
         other = "k_proj" if (model.architecture, leaf) == ("dense", "wkv") else _LEAVES.get(leaf, leaf)
         paths = {".".join((*path, last)) for path in (parents, renamed) for last in (leaf, other)}
+        if module in quantisation.EXPERTS:  # `transformers` 5 keeps a layer's experts in two tensors
+            fused = "down_proj" if leaf == "w2" else "gate_up_proj"
+            paths |= {f"{parent}.experts.{fused}" for parent in ("ffn", "mlp")}
         self.names = [scope + path for scope in scopes for path in paths]
 
     @cached_property
@@ -91,11 +95,13 @@ class Selection:
         if not isinstance(entries, list) or not all(isinstance(entry, str) for entry in entries):
             raise InputError(f"{str(entries)[:60]} is not a list of module names. Check the file.")
         self.names_table = any("engram" in entry and "embed" in entry for entry in entries)
-        self._names = set()
+        self._names: set[str] = set()
         self.patterns: list[str] = []
         for entry in entries:
             if entry.startswith("re:"):
                 self.patterns.append(f"^(?:{entry[3:]})")
+            elif _EXPERTS_CLASS.fullmatch(entry):
+                self._names.add("ffn.experts")
             elif _REGEX.search(entry):
                 self.patterns.append(f"(?:{entry})")
             elif "*" in entry:

@@ -1,5 +1,6 @@
 """A model from the content of its config.json."""
 
+import re
 from typing import Any
 
 from dsv41sim.errors import InputError
@@ -51,6 +52,9 @@ INFERENCE_KEYS = {
     "vision_inter_dim": "vision_intermediate_size",
     "vision_max_n_token": "vision_max_image_tokens",
 }
+# Pruning tools write the number of experts under the names of other architectures too.
+_EXPERT_COUNTS = ("n_routed_experts", "num_experts", "num_local_experts", "num_routed_experts")
+_UNMODELLED_KEY = re.compile(r"experts?_(counts?_)?(per|by)_layer|per_layer_.*expert|engram.*(dtype|bits)")
 CONFIG_KEYS = tuple(
     key for key in Model.model_fields if key not in ("name", "aliases", "source", "architecture")
 )
@@ -67,6 +71,9 @@ def from_config(config: Any, name: str, beside: Any = None) -> Model:
     flat = config | _section(config, "text_config")
     flat |= {f"vision_{key}": value for key, value in _section(config, "vision_config").items()}
     flat = {INFERENCE_KEYS.get(key, key): value for key, value in flat.items() if value is not None}
+    _refuse_doubtful(config, name)
+    if flat.get("engram_layer_ids") == []:
+        flat.pop("engram_num_embeddings", None)
     if architecture == "v4":
         flat = _v4_drafter(flat, config)
     if architecture == "dense":
@@ -96,6 +103,19 @@ def stated_quantisation(config: Any) -> Any:
     keys = ("quantization_config", "compression_config", "quantization")
     sections = (config, _section(config, "text_config"))
     return next((section[key] for key in keys for section in sections if section.get(key)), None)
+
+
+def _refuse_doubtful(config: dict[str, Any], name: str) -> None:
+    """What pruning may leave in a config, and would otherwise read as the stock model."""
+    text = _section(config, "text_config")
+    for key, value in (config | text).items():
+        if value and _UNMODELLED_KEY.search(key[:200]):
+            raise InputError(f"{name}: {key[:40]} is not modelled. Remove it, and give the sizes with --set.")
+    for keys in (_EXPERT_COUNTS, *([key] for key in CONFIG_KEYS if key not in FORMAT_KEYS)):
+        stated = [(key, part[key]) for part in (config, text) for key in keys if part.get(key) is not None]
+        if len({str(value) for _, value in stated}) > 1:
+            listing = " and ".join(f"{key} {str(value)[:20]}" for key, value in stated)
+            raise InputError(f"{name} states both {listing}. Keep the one that the checkpoint has.")
 
 
 def _v4_drafter(flat: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
