@@ -241,3 +241,17 @@ def test_no_break_spaces_units_in_cells_and_a_row_of_totals(read):
     assert read(GENAI_PERF_CONSOLE.replace(" ", "\xa0"))[0].measured == MEASURED
     (run,) = read("id,tp,tpot_ms\nlow,4,13.1 ms\nTotal,4,13.1\n")
     assert run.measured == {"tpot_ms": 13.1}
+
+
+@pytest.mark.parametrize("tool", ["genai_perf", "aiperf"])
+def test_the_load_of_a_csv_is_found_around_it(tmp_path, tool):
+    path = tmp_path / "deepseek-openai-chat-request_rate2.5" / f"profile_export_{tool}.csv"
+    path.parent.mkdir()
+    path.write_text(
+        "Metric,avg,p50\nRequest Latency (ms),4000,3900\n\nMetric,Value\nRequest Count (count),80\n"
+        "Request Throughput (per sec),2\nOutput Token Throughput (tokens/sec),400\n"
+    )
+    assert read_runs(path)[0].fields == {"arrivals": "poisson", "request_rate": 2.5}
+    path.with_suffix(".json").write_text(json.dumps({"input_config": {"loadgen": {"concurrency": 10}}}))
+    (run,) = read_runs(path)
+    assert (run.fields, run.notes) == ({"arrivals": "closed", "concurrency": 10}, ())

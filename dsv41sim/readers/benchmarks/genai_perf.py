@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 from math import inf
+from pathlib import Path
 from typing import Any
 
 from dsv41sim.errors import InputError
+from dsv41sim.files import PathLike, read_json
 from dsv41sim.readers.benchmarks.report import (
     EVEN_ARRIVALS,
     MS_PER_UNIT,
@@ -22,9 +24,14 @@ from dsv41sim.readers.table import SEPARATORS
 Metrics = dict[str, dict[str, Any]]  # by name in lower case: the unit, and each statistic
 
 _HEADER = re.compile(rf'\b(?:metric|statistic)"? *([{SEPARATORS}│┃]) *"?avg\b', re.IGNORECASE)
+_FOLDER_LOAD = re.compile(r"-(concurrency|request_rate)(\d+(?:\.\d+)?)(?=-|$)")
+_INFERRED_LOAD = (
+    "The file does not state its load: concurrency is request throughput times mean latency. "
+    "--concurrency or --request-rate gives the real one."
+)
 
 
-def from_text(text: str, origin: object) -> list[Report]:
+def from_text(text: str, origin: PathLike) -> list[Report]:
     header = _HEADER.search(text)
     if not header:
         return []
@@ -36,7 +43,17 @@ def from_text(text: str, origin: object) -> list[Report]:
         if "request latency" in table and "request latency" in runs[-1]:
             runs.append({})
         runs[-1] = table | runs[-1]
-    return [_report(metrics, {}, origin) for metrics in runs]
+    config = _config_beside(Path(origin).expanduser().absolute()) if len(runs) == 1 else None
+    return [_report(metrics, config, origin) for metrics in runs]
+
+
+def _config_beside(path: Path) -> Any:
+    """A CSV has no settings. Both tools write a JSON beside it, in a folder named after the load."""
+    if not path.name.endswith(("_genai_perf.csv", "_aiperf.csv")):
+        return None
+    if (beside := path.with_suffix(".json")).is_file():
+        return nested(read_json(beside), "input_config")
+    return dict(_FOLDER_LOAD.findall(path.parent.name))
 
 
 def from_json(document: dict[str, Any], origin: object) -> list[Report]:
@@ -99,7 +116,7 @@ def _report(metrics: Metrics, config: Any, origin: object) -> Report:
     load, notes = _stated_load(config, origin)
     if not load:
         load = {"max_concurrency": max(round(in_flight), 1)}
-        notes = ("The file does not state its load: concurrency is request throughput times mean latency.",)
+        notes = (_INFERRED_LOAD,)
     listed = nested(config, "model_names") or nested(config, "endpoint", "model_names")
     names = tuple(listed) if isinstance(listed, list) else (listed,)
     return Report(known(figures) | load, notes=notes, model_names=names)
