@@ -22,7 +22,7 @@ MAX_DEPTH = 32
 _PACKAGE = Path(__file__).parent
 # Presets lie inside an installed package, and beside it in a checkout.
 DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
-_documents: set[str] = set()  # real paths that `read_yaml` has read
+_editable: set[str] = set()  # real paths
 
 
 def read_text(path: PathLike, max_bytes: int = MAX_FILE_BYTES) -> str:
@@ -94,9 +94,14 @@ class _Loader(yaml.CSafeLoader):
 
 
 def read_yaml(path: PathLike) -> Any:
-    text = read_text(path, MAX_DOCUMENT_BYTES)
-    _documents.add(os.path.realpath(os.path.expanduser(path)))
-    return parse_yaml(text, str(path))
+    return parse_yaml(read_text(path, MAX_DOCUMENT_BYTES), str(path))
+
+
+def read_editable(path: PathLike) -> Any:
+    """A YAML document that a program may change and give to `write_editable` under the same name."""
+    document = read_yaml(path)
+    _editable.add(_real(path))
+    return document
 
 
 def parse_yaml(text: str, origin: str) -> Any:
@@ -136,7 +141,15 @@ def write_text(path: PathLike, text: str) -> None:
     write_bytes(path, text.encode(errors="replace"))
 
 
-def write_yaml(path: PathLike, document: Any) -> None:
-    """Outside a command it may replace what `read_yaml` read: a program loads, edits and saves."""
+def write_yaml(path: PathLike, document: Any, edited: bool = False) -> None:
     text = yaml.safe_dump(document, sort_keys=False, default_flow_style=False)
-    write_bytes(path, text.encode(), edited=os.path.realpath(os.path.expanduser(path)) in _documents)
+    write_bytes(path, text.encode(), edited)
+
+
+def write_editable(path: PathLike, document: Any) -> None:
+    write_yaml(path, document, edited=_real(path) in _editable)
+    _editable.add(_real(path))
+
+
+def _real(path: PathLike) -> str:
+    return os.path.realpath(os.path.expanduser(path))

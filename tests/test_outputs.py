@@ -165,3 +165,17 @@ def test_python_writers_keep_inputs_too():
 def test_a_program_may_load_edit_and_save_a_scenario():
     Scenario.load("scenario.yaml").model_copy(update={"tp": 8}).save("scenario.yaml")
     assert Scenario.load("scenario.yaml").tp == 8
+
+
+@pytest.mark.parametrize("field", ["gpu", "model", "workload"])
+def test_a_scenario_is_saved_over_no_other_kind_of_input(field):
+    before, scenario = contents(), Scenario(**{"gpu": "h200", "tp": 8, field: f"{field}.yaml"})
+    dsv41sim.estimate(scenario)
+    with pytest.raises(InputError, match="would be lost"):
+        scenario.save(f"{field}.yaml")
+    assert contents() == before
+
+
+@pytest.mark.parametrize("pools", ["--deployment deepseek", "--pool scenario.yaml"])
+def test_pools_are_not_saved_as_a_scenario_without_them(refused, pools):
+    assert "cannot hold" in refused(f"simulate {pools} --save s.yaml")

@@ -140,6 +140,15 @@ def _described(fields: dict[str, Any]) -> Scenario:
     return scenario
 
 
+def _refuse_pool_files(values: dict[str, Any]) -> None:
+    pools = values.get("pools")  # files in `simulate`, but one word in `plan`
+    if values.get("deployment") or (pools and not isinstance(pools, str)):
+        raise InputError(
+            "--save writes one scenario, which cannot hold --deployment or --pool. Leave it out: "
+            "their files already describe the servers."
+        )
+
+
 def with_scenario(command: Callable[..., None]) -> Callable[..., None]:
     """Turn a command's `**fields` into an option per scenario field. Only those given are passed on."""
     own = {name: p for name, p in inspect.signature(command).parameters.items() if p.kind != p.VAR_KEYWORD}
@@ -149,6 +158,7 @@ def with_scenario(command: Callable[..., None]) -> Callable[..., None]:
     def run(save: str | None, **values: Any) -> None:
         fields = {name: value for name, value in values.items() if name not in own and value is not None}
         if save:
+            _refuse_pool_files(values)
             _described(fields).save(save)
         elif has_outputs():
             with suppress(InputError):  # the command says so itself, or takes more than a scenario

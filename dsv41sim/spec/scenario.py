@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from dsv41sim.files import PathLike, read_yaml, write_yaml
+from dsv41sim.files import PathLike, read_editable, write_editable
 from dsv41sim.spec.presets import engine_names
 from dsv41sim.spec.quantisation import WeightFormat
 from dsv41sim.spec.record import Count, Positive, Record, parse_count, plain_key, stored_fields
@@ -151,8 +151,8 @@ class Scenario(Record):
 
     def save(self, path: PathLike) -> None:
         fields = self.model_dump(mode="json", exclude_defaults=True)
-        write_yaml(path, {"version": FORMAT_VERSION, "model": self.model, **fields})
+        write_editable(path, {"version": FORMAT_VERSION, "model": self.model, **fields})
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        return cls.parse(stored_fields(read_yaml(path), FORMAT_VERSION, path), path)
+        return cls.parse(stored_fields(read_editable(path), FORMAT_VERSION, path), path)
