@@ -64,7 +64,9 @@ class ReplicaTypes:
         self.prefixes = np.full(len(started), inf)
         if traffic["cached_tokens"]:
             tokens = int(predict.positions(traffic))
-            kept = np.array([memory.resident_requests(tokens) for _, memory in started]) * self.steps.rig.dp
+            kept = (
+                np.array([memory.resident_requests(tokens) for _, memory in started]) * self.steps.layout.dp
+            )
             self.prefixes = kept / (SAFE_HEADROOM if margin else 1)
         found = [pool_evidence(deployment) for deployment in self.deployments]
         self.level = np.array([LEVELS.index(each.level) for each in found])

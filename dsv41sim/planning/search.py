@@ -177,7 +177,7 @@ class _Ranking:
         return self.meets & guess & (self.usd < known_usd) & (self.usd * error > known_usd)
 
     def cheapest(self, among: Any, count: int, detail: int) -> list[Choice]:
-        """The best candidate of each kind, told apart by the first `detail` of GPU, engine, role and layout."""
+        """The best of each kind, told apart by the first `detail` of GPU, engine, role and layout."""
         found: dict[Any, Choice] = {}
         for index in self._by_price(among):
             candidates, candidate = self.origins[index]

@@ -92,13 +92,16 @@ def timing(
     two_pass_mhc: bool = False,
 ) -> Timing:
     """Each turn as one of `concurrency` like requests in flight, by the same model as `estimate`."""
-    model, scenario, steps = deployment.model, deployment.scenario, StepModel(deployment)
+    model, scenario = deployment.model, deployment.scenario
+    steps = StepModel(deployment, mhc_passes=TWO_PASS_TRAFFIC if two_pass_mhc else 1)
     if not scenario.prefix_caching:
         turns = uncached(turns)
-    steps.rig.mhc_traffic_us = steps.rig.mhc_traffic_us * (TWO_PASS_TRAFFIC if two_pass_mhc else 1)
     # Earlier models keep their windows with a prefix. Some engines never keep V4.1's.
-    lost = (model.architecture == "v4.1") & ((turns.idle_s > task.window_ttl_s) | (steps.rig.replay_rows > 0))
-    steps.rig.replay_rows = 0 * steps.rig.replay_rows  # counted here instead, as a part of its own
+    never_kept = deployment.engine.scheduling(deployment).hit_replay_tokens > 0
+    lost = (model.architecture == "v4.1") & ((turns.idle_s > task.window_ttl_s) | never_kept)
+    steps.scheduling = steps.scheduling._replace(
+        replay_rows=np.zeros(1)
+    )  # counted here, as a part of its own
     span = counts.exact_replay_rows(model, "encoder") if exact_replay else model.sliding_window
     replay_rows = np.minimum(turns.cached_tokens, span) * lost
     fetched = turns.cached_tokens * (turns.idle_s > task.gpu_ttl_s)

@@ -29,9 +29,9 @@ _WAITING = np.concatenate([[0], np.geomspace(0.02, 256, 40)])
 
 def decoding(steps: StepModel, load: Load) -> Steady:
     """A decode replica under a closed loop of requests whose prompts are done."""
-    running = np.minimum(load.requests, load.slots * steps.rig.dp)
+    running = np.minimum(load.requests, load.slots * steps.layout.dp)
     state = fixed_batch(steps, replace(load, requests=running), "decode")
-    spread = 1 + steps.constants.acceptance_spread * (steps.rig.drafts > 0)
+    spread = 1 + steps.constants.acceptance_spread * (steps.drafting.draft_tokens > 0)
     queued = load.requests > running
     return replace(state, ttft_ms=state.step_ms, request_rate=state.request_rate / spread, saturated=queued)
 
@@ -74,9 +74,11 @@ class PrefillCurves:
 
 def _can_pair(prefill: ReplicaTypes, decode: ReplicaTypes) -> Any:
     """(decode replica, prefill replica). With DSpark, SGLang wants one attention TP in both."""
-    first, rig = decode.deployments[0], decode.steps.rig
+    first, steps = decode.deployments[0], decode.steps
     strict = first.engine.name == "sglang" and first.model.drafter == "dspark"
-    return (rig.tp[:, None] == prefill.steps.rig.tp) | ~(strict & (rig.drafts[:, None] > 0))
+    return (steps.layout.tp[:, None] == prefill.steps.layout.tp) | ~(
+        strict & (steps.drafting.draft_tokens[:, None] > 0)
+    )
 
 
 def split_candidates(

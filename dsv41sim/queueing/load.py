@@ -40,13 +40,13 @@ class Steady:
 
 def new_tokens(steps: StepModel, load: Load) -> Any:
     """Rows that prefill computes. A full hit still computes its last token."""
-    replayed = np.minimum(load.cached_tokens, steps.rig.replay_rows)
+    replayed = np.minimum(load.cached_tokens, steps.scheduling.replay_rows)
     return np.maximum(load.input_tokens - load.cached_tokens + replayed, 1)
 
 
 def decode_batch(steps: StepModel, load: Load, requests: Any, whole: bool = False) -> Batch:
     """`requests` of the replica, dealt round its ranks."""
-    per_rank = requests / steps.rig.dp
+    per_rank = requests / steps.layout.dp
     per_rank = np.ceil(per_rank) if whole else np.maximum(per_rank, np.minimum(requests, 1))
     ranks = np.maximum(requests / np.maximum(per_rank, 1e-9), 1)
     return Batch(per_rank, load.input_tokens + load.output_tokens / 2, decode_ranks=ranks)
@@ -60,7 +60,7 @@ def prefill_batch(steps: StepModel, load: Load, tokens: Any, ranks: Any, riders:
         prefill_tokens=tokens,
         prefill_past_tokens=load.input_tokens - (new + np.minimum(tokens, new)) / 2,
         prefill_requests=np.maximum(tokens / new, 1),
-        prefill_ranks=np.clip(ranks, 1, steps.rig.dp),
+        prefill_ranks=np.clip(ranks, 1, steps.layout.dp),
     )
 
 
@@ -71,16 +71,18 @@ def prefill_step_ms(steps: StepModel, load: Load, batch: Batch) -> Any:
 
 def answer_steps(steps: StepModel, load: Load) -> Any:
     """The first token comes from prefill."""
-    return (load.output_tokens - 1) / steps.rig.accept_length
+    return (load.output_tokens - 1) / steps.drafting.accept_length
 
 
 def median_tpot_ms(steps: StepModel, load: Load, decode_ms: Any, step_ms: Any) -> Any:
-    return np.maximum(decode_ms / np.maximum(load.output_tokens - 1, 1), step_ms / steps.rig.accept_length)
+    return np.maximum(
+        decode_ms / np.maximum(load.output_tokens - 1, 1), step_ms / steps.drafting.accept_length
+    )
 
 
 def mean_prefill_ms(steps: StepModel, load: Load, mean: Batch, riders: Any, ending: Any) -> Any:
     """Time is far from linear in tokens, so the share of steps `ending` a lone prompt is priced apart."""
-    chunk, tokens = steps.rig.chunk_tokens, mean.prefill_tokens
+    chunk, tokens = steps.scheduling.chunk_tokens, mean.prefill_tokens
     last = np.minimum((new_tokens(steps, load) - 1) % chunk + 1, tokens)
     ending = np.minimum(ending, np.maximum(chunk - tokens, 0) / np.maximum(chunk - last, 1e-9))
     fuller = last + (tokens - last) / np.maximum(1 - ending, 1e-6)

@@ -32,7 +32,7 @@ def poisson(
 
     Points with equal `kinds` differ only in rate. They try mostly the same loads, so each is solved once.
     """
-    most = load.slots * steps.rig.dp + 0 * load.request_rate
+    most = load.slots * steps.layout.dp + 0 * load.request_rate
 
     def completed_s(requests: Any) -> Any:
         trial = replace(load, requests=requests, varied=1)
@@ -42,7 +42,7 @@ def poisson(
         trial = replace(
             trial, **{name: value[first] for name, value in vars(trial).items() if np.ndim(value)}
         )
-        return loop(steps.take(first) if len(steps.rig.dp) > 1 else steps, trial).request_rate[places]
+        return loop(steps.take(first) if len(steps.layout.dp) > 1 else steps, trial).request_rate[places]
 
     def gap(requests: Any, rate: Any) -> Any:
         return np.log(requests / (1 + load.request_rate * requests / rate))
@@ -69,20 +69,20 @@ def poisson(
 
 def burst(steps: StepModel, load: Load) -> Steady:
     """All requests at once. Those that find no slot form later, equal rounds."""
-    x, k = steps.rig, steps.constants
-    per_rank = np.ceil(load.requests / x.dp)
+    k = steps.constants
+    per_rank = np.ceil(load.requests / steps.layout.dp)
     ranks = load.requests / per_rank
     rounds = np.ceil(per_rank / load.slots)
     per_rank = per_rank / rounds
     new, decode_steps = new_tokens(steps, load), answer_steps(steps, load)
-    chunks = new / x.chunk_tokens
+    chunks = new / steps.scheduling.chunk_tokens
     prefill_steps, first_steps = np.ceil(per_rank * chunks), np.ceil(chunks)
 
     # Request i, counted from the last, rides in min(i * chunks, decode_steps) of the steps with prompts.
     partly = np.minimum(per_rank - 1, np.floor(decode_steps / chunks))
     ridden = chunks * partly * (partly + 1) / 2 + (per_rank - 1 - partly) * decode_steps
     later_steps = prefill_steps - first_steps
-    ridden = x.mixes * np.minimum(ridden, later_steps * per_rank)
+    ridden = steps.scheduling.mixes * np.minimum(ridden, later_steps * per_rank)
     tokens = per_rank * new / prefill_steps
     first = prefill_batch(steps, load, tokens, ranks)
     later = prefill_batch(steps, load, tokens, ranks, ranks * ridden / np.maximum(later_steps, 1e-9))
@@ -97,7 +97,7 @@ def burst(steps: StepModel, load: Load) -> Steady:
 
     def prefill_until_ms(requests: Any) -> Any:
         """The host takes prompts one by one, while the GPUs work on the earlier ones."""
-        gpu_ms = (first_steps + x.pp - 1) * first_ms
+        gpu_ms = (first_steps + steps.layout.pp - 1) * first_ms
         gpu_ms += np.clip(np.ceil(requests * chunks) - first_steps, 0, later_steps) * later_ms
         queued = load.input_tokens * (requests * ranks - ranks) * 1e-3 * k.prompt_token_us
         inflight_ms = (per_rank * ranks > 1) * k.inflight_steps * step_ms
@@ -111,8 +111,10 @@ def burst(steps: StepModel, load: Load) -> Steady:
     round_ms = prefill_ms + decode_steps * step_ms
     median = 1 + (per_rank - 1) * np.minimum(k.wave_share, 1)
     ttft_ms = prefill_until_ms(median)
-    shared_steps = x.mixes * np.minimum((per_rank - median) * chunks, decode_steps)
-    stalled_ms = np.where(x.mixes, shared_steps * later_ms, (per_rank - median) * chunks * later_ms)
+    shared_steps = steps.scheduling.mixes * np.minimum((per_rank - median) * chunks, decode_steps)
+    stalled_ms = np.where(
+        steps.scheduling.mixes, shared_steps * later_ms, (per_rank - median) * chunks * later_ms
+    )
     gpu_prefill_ms = first_steps * first_ms + later_steps * later_ms
     share = gpu_prefill_ms / (gpu_prefill_ms + decode_steps * step_ms)
     return Steady(
@@ -139,11 +141,11 @@ def fixed_batch(steps: StepModel, load: Load, role: str) -> Steady:
     else:
         step_ms = steps.step_ms(decode if role == "decode" else prefill)
     nothing, decodes = np.full_like(step_ms, np.nan), np.full_like(step_ms, role == "decode")
-    steps_per_request = load.output_tokens / steps.rig.accept_length if role == "decode" else 1
+    steps_per_request = load.output_tokens / steps.drafting.accept_length if role == "decode" else 1
     return Steady(
         step_ms=step_ms,
-        ttft_ms=nothing if role == "decode" else steps.host_ms(load.input_tokens) + step_ms * steps.rig.pp,
-        tpot_ms=step_ms / steps.rig.accept_length if role == "decode" else nothing,
+        ttft_ms=nothing if role == "decode" else steps.host_ms(load.input_tokens) + step_ms * steps.layout.pp,
+        tpot_ms=step_ms / steps.drafting.accept_length if role == "decode" else nothing,
         request_rate=1e3 * load.requests / (step_ms * steps_per_request),
         running=load.requests + 0 * step_ms,
         prefill_share=1 - decodes,
