@@ -7,6 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, PositiveFloat
 from dsv41sim.spec.presets import load_preset, preset_names
 from dsv41sim.spec.record import Positive, Record, keyword
 
+GIB = 2**30
+
 Generation = Literal["ampere", "hopper", "blackwell", "blackwell-workstation", "cdna3", "cdna4"]
 
 
@@ -35,6 +37,11 @@ class Gpu(Record):
     scale_up_domain: Positive = 8
     scale_out_gb_s: PositiveFloat = 25
     host_link_gb_s: PositiveFloat = 64
+    host: Annotated[Literal["x86", "grace"], BeforeValidator(keyword)] = (
+        "x86"  # the CPU that launches kernels
+    )
+    host_speed: PositiveFloat = 1  # of one thread, over that of a usual host of this kind
+    launch_us: PositiveFloat | None = None  # GPU time of an empty kernel; its generation's if unset
     tdp_w: PositiveFloat | None = None
     usd_per_hour: PositiveFloat | None = None
     usd_per_hour_owned: PositiveFloat | None = None
@@ -44,6 +51,10 @@ class Gpu(Record):
     @property
     def memory_bytes(self) -> int:
         return self.memory_mib * 2**20
+
+    @property
+    def is_amd(self) -> bool:
+        return self.generation.startswith("cdna")
 
     def peak_flops(self, precision: str) -> float:
         """FLOP/s at a precision, or at the next wider one that has units. FP32 runs as TF32."""

@@ -67,12 +67,17 @@ class Scenario(Record):
     tp: Ranks | None = _field("Layout", "Tensor-parallel GPUs per attention rank")
     pp: Ranks | None = _field("Layout", "Pipeline stages per replica")
     dp: Ranks | None = _field("Layout", "Attention ranks per replica")
-    ep: Ranks | None = _field("Layout", "GPUs that the routed experts are dealt over; 1 cuts each expert")
+    ep: Ranks | None = _field("Layout", "Expert-parallel GPUs; 1 shards every expert over them all")
     cp: Ranks | None = _field("Layout", "GPUs that share one prompt's prefill")
     role: Literal["both", "prefill", "decode", "vision"] | None = _field(
         "Layout", "both; or prefill, decode or vision, where concurrency is one fixed batch"
     )
+    router: Literal["engine", "prefix_aware", "least_loaded", "round_robin"] | None = _field(
+        "Layout",
+        "engine (the default) balances its own ranks; prefix_aware, least_loaded or round_robin names the rank",
+    )
 
+    moe_backend: str | None = _field("Engine", "Expert kernel, as the engine names it")
     kv_dtype: str | None = _field("Engine", "Main KV format, as the engine names it")
     index_dtype: str | None = _field("Engine", "Index key format, as the engine names it")
     engram: Literal["gpu", "host", "disk"] | None = _field("Engine", "Engram tables on gpu, host or disk")
@@ -115,8 +120,12 @@ class Scenario(Record):
         "Traffic", "fixed, as in a benchmark, or varied around the mean; varied with a workload or a rate"
     )
     arrivals: Literal["closed", "burst", "poisson"] | None = _field("Traffic", "closed, burst or poisson")
-    concurrency: Annotated[Positive, Field(le=10**9)] | None = _field(
-        "Traffic", "Requests in flight, in all; in a replay, clients, those between turns included"
+    concurrency: Annotated[Positive, Field(le=10**9)] | None = _field("Traffic", "Requests in flight, in all")
+    users: Annotated[Positive, Field(le=10**9)] | None = _field(
+        "Traffic", "People or agents, who pause between turns; for simulate and plan"
+    )
+    requests: Annotated[Positive, Field(le=5 * 10**6)] | None = _field(
+        "Traffic", "Size of a benchmark run; its opening burst and drain then count"
     )
     request_rate: float | None = _field("Traffic", "Requests per second, in all", ge=1e-9, le=1e9)
 
@@ -133,6 +142,8 @@ class Scenario(Record):
             return value
         if info.field_name == "arrivals" and value.strip().lower() == "trace":
             raise ValueError("a trace is replayed by `simulate`. Use closed, burst or poisson here.")
+        if info.field_name in ("router", "moe_backend"):
+            return plain_key(value)
         return value.strip() if info.field_name in _KEEP_CASE else value.strip().lower()
 
     @model_validator(mode="after")
@@ -144,6 +155,9 @@ class Scenario(Record):
             )
         if self.concurrency and self.request_rate and not self.arrivals:
             raise ValueError("concurrency and request_rate are both set. Give one, or choose arrivals.")
+        if self.users and (self.concurrency or self.request_rate):
+            other = "concurrency" if self.concurrency else "request_rate"
+            raise ValueError(f"users and {other} both set the load. Give one.")
         return self
 
     def set_fields(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@ generation: blackwell-workstation
 aliases: [GB10]
 unified_memory: true
 memory_mib: 122502
+host: grace
 hbm_gb_s: 273
 bf16_tflops: 125
 fp8_tflops: 250

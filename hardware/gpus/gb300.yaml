@@ -1,6 +1,7 @@
 generation: blackwell
 aliases: [GB300 NVL72]
 memory_mib: 284208
+host: grace
 hbm_gb_s: 8000
 bf16_tflops: 2500
 fp8_tflops: 5000

@@ -1,6 +1,7 @@
 generation: hopper
 aliases: [GH200 96GB, GH200 120GB, GH200 480GB]
 memory_mib: 97871
+host: grace
 hbm_gb_s: 4000
 bf16_tflops: 989
 fp8_tflops: 1979
