@@ -148,7 +148,18 @@ def _target(path: PathLike) -> Path:
             raise InputError(f"Cannot write {path}: it is not a plain file. Give a file name.")
         if not os.access(name, os.W_OK):
             raise InputError(f"Cannot write {path}: it is read-only. Choose another path.")
+    if _is_printed_to(name):
+        raise InputError(f"Cannot write {path}: the answer or its notes go there. Choose another file.")
     return Path(os.path.realpath(name))
+
+
+def _is_printed_to(name: str) -> bool:
+    """Whether standard output or error is redirected to this file, which `/dev/stdout` then names too."""
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(os.stat(name), os.fstat(descriptor)):
+                return True
+    return False
 
 
 def _drafted(target: Path, content: bytes) -> Path:

@@ -255,3 +255,26 @@ def test_progress_shows_on_a_terminal_and_is_erased():
     os.close(terminal)
     assert (b"Replaying 50%" in shown, shown.endswith(b"\r\x1b[K")) == (True, True)
     assert started("-c", SLOW).communicate()[1] == b""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit --set n_routed_experts=256 --set text_config.n_routed_experts=128",
+        "model --set window_size=64 --set sliding_window=256",
+        "fit --expert-dtype nvfp4 --set expert_dtype=fp8",
+    ],
+)
+def test_a_key_is_not_set_twice_under_two_names(cli, line):
+    ran = cli(*line.split())
+    assert (ran.exit_code, "is given twice" in ran.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["/dev/stdout", "{}"])
+def test_the_file_that_the_answer_goes_to_is_not_replaced(tmp_path, name):
+    log = tmp_path / "log.txt"
+    log.write_text("earlier answers\n")
+    with log.open("a") as out:
+        process = started("cli.py", "fit", "--save", name.format(log), stdout=out)
+    assert b"go there" in process.communicate()[1]
+    assert (process.returncode, log.read_text()) == (2, "earlier answers\n")

@@ -44,6 +44,8 @@ class Command(TyperCommand):
 
     def invoke(self, ctx: Any) -> Any:
         """A file that the line names is an input, unless an `output_file` option has claimed it."""
+        if ctx.params.get("overrides"):
+            _refuse_keys_set_twice(ctx.params["overrides"], ctx.params.get("expert_dtype"))
         for parameter in self.params:
             given = ctx.params.get(parameter.name)
             for value in given if isinstance(given, list | tuple) else [given]:
@@ -55,6 +57,16 @@ class Command(TyperCommand):
         if name in dsv41sim.Scenario.model_fields and any(p.name == "vary" for p in self.params):
             return f"Give one value, or compare several with --vary {name}=A,B."
         return "Give one value, and run the command again for another."
+
+
+def _refuse_keys_set_twice(overrides: list[str], expert_dtype: str | None) -> None:
+    """A config key has several spellings, and one key has an option of its own."""
+    from dsv41sim.readers.config import config_key
+
+    values = {"expert_dtype": expert_dtype} if expert_dtype else {}
+    for typed, value in dsv41sim.Scenario.parse({"overrides": overrides}).overrides.items():
+        if values.setdefault(config_key(typed), value).lower() != value.lower():
+            raise InputError(f"{config_key(typed)} is given twice. Give it one value.")
 
 
 class Commands(TyperGroup):

@@ -36,7 +36,10 @@ def load_model(name: PathLike = DEFAULT_MODEL, overrides: Mapping[str, Any] | No
     model = _find(str(name))
     if not overrides:
         return model
-    changes = {_override_key(key): value for key, value in overrides.items()}
+    for typed in overrides:
+        if config_key(typed) not in CONFIG_KEYS:
+            raise unknown("config key", typed, CONFIG_KEYS)
+    changes = {config_key(key): value for key, value in overrides.items()}
     changed = Model.parse(dict(model) | _implied(model, changes) | changes)
     for key in changes:
         switch = _switched_off(model, key)
@@ -64,12 +67,10 @@ def _find(name: str) -> Model:
     return read_config(config, name)
 
 
-def _override_key(typed: str) -> str:
+def config_key(typed: str) -> str:
+    """The one name of a key that may also be typed with its section, or as the reference code has it."""
     key = re.sub(r"^(text|quantization)_config\.", "", plain_key(typed)).replace("vision_config.", "vision_")
-    key = INFERENCE_KEYS.get(key, key)
-    if key not in CONFIG_KEYS:
-        raise unknown("config key", typed, CONFIG_KEYS)
-    return key
+    return INFERENCE_KEYS.get(key, key)
 
 
 def _implied(model: Model, changes: dict[str, Any]) -> dict[str, Any]:
