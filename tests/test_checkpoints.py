@@ -10,8 +10,8 @@ import dsv41sim
 from dsv41sim import InputError
 from dsv41sim.ledger import weights
 from dsv41sim.readers.config import CONFIG_KEYS, load_model
-from dsv41sim.readers.configs.names import model_in_name
 from dsv41sim.readers.configs.shape import from_config
+from dsv41sim.readers.model_names import model_in_name
 from dsv41sim.spec.gpu import load_gpu
 
 CONFIGS = Path(__file__).parent / "data/configs"

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from dsv41sim.errors import InputError
-from dsv41sim.readers.benchmarks.report import UNSET, Report, nested, number
+from dsv41sim.readers.benchmarks.report import UNSET, Report, ServerInfo, nested, number
+from dsv41sim.spec.presets import engine_names
 from dsv41sim.spec.record import plain_key
 from dsv41sim.spec.scenario import Scenario
 
@@ -30,6 +31,7 @@ _SPELLINGS = {
     "drafted_tokens": ("spec_decode_draft_tokens", "draft tokens"),
 }
 _FIGURE = {spelling: name for name, others in _SPELLINGS.items() for spelling in (name, *others)}
+_SERVER_INFO_ENGINE = "sglang"  # only its own tool writes `server_info`
 # SGLang's server settings that mean the same once resolved as on its command line.
 _SERVER_KEYS = (
     "model_path", "tp_size", "pp_size", "dp_size", "attn_dp_size", "ep_size", "enable_dp_attention",
@@ -54,9 +56,8 @@ def from_json(document: dict[str, Any], origin: object) -> list[Report]:
     stated = {key: value for key, value in values.items() if key in Scenario.model_fields and key not in own}
     settings = {key: value for key in _SERVER_KEYS if (value := nested(values, "server_info", key))}
     names = values.get("model_id"), values.get("tokenizer_id")
-    return [
-        Report(report.figures, report.fields | stated, (), names, settings if "tp_size" in settings else {})
-    ]
+    server = ServerInfo(_SERVER_INFO_ENGINE, settings) if "tp_size" in settings else None
+    return [Report(report.figures, report.fields | stated, (), names, server)]
 
 
 def _report(values: Mapping[str, Any], origin: object) -> Report:
@@ -66,7 +67,7 @@ def _report(values: Mapping[str, Any], origin: object) -> Report:
     figures = {k: number(v, f"{origin}, {k}") for k, v in known.items() if str(v).lower() not in UNSET}
     # vllm bench serve reaches any server through its openai backends, so those name no engine.
     engine = str(values.get("backend")).partition("-")[0]
-    return Report(figures, {"engine": engine} if engine in ("vllm", "sglang") else {})
+    return Report(figures, {"engine": engine} if engine in engine_names() else {})
 
 
 def _console(block: str, origin: object) -> Report:

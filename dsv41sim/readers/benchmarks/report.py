@@ -20,6 +20,14 @@ _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
 @dataclass(frozen=True)
+class ServerInfo:
+    """The settings that a tool copied from the server, under its engine's names."""
+
+    engine: str
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Report:
     """One run: its `figures`, and any scenario `fields` that it states outright.
 
@@ -33,7 +41,7 @@ class Report:
     fields: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     model_names: tuple[object, ...] = ()  # where the tool records the model's id or path
-    sglang_settings: dict[str, Any] = field(default_factory=dict)
+    server: ServerInfo | None = None
 
 
 def number(value: Any, origin: object) -> float:

@@ -10,8 +10,8 @@ from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike, read_text
 from dsv41sim.readers.benchmarks.formats import TOOL_NAMES, tool_reports
 from dsv41sim.readers.benchmarks.report import Report, number
-from dsv41sim.readers.configs.names import model_in_name
 from dsv41sim.readers.launch.interpret import reported
+from dsv41sim.readers.model_names import model_in_name
 from dsv41sim.readers.table import has_header, table_rows
 from dsv41sim.spec.scenario import Scenario
 
@@ -99,10 +99,10 @@ def _tool_run(report: Report, label: str, model: str | None) -> Run:
 
 
 def _served(report: Report, model: str | None) -> dict[str, Any]:
-    """The deployment that SGLang's result records, or the model that another names."""
+    """The deployment that a result records, or the model that another names."""
     given = {"model": model} if model else {}
-    if report.sglang_settings:
-        return reported("sglang", report.sglang_settings, given=given).fields
+    if report.server:
+        return reported(report.server.engine, report.server.settings, given=given).fields
     named = (model_in_name(name) for name in report.model_names if isinstance(name, str))
     return given or next(filter(None, named), {})
 

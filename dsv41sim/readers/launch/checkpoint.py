@@ -6,9 +6,9 @@ from typing import Any
 
 from dsv41sim.errors import InputError
 from dsv41sim.readers.config import HUB_ID
-from dsv41sim.readers.configs.names import model_in_name
 from dsv41sim.readers.launch.server import Place
 from dsv41sim.readers.launch.unknown import MARK, is_unknown
+from dsv41sim.readers.model_names import model_in_name
 from dsv41sim.spec.scenario import DEFAULT_MODEL
 
 # Words of a folder's name that tell of no model, or only of ours.

@@ -12,11 +12,11 @@ from dsv41sim.engines.registry import load_engine
 from dsv41sim.engines.release import MTP_DRAFTS
 from dsv41sim.errors import InputError
 from dsv41sim.readers.config import load_model, model_names
-from dsv41sim.readers.configs.names import model_in_name
 from dsv41sim.readers.launch.checkpoint import checkpoint_fields
 from dsv41sim.readers.launch.flags import settings_of
 from dsv41sim.readers.launch.server import Place
 from dsv41sim.readers.launch.settings import field_of, full_name
+from dsv41sim.readers.model_names import model_in_name
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.presets import engine_names
 from dsv41sim.spec.scenario import DEFAULT_MODEL, Scenario

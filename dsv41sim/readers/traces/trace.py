@@ -50,7 +50,7 @@ class Trace:
         return bool((self.session != NO_SESSION).any())
 
     def conversations(self) -> Ints:
-        """Each request's conversation, numbered by first arrival. A lone request is its own."""
+        """Each request's conversation, numbered by first arrival. A request without one is its own."""
         labels = np.where(self.session == NO_SESSION, -1 - np.arange(len(self)), self.session)
         _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
         return np.argsort(np.argsort(first))[inverse]
