@@ -14,12 +14,13 @@ from dsv41sim.memory.budget import Memory, memory
 from dsv41sim.memory.fixes import Remedy, remedies
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.memory.startup import describe
-from dsv41sim.memory.weights import GIB, weights_on_gpu
+from dsv41sim.memory.weights import weights_on_gpu
 from dsv41sim.report.charts import Bars, Chart
 from dsv41sim.report.launch import launch_command
 from dsv41sim.report.memory import engram_notes, resident_in_all, setup, verdict, warnings
 from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Code, Table, gib
+from dsv41sim.spec.gpu import GIB
 from dsv41sim.spec.scenario import Scenario
 
 _CASE_COLUMNS = (

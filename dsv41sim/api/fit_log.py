@@ -12,7 +12,7 @@ from dsv41sim.engines.launch import GIB
 from dsv41sim.engines.registry import engine_versions
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
-from dsv41sim.memory.budget import logged_tokens, memory, usable_bytes
+from dsv41sim.memory.budget import logged_tokens, memory
 from dsv41sim.memory.resolve import DEFAULT_GPU, resolve
 from dsv41sim.readers.launch.log import StartupLog, read_log
 from dsv41sim.spec.gpu import gpu_names
@@ -123,7 +123,7 @@ def _budget(deployment: Deployment, log: StartupLog) -> float | None:
 def _predicted(deployment: Deployment, log: StartupLog) -> dict[str, float]:
     found = memory(deployment)
     figures: dict[str, float] = {
-        "free_before_load": usable_bytes(deployment),
+        "free_before_load": deployment.usable_bytes,
         "weights_bytes": found.weights_bytes,
         "kv_bytes": found.kv_bytes,
         "window pool": found.breakdown.get("window pool", 0),

@@ -1,17 +1,23 @@
 """The interface of a serving engine, and a deployment on one. Each refers to the other."""
 
-from abc import ABC
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib import import_module
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
 from dsv41sim.engines.builds import unloadable_part
-from dsv41sim.engines.layout import Layout, node_gpus
+from dsv41sim.engines.defaults import Defaults, Setup
+from dsv41sim.engines.kv_pool import KvPool, Stage, cache_stages, round_up
+from dsv41sim.engines.layout import Layout, Sharding, node_gpus
 from dsv41sim.engines.release import CacheRecord, Release
 from dsv41sim.ledger.caches import CacheFormats
 from dsv41sim.spec.gpu import Gpu
 from dsv41sim.spec.model import Model
+from dsv41sim.spec.resolved import ResolvedScenario
+from dsv41sim.spec.scenario import Scenario
 
 if TYPE_CHECKING:
     from dsv41sim.engines.kernels import Kernels
@@ -21,6 +27,76 @@ if TYPE_CHECKING:
 
 class Engine(Release, ABC):
     """One engine at one release: the data of its YAML file, and the rules of its package."""
+
+    # What it accepts, and its defaults. A refusal is an InputError.
+
+    @abstractmethod
+    def layout(self, given: Scenario, model: Model, gpu: Gpu) -> Layout:
+        """The layout, with the sizes that follow from those given."""
+
+    @abstractmethod
+    def defaults(self, setup: Setup) -> Defaults:
+        """The settings that it runs with: those given, and its own for the rest."""
+
+    @abstractmethod
+    def refusals(self, deployment: "Deployment") -> Iterator[str]:
+        """Why it would not accept this deployment, each with the way out."""
+
+    @abstractmethod
+    def pairing_refusal(self, prefill: "Deployment", decode: "Deployment") -> str | None:
+        """Why this prefill pool cannot hand its requests to this decode pool."""
+
+    @abstractmethod
+    def required_settings(self, deployment: "Deployment") -> dict[str, Any]:
+        """Flags and variables that no field names, without which it would not run as predicted."""
+
+    @abstractmethod
+    def notes(self, given: Scenario, deployment: "Deployment") -> Iterator[str]:
+        """What a user should know of how the scenario was taken."""
+
+    @abstractmethod
+    def skips_decoder(self, deployment: "Deployment") -> bool:
+        """Whether prefill runs the decoder on a prompt's last rows only."""
+
+    @abstractmethod
+    def plan_choices(self, role: str, layout: Layout) -> dict[str, tuple[Any, ...]]:
+        """Fields that a plan should try on this engine alone, with their values. None is the default."""
+
+    # Memory, on one GPU.
+
+    @abstractmethod
+    def sharding(self, deployment: "Deployment") -> Sharding:
+        """How the weights other than the routed experts are spread."""
+
+    @abstractmethod
+    def scratch(self, deployment: "Deployment") -> dict[str, float]:
+        """Bytes by part that a started server holds beside its weights and KV."""
+
+    @abstractmethod
+    def startup_logit_bytes(self, deployment: "Deployment") -> int:
+        """One buffer of indexer scores that is held only while the server starts."""
+
+    @abstractmethod
+    def kv_budget_bytes(self, deployment: "Deployment", taken_bytes: float, scratch_bytes: float) -> float:
+        """What mem_fraction leaves for KV, once the weights have taken `taken_bytes`."""
+
+    @abstractmethod
+    def kv_pool(self, deployment: "Deployment") -> KvPool:
+        """How a budget becomes pages, on one attention rank."""
+
+    @abstractmethod
+    def least_kv_bytes(self, deployment: "Deployment", pool: KvPool) -> float:
+        """The pages without which it refuses to start."""
+
+    @abstractmethod
+    def logged_tokens(self, deployment: "Deployment", pool: KvPool, pages: int) -> int:
+        """The token count that it logs for so many pages."""
+
+    @abstractmethod
+    def longest_prompt_tokens(self, deployment: "Deployment", spare_bytes: float) -> int | None:
+        """The prompt length past which scratch outgrows `spare_bytes`; None if it never does."""
+
+    # Three more modules of its package, loaded when used.
 
     def scheduling(self, deployment: "Deployment") -> "SchedulingPolicy":
         """How requests are admitted, batched, cached and routed."""
@@ -41,14 +117,9 @@ class Engine(Release, ABC):
 
 @dataclass(frozen=True)
 class Deployment:
-    """`scenario` has every model, layout, dtype, limit and speculation field set, bar `accept_length`.
+    """A scenario as an engine would run it. Limits and caches are those of one attention rank."""
 
-    `max_requests`, `max_batched_tokens` and `swa_prefix_tails` are those of one attention rank.
-    `ep` is the number of ranks that the routed experts are dealt over; each expert is cut
-    `tp * dp / ep` ways.
-    """
-
-    scenario: Any  # a Scenario; typed loosely because its resolved fields are no longer optional
+    scenario: ResolvedScenario
     model: Model
     gpu: Gpu
     engine: Engine
@@ -73,17 +144,45 @@ class Deployment:
         """Hosts that one replica spans."""
         return ceil(self.layout.gpus / node_gpus(self.gpu))
 
-    @property
-    def attention_tp(self) -> int:
-        """Ways that attention weights are cut. SGLang's context parallelism keeps them whole."""
-        return 1 if self.engine.name == "sglang" and self.layout.cp > 1 else self.layout.tp
+    @cached_property
+    def sharding(self) -> Sharding:
+        return self.engine.sharding(self)
+
+    @cached_property
+    def kv_pool(self) -> KvPool:
+        return self.engine.kv_pool(self)
 
     @property
-    def kv_cuts(self) -> int:
-        """Ways that the cache is cut. Only a model with several KV heads can cut it."""
-        return (
-            min(self.layout.tp, self.model.num_key_value_heads) if self.model.architecture == "dense" else 1
-        )
+    def skips_decoder(self) -> bool:
+        return self.engine.skips_decoder(self)
+
+    @property
+    def attention_tp(self) -> int:
+        return self.sharding.attention
+
+    @property
+    def kv_shards(self) -> int:
+        """Only a model with several KV heads can shard its cache."""
+        if self.model.architecture != "dense":
+            return 1
+        return min(self.layout.tp, self.model.num_key_value_heads)
+
+    @property
+    def cache_stages(self) -> tuple[Stage, ...]:
+        return cache_stages(self.model, self.formats, self.layout.pp, self.scenario.draft_tokens > 0)
+
+    @property
+    def expert_width(self) -> float:
+        """One GPU's shard of an expert. Quantised kernels pad it to whole tiles."""
+        width = self.model.moe_intermediate_size / self.layout.expert_shards
+        if self.model.expert_dtype == "bf16":
+            return width
+        return round_up(width, self.engine.expert_tile_for(self.scenario.moe_backend, self.gpu))
+
+    @property
+    def usable_bytes(self) -> float:
+        """What is free on a GPU before the weights load."""
+        return self.gpu.visible_bytes - self.engine.context_bytes(self.gpu)
 
     @property
     def usd_per_gpu_hour(self) -> float | None:

@@ -1,4 +1,4 @@
-"""A serving engine at one release: its defaults, cache records, overheads and flags."""
+"""What an engine's YAML file says of one release: defaults, cache records, overheads and flags."""
 
 import re
 from typing import Any, Literal
@@ -7,15 +7,16 @@ from pydantic import Field
 
 from dsv41sim.engines.flags import Flag
 from dsv41sim.errors import InputError
-from dsv41sim.spec.gpu import Generation
+from dsv41sim.spec.gpu import GIB, Generation, Gpu
 from dsv41sim.spec.model import Architecture, EntryFormat
 from dsv41sim.spec.record import Record
 
 MTP_DRAFTS = 3  # as the engines' recipes have it
+EXPERT_TILE = 128
 
 
-class Tier(Record):
-    """Default limits on GPUs of at least this size. The first tier that applies is taken."""
+class DefaultLimits(Record):
+    """On GPUs of at least this size. The first entry that applies is taken."""
 
     min_gib: float = 0
     generations: tuple[Generation, ...] = ()  # empty: all
@@ -39,6 +40,8 @@ class CacheRecord(Record):
 
 
 class Release(Record):
+    """The keys that every engine has. An engine's class adds those that only its own rules read."""
+
     name: str
     version: str
     title: str
@@ -46,39 +49,46 @@ class Release(Record):
     generations: tuple[Generation, ...]
     patched_generations: tuple[Generation, ...] = ()  # only a community port runs there
     architectures: tuple[Architecture, ...]
+    has_server: bool  # False: it is started by a Python call, and `plan` tries it only if asked
+    vision_pools: bool  # it can run the vision tower as a server of its own
+    usual_tp: int  # the widest that is tried where no layout is given
+    offload: Literal["read_in_place", "copied", "none"]  # how a step gets weights kept on the host
 
     engram: Literal["gpu", "host"]
     bounded_replay: bool
-    mem_fraction: float | None = None  # None: the engine derives it from the other limits
-    draft_tokens: int = 0
-    prefill_wait_steps: int = 0
-    tiers: tuple[Tier, ...]
-    graph_tokens: dict[Generation, int] = Field(default_factory=dict)  # vLLM's largest, if not 512
+    draft_tokens: int
+    prefill_wait_steps: int
+    default_limits: tuple[DefaultLimits, ...]
 
     kv_records: tuple[CacheRecord, ...]
     index_records: tuple[CacheRecord, ...]
-    pads_pages: bool = False  # SGLang budgets for the padding of pages
+    compact_kv_dtypes: tuple[str, ...]  # offered as fixes, in this order
 
     load_buffers_gib: float  # logged as weights, but not in the checkpoint
     context_gib: float  # driver context and collectives, outside the allocator
     extra_context_gib: dict[Generation, float] = Field(default_factory=dict)
-    activation_growth: dict[Generation, float] = Field(default_factory=dict)  # over the CUDA kernels'
-    batches_in_flight: int = 2  # that vLLM keeps window pages for
     kept_scale_bytes: dict[Generation, int] = Field(default_factory=dict)  # a second copy of MXFP4 scales
-    expert_tile: dict[Generation, int] = Field(default_factory=dict)  # padding of widths, if not 128
-    vision_pools: bool = True  # it can run the vision tower as a server of its own
-    expands_dense: bool = False  # BF16 copies of FP8 weights on GPUs with slow MXFP8 kernels
-    engram_over_dp: bool = False  # vLLM cuts tables on the GPU over a node's DP ranks too
-    workspace_keys: int = 0  # index keys gathered per position of the longest context
-    logits_cap_gib: float | None = None  # None: a chunk's indexer scores are held all at once
-    startup_logit_bytes: int = 0  # per batched token and position, while the server starts
+    expert_tile: dict[Generation, int] = Field(default_factory=dict)  # if not EXPERT_TILE
 
     flags: tuple[Flag, ...]
-    has_server: bool = True  # False: it is started by a Python call
 
     @property
     def label(self) -> str:
         return f"{self.title} {self.version}"
+
+    def limits_on(self, gpu: Gpu) -> DefaultLimits:
+        return next(
+            limits
+            for limits in self.default_limits
+            if gpu.memory_mib >= 1024 * limits.min_gib
+            and (not limits.generations or (gpu.generation in limits.generations and not gpu.unified_memory))
+        )
+
+    def context_bytes(self, gpu: Gpu) -> float:
+        return GIB * (self.context_gib + self.extra_context_gib.get(gpu.generation, 0))
+
+    def expert_tile_for(self, moe_backend: str, gpu: Gpu) -> int:
+        return self.expert_tile.get(gpu.generation, EXPERT_TILE)
 
 
 def release_number(version: str) -> int:

@@ -2,20 +2,16 @@
 
 from dataclasses import dataclass
 from math import ceil, inf
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.defaults import CACHE_CAPS
-from dsv41sim.engines.kv_pool import Pool, pool
+from dsv41sim.engines.kv_pool import KvPool
 from dsv41sim.ledger.numeric import Number
 from dsv41sim.memory.offload import placed_weights
-from dsv41sim.memory.scratch import longest_prompt_tokens, scratch, startup_logit_bytes
-from dsv41sim.memory.weights import GIB, engram_table_bytes, host_copies
+from dsv41sim.memory.weights import engram_table_bytes, host_copies
+from dsv41sim.spec.gpu import GIB
 
-if TYPE_CHECKING:
-    from dsv41sim.engines.base import Deployment
-
-DRIVER_GIB = 0.6  # nvidia-smi's total, less what a process can see
-IMAGE_RESERVE_GIB = 0.1  # SGLang keeps this out of the KV budget for image features
 # A start that failed with room for one buffer, and one that passed with room for two, set this.
 LIVE_LOGIT_BUFFERS = 2
 
@@ -42,7 +38,7 @@ class Memory:
     host_bytes: int
     breakdown: dict[str, int]  # sums to the GPU's memory where the server starts
     longest_prompt_tokens: int | None  # a longer one kills the started server; None if none does
-    pool: Pool
+    pool: KvPool
 
     def resident_requests(self, tokens_per_request: Number) -> Number:
         """Decoding requests of this length that one rank's cache holds, whatever `max_requests` is."""
@@ -72,31 +68,22 @@ class Memory:
         return f"one prompt of over about {round(self.longest_prompt_tokens, -3):,} tokens"
 
 
-def memory(deployment: "Deployment", unexplained_bytes: float = 0) -> Memory:
+def memory(deployment: Deployment, unexplained_bytes: float = 0) -> Memory:
     """`unexplained_bytes` is memory that a real log shows in use, beyond the scenario's own."""
     scenario, engine = deployment.scenario, deployment.engine
     unexplained_bytes += scenario.unexplained_bytes or 0
-    (weights, offloaded_bytes), extras, pages = (
-        placed_weights(deployment),
-        scratch(deployment),
-        pool(deployment),
-    )
+    weights, offloaded_bytes = placed_weights(deployment)
+    extras, pages = engine.scratch(deployment), deployment.kv_pool
     weights_bytes, extras_bytes = sum(weights.values()), sum(extras.values())
-    usable = usable_bytes(deployment)
-    free = usable - weights_bytes - unexplained_bytes
-    if engine.name == "sglang":  # its fraction covers weights and KV alone
-        kept_back = (1 - scenario.mem_fraction) * usable + scenario.vision * IMAGE_RESERVE_GIB * GIB
-        kv_bytes, spare = free - kept_back, kept_back - extras_bytes
-    else:
-        spare = (1 - scenario.mem_fraction) * (deployment.gpu.memory_bytes - DRIVER_GIB * GIB)
-        kv_bytes = free - extras_bytes - spare
-    cap, capped_bytes = _cap(deployment, pages, kv_bytes)
-    kv_bytes, spare = capped_bytes, spare + (kv_bytes - capped_bytes)
+    usable, taken_bytes = deployment.usable_bytes, weights_bytes + unexplained_bytes
+    free = usable - taken_bytes
+    cap, kv_bytes = _cap(deployment, pages, engine.kv_budget_bytes(deployment, taken_bytes, extras_bytes))
     if scenario.role == "vision":
-        kv_bytes, spare, pages = 0, free - extras_bytes, Pool(1, 1)
-        failure = None
-    else:
-        failure = _failure(deployment, weights, extras, pages, free, kv_bytes, spare, cap)
+        kv_bytes, pages = 0, KvPool(1, 1)
+    spare = free - extras_bytes - kv_bytes
+    failure = None
+    if scenario.role != "vision":
+        failure = _failure(deployment, weights_bytes, extras, free, kv_bytes, cap)
     count = 0 if failure else pages.pages(kv_bytes)
     breakdown = weights | {
         "window pool": pages.fixed_bytes,
@@ -115,15 +102,15 @@ def memory(deployment: "Deployment", unexplained_bytes: float = 0) -> Memory:
         offloaded_bytes=round(offloaded_bytes),
         kv_bytes=round(spare if failure and failure[0] == "cap" and spare < 0 else kv_bytes),
         kv_tokens=count * pages.page_tokens,
-        logged_kv_tokens=_logged_tokens(deployment, pages, count),
+        logged_kv_tokens=engine.logged_tokens(deployment, pages, count),
         host_bytes=engram_bytes + scenario.n_gpus * round(offloaded_bytes),
         breakdown={name: round(size) for name, size in breakdown.items() if size},
-        longest_prompt_tokens=None if failure else longest_prompt_tokens(deployment, spare),
+        longest_prompt_tokens=None if failure else engine.longest_prompt_tokens(deployment, spare),
         pool=pages,
     )
 
 
-def _cap(deployment: "Deployment", pages: Pool, kv_bytes: float) -> tuple[str | None, float]:
+def _cap(deployment: Deployment, pages: KvPool, kv_bytes: float) -> tuple[str | None, float]:
     """The field that sets the KV budget in place of the fraction, if one does, and the budget.
 
     A cap in tokens only ever lowers the budget. One in bytes or blocks is allocated whatever is free.
@@ -132,32 +119,18 @@ def _cap(deployment: "Deployment", pages: Pool, kv_bytes: float) -> tuple[str | 
     field = next((field for field in CACHE_CAPS if getattr(scenario, field)), None)
     if field is None:
         return None, kv_bytes
+    value = getattr(scenario, field)
     if field == "kv_cache_bytes":
-        return field, scenario.kv_cache_bytes
-    count = scenario.kv_cache_blocks or scenario.max_kv_tokens // pages.page_tokens
+        return field, value
+    count = value if field == "kv_cache_blocks" else value // pages.page_tokens
     size_bytes = ceil(pages.fixed_bytes + count * pages.page_bytes) + 1  # a spare byte outlasts rounding
     return (None, kv_bytes) if field == "max_kv_tokens" and size_bytes > kv_bytes else (field, size_bytes)
 
 
-def usable_bytes(deployment: "Deployment") -> float:
-    """What is free on a GPU before the weights load."""
-    engine, gpu = deployment.engine, deployment.gpu
-    context_gib = engine.context_gib + engine.extra_context_gib.get(gpu.generation, 0)
-    return gpu.memory_bytes - (DRIVER_GIB + context_gib) * GIB
-
-
-def logged_tokens(deployment: "Deployment", kv_bytes: float) -> int:
+def logged_tokens(deployment: Deployment, kv_bytes: float) -> int:
     """The token count that the engine logs for a KV budget of this size."""
-    pages = pool(deployment)
-    return _logged_tokens(deployment, pages, pages.pages(kv_bytes))
-
-
-def _logged_tokens(deployment: "Deployment", pages: Pool, count: int) -> int:
-    """vLLM logs the longest context times the requests of that length that it could prefill at once."""
-    if deployment.engine.name != "vllm":
-        return count * pages.page_tokens
-    context = deployment.scenario.max_context
-    return int(context * count * pages.page_bytes / pages.bytes_for(context, peak=True))
+    pages = deployment.kv_pool
+    return deployment.engine.logged_tokens(deployment, pages, pages.pages(kv_bytes))
 
 
 def _gib(size_bytes: float) -> str:
@@ -165,34 +138,34 @@ def _gib(size_bytes: float) -> str:
 
 
 def _failure(
-    deployment: "Deployment",
-    weights: dict[str, float],
+    deployment: Deployment,
+    weights_bytes: float,
     extras: dict[str, float],
-    pages: Pool,
     free: float,
     kv_bytes: float,
-    spare: float,
     cap: str | None,
 ) -> tuple[Cause, str] | None:
     """The first thing that stops the start, in the order that the engine meets them."""
-    scenario, engine, weights_bytes = deployment.scenario, deployment.engine, sum(weights.values())
+    scenario, engine, pages = deployment.scenario, deployment.engine, deployment.kv_pool
     fraction, extras_bytes = f"mem_fraction {scenario.mem_fraction:g}", sum(extras.values())
+    spare = free - extras_bytes - kv_bytes
     if free <= 0:
         return "weights", (
             f"The weights take {_gib(weights_bytes)} per GPU, and a {deployment.gpu.name} has "
             f"{_gib(free + weights_bytes)} for them."
         )
-    after_weights = kv_bytes if engine.name == "sglang" else kv_bytes + extras_bytes
-    if after_weights <= 0:
+    after_weights = engine.kv_budget_bytes(deployment, deployment.usable_bytes - free, 0)
+    if after_weights <= 0 and not cap:
         return "fraction", (
             f"The weights take {_gib(weights_bytes)} per GPU, and {fraction} allows only "
             f"{_gib(after_weights + weights_bytes)}."
         )
-    logits = startup_logit_bytes(deployment)
+    logits = engine.startup_logit_bytes(deployment)
     if logits and LIVE_LOGIT_BUFFERS * logits > free - extras_bytes:
+        score_bytes = logits // (scenario.max_batched_tokens * scenario.max_context)
         return "logits", (
             f"The indexer's logits buffer takes {_gib(logits)} ({scenario.max_batched_tokens:,} batched "
-            f"tokens x {scenario.max_context:,} context x {engine.startup_logit_bytes} B). "
+            f"tokens x {scenario.max_context:,} context x {score_bytes} B). "
             f"Start-up needs room for {LIVE_LOGIT_BUFFERS}, and {_gib(max(0, free - extras_bytes))} is free."
         )
     if kv_bytes <= 0:
@@ -213,15 +186,14 @@ def _failure(
             f"The sliding-window pool for {scenario.max_requests:,} running requests takes "
             f"{_gib(pages.fixed_bytes)}, and the whole KV budget is {_gib(kv_bytes)}."
         )
-    # SGLang starts with any pool, and rejects the requests that it cannot hold.
-    needed = pages.bytes_for(1 if engine.name == "sglang" else scenario.max_context, peak=True)
+    needed = engine.least_kv_bytes(deployment, pages)
     if pages.pages(kv_bytes) * pages.page_bytes < needed:
         return "context", (
             f"One request of max_context {scenario.max_context:,} needs {_gib(needed)} of KV, and "
             + (f"{cap} gives {_gib(kv_bytes)}." if cap else f"{_gib(kv_bytes - pages.fixed_bytes)} is left.")
         )
     graphs = extras_bytes - extras["activations"]
-    if engine.name == "sglang" and spare + extras["activations"] < 0:
+    if spare + extras["activations"] < 0:
         return "graphs", (
             f"Graph capture takes {_gib(graphs)}, and {fraction} leaves only {_gib(spare + extras_bytes)} "
             "outside the weights and KV."

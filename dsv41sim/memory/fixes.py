@@ -45,7 +45,7 @@ class Remedy:
     def cost(self) -> str:
         """What the change gives up."""
         fields = ["n_gpus"] if "n_gpus" in self.changes else self.changes
-        danger = f"; dies on {self.memory.danger}" * bool(self.memory.danger)
+        danger = f"; dies on {self.memory.danger}" if self.memory.danger else ""
         return ", ".join(_COSTS[field] for field in fields) + danger
 
 
@@ -99,21 +99,28 @@ def _knobs(deployment: Deployment, length: int, serves: bool) -> Iterator[tuple[
     yield "mem_fraction", [value for value in fractions if value > scenario.mem_fraction]
     if serves:
         requests = power_of_two(ceil((scenario.concurrency or 0) / deployment.ranks) or LEAST_REQUESTS)
-        yield "max_requests", [requests] * (requests < scenario.max_requests)
+        if requests < scenario.max_requests:
+            yield "max_requests", [requests]
         yield "max_batched_tokens", _halvings(min(scenario.max_batched_tokens, 8192), 2048)[:1]
-        yield "max_context", [max(power_of_two(length + 1), SMALLEST_CONTEXT)] * bool(length)
+        if length:
+            yield "max_context", [max(power_of_two(length + 1), SMALLEST_CONTEXT)]
     else:
         yield "max_requests", _halvings(scenario.max_requests, 1)
         yield "max_batched_tokens", _halvings(scenario.max_batched_tokens, 256)
         yield "max_context", _halvings(scenario.max_context, max(length, SMALLEST_CONTEXT))
         yield "max_graph_tokens", [0]
-    yield "engram", ["host"] * (scenario.engram == "gpu")
-    yield "swa_prefix_tails", [scenario.max_requests] * (scenario.swa_prefix_tails > scenario.max_requests)
-    yield "kv_dtype", [{"sglang": "v41"}.get(engine.name, "nvfp4_ds_mla"), "fp8"]
+    if scenario.engram == "gpu":
+        yield "engram", ["host"]
+    if scenario.swa_prefix_tails > scenario.max_requests:
+        yield "swa_prefix_tails", [scenario.max_requests]
+    yield "kv_dtype", list(engine.compact_kv_dtypes)
     yield "index_dtype", ["mxfp4"]
-    yield "ep", [layout.tp * layout.dp] * (layout.expert_cuts > 1)
-    yield "vision", [False] * scenario.vision
-    yield "draft_tokens", [0] * bool(scenario.draft_tokens)
+    if layout.expert_shards > 1:
+        yield "ep", [layout.stage_gpus]
+    if scenario.vision:
+        yield "vision", [False]
+    if scenario.draft_tokens:
+        yield "draft_tokens", [0]
 
 
 def _other_layout(given: Scenario, length: int) -> list[Remedy]:
@@ -125,4 +132,4 @@ def _other_layout(given: Scenario, length: int) -> list[Remedy]:
         return []
     found = memory(larger)
     sizes = {name: size for name, size in larger.layout._asdict().items() if size > 1 or getattr(given, name)}
-    return [Remedy(sizes | {"n_gpus": larger.layout.gpus}, larger, found)] * found.serves(length)
+    return [Remedy(sizes | {"n_gpus": larger.layout.gpus}, larger, found)] if found.serves(length) else []

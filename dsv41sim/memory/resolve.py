@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator
 from functools import lru_cache
 from glob import glob
-from typing import Any
+from typing import Any, cast
 
 from dsv41sim.engines import defaults
 from dsv41sim.engines.base import Deployment, Engine
 from dsv41sim.engines.builds import build_notes
-from dsv41sim.engines.layout import Layout, candidate_layouts, complete_layout, needs_marlin
+from dsv41sim.engines.layout import Layout, check_total
 from dsv41sim.engines.registry import DEFAULT_ENGINE, load_engine
 from dsv41sim.errors import InputError
 from dsv41sim.files import note_input
@@ -18,9 +18,12 @@ from dsv41sim.memory.budget import memory
 from dsv41sim.readers.config import load_model, model_names
 from dsv41sim.spec.gpu import Gpu, gpu_names, load_gpu
 from dsv41sim.spec.model import Model
+from dsv41sim.spec.resolved import ResolvedScenario
 from dsv41sim.spec.scenario import Scenario
 
 DEFAULT_GPU = "b200"
+REPLICA_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)  # tried where no layout is given
+UNIFIED_MEM_FRACTION = 0.8  # where the host shares the GPU's memory, vLLM's docs ask for a lower one
 ROOMY_WEIGHTS = 0.92  # of a GPU's memory: above this, no change of limits leaves a useful cache
 
 
@@ -39,7 +42,7 @@ def resolve(scenario: Scenario) -> Deployment:
         raise InputError(f"{engine.title} does not run {model.name}. Use engine vllm or sglang.")
     defaults.check_settings(scenario, gpu, engine)
     if scenario.tp or scenario.dp or scenario.ep or scenario.cp:
-        return _deploy(scenario, model, gpu, engine, complete_layout(scenario, model, gpu, engine))
+        return _deploy(scenario, model, gpu, engine, engine.layout(scenario, model, gpu))
     return _smallest(scenario, model, gpu, engine)
 
 
@@ -79,17 +82,15 @@ def _gpu(name: str, changed: float) -> Gpu:
 
 
 def _deploy(given: Scenario, model: Model, gpu: Gpu, engine: Engine, layout: Layout) -> Deployment:
-    fields = defaults.features(given, model, engine, layout)
-    fields |= defaults.limits(given, model, gpu, engine, layout, fields)
-    whole_attention = layout.tp == 1 or layout.cp > 1 or fields["role"] != "both"
-    kv = defaults.cache_record("kv_dtype", given.kv_dtype, model, gpu, engine, whole_attention)
-    index = defaults.cache_record("index_dtype", given.index_dtype, model, gpu, engine, whole_attention)
-    fields |= layout._asdict() | {
-        "expert_dtype": model.expert_dtype,
+    check_total(layout, given.n_gpus)
+    setup = defaults.settle(given, model, gpu, engine, layout)
+    fields = defaults.common_fields(setup, engine) | engine.defaults(setup)._asdict()
+    if gpu.unified_memory and not given.mem_fraction:
+        fields["mem_fraction"] = min(fields["mem_fraction"], UNIFIED_MEM_FRACTION)
+    kv = defaults.cache_record("kv_dtype", setup, engine)
+    index = defaults.cache_record("index_dtype", setup, engine)
+    fields |= {
         "gpu": gpu.name if gpu.name in gpu_names() and load_gpu(gpu.name) is gpu else given.gpu,
-        "n_gpus": given.n_gpus or layout.gpus,
-        "engine": engine.name,
-        "engine_version": engine.version,
         "kv_dtype": "v4" if given.kv_dtype == "v4" else kv.names[0],
         "index_dtype": index.names[0],
     }
@@ -99,13 +100,16 @@ def _deploy(given: Scenario, model: Model, gpu: Gpu, engine: Engine, layout: Lay
         model.index_format or index.format,
         model.window_format or kv.window or kv.format,
     )
-    deployment = Deployment(given.model_copy(update=fields), model, gpu, engine, layout, kv, index, formats)
+    scenario = cast(ResolvedScenario, given.model_copy(update=fields))
+    deployment = Deployment(scenario, model, gpu, engine, layout, kv, index, formats)
+    if refusal := next(engine.refusals(deployment), None):
+        raise InputError(refusal)
     notes = tuple(_notes(given, deployment))
     return deployment.noting(*notes) if notes else deployment
 
 
 def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
-    scenario, engine, gpu, layout = deployment.scenario, deployment.engine, deployment.gpu, deployment.layout
+    scenario, engine, gpu = deployment.scenario, deployment.engine, deployment.gpu
     yield from build_notes(deployment.model)
     if given.engine_version not in (None, engine.version):
         yield f"The memory rules are those of {engine.label}, the nearest release to {given.engine_version}."
@@ -113,22 +117,37 @@ def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
         yield f"{engine.label} does not run on {gpu.name} as released; this assumes a community port."
     if scenario.engram == "disk":
         yield f"{engine.label} cannot keep Engram on disk as released; this assumes a community patch."
-    if layout.cp > (given.cp or 1):
-        yield f"dp 1 with ep {layout.ep} is taken as {layout.cp} attention ranks that share each prompt (cp)."
     if given.draft_tokens is None and scenario.draft_tokens > engine.draft_tokens:
         yield f"accept_length is set, so draft_tokens is taken as {scenario.draft_tokens}."
-    if gpu.generation == "hopper" and needs_marlin(deployment.model, gpu, engine, layout):
-        yield f"SGLang's default kernel refuses experts cut {layout.expert_cuts} ways; Marlin is assumed."
+    yield from engine.notes(given, deployment)
+
+
+def _usual_deployments(given: Scenario, model: Model, gpu: Gpu, engine: Engine) -> Iterator[Deployment]:
+    """In the usual layouts that the engine accepts, smallest first: TP on a node, then attention DP."""
+    refusal, found = None, False
+    for size in REPLICA_SIZES:
+        tp = min(size, engine.usual_tp)
+        if size % tp or (tp != size and not model.n_routed_experts):
+            continue
+        sizes = {"tp": tp, "dp": size // tp, "ep": size if given.redundant_experts else None}
+        try:
+            yield _deploy(
+                given, model, gpu, engine, engine.layout(given.model_copy(update=sizes), model, gpu)
+            )
+            found = True
+        except InputError as error:
+            refusal = refusal or error
+    if refusal and not found:
+        raise refusal
 
 
 def _smallest(given: Scenario, model: Model, gpu: Gpu, engine: Engine) -> Deployment:
     """The smallest layout that starts; else the smallest that other limits could start; else the largest."""
     roomy = None
-    for layout in candidate_layouts(given, model, gpu, engine):
-        deployment = _deploy(given, model, gpu, engine, layout)
+    for deployment in _usual_deployments(given, model, gpu, engine):
         found = memory(deployment)
         if found.serves(defaults.request_tokens(given)):
-            return deployment.noting(f"No layout was given; {layout} is the smallest that starts.")
+            return deployment.noting(f"No layout was given; {deployment.layout} is the smallest that starts.")
         if roomy is None and found.weights_bytes < ROOMY_WEIGHTS * gpu.memory_bytes:
             roomy = deployment
     chosen = roomy or deployment

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.defaults import request_tokens
-from dsv41sim.engines.kv_pool import pool
 from dsv41sim.errors import InputError
 from dsv41sim.memory.budget import Memory, memory
 from dsv41sim.memory.resolve import resolve
@@ -96,10 +95,9 @@ def repairs(
 ) -> Changes:
     """Changes to `fields` that serve one request of `length`; none if there are no such changes."""
     scenario = deployment.scenario
-    movable = found.breakdown.get("engram tables", 0) * ("engram" in fields)
-    if found.weights_bytes - movable > deployment.gpu.memory_bytes * max(
-        scenario.mem_fraction, 0.98 * ("mem_fraction" in fields)
-    ):
+    movable_bytes = found.breakdown.get("engram tables", 0) if "engram" in fields else 0
+    fraction = max(scenario.mem_fraction, 0.98) if "mem_fraction" in fields else scenario.mem_fraction
+    if found.weights_bytes - movable_bytes > fraction * deployment.gpu.memory_bytes:
         return {}
     steps = [step for step in _steps(deployment, length) if step.field in fields]
     if found.fits:  # a longer request must not be answered with a much better server
@@ -170,7 +168,7 @@ def _steps(deployment: Deployment, length: int) -> list[_Step]:
     whole_batch = scenario.role != "both" and scenario.concurrency  # none of it can wait for a slot
     fewer = [_Step("max_requests", count, None if whole_batch else 1.5) for count in (256, 128, 64, 32)]
     # Where each running request reserves memory at the start, an ample number is tried before slower prefill.
-    early = [step for step in fewer if step.value >= AMPLE_REQUESTS and pool(deployment).fixed_bytes]
+    early = [step for step in fewer if step.value >= AMPLE_REQUESTS and deployment.kv_pool.fixed_bytes]
     ladder = [
         _Step("mem_fraction", 0.88, 1.1),
         _Step("max_batched_tokens", 8192, 1.25),

@@ -12,8 +12,7 @@ from dsv41sim.errors import InputError
 from dsv41sim.ledger.weights import tensors
 from dsv41sim.memory.resolve import resolve, scenario_model
 from dsv41sim.memory.startup import Started, runnable
-from dsv41sim.memory.weights import GIB
-from dsv41sim.spec.gpu import Gpu, gpu_names, load_gpu
+from dsv41sim.spec.gpu import GIB, Gpu, gpu_names, load_gpu
 from dsv41sim.spec.scenario import Scenario
 
 SERVER_ENGINES = ("vllm", "sglang")  # DeepInfer ships no server

@@ -6,7 +6,6 @@ from typing import Any
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.flags import write_flags
-from dsv41sim.engines.layout import needs_marlin
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.readers.config import load_model, model_names
 from dsv41sim.readers.launch.command import REMARK
@@ -49,7 +48,7 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
     """What the flag table is asked to write: the limits, the layout, and all that is not a default."""
     scenario, model, engine = deployment.scenario, deployment.model, deployment.engine
     fields = {name: getattr(scenario, name) for name in _LIMITS}
-    if engine.mem_fraction == scenario.mem_fraction == 1 and not deployment.gpu.unified_memory:
+    if getattr(engine, "mem_fraction", None) == scenario.mem_fraction == 1 and not deployment.gpu.unified_memory:
         del fields["mem_fraction"]  # left unset, vLLM sizes the cache from what it measures
     usual = vars(resolve(scenario.model_copy(update=dict.fromkeys(_OPTIONS))).scenario)
     usual = usual | {"role": "both", "draft_tokens": engine.draft_tokens, "redundant_experts": 0}
@@ -60,7 +59,7 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
         fields |= {"max_graph_tokens": None, "graphs": False}
     if scenario.draft_tokens:
         fields |= {"drafter": model.drafter, "verified_tokens": scenario.draft_tokens + 1}
-    if needs_marlin(model, deployment.gpu, engine, deployment.layout):
+    if scenario.moe_backend == "marlin":
         fields["expert_kernel"] = "marlin"
     elif _fuses_experts(deployment):
         verified_tokens = scenario.max_requests * (1 + scenario.draft_tokens)
@@ -86,7 +85,7 @@ def _fuses_experts(deployment: Deployment) -> bool:
     layout, model = deployment.layout, deployment.model
     supported = model.architecture in ("v4", "v4.1") and model.expert_dtype == "mxfp4" and layout.cp == 1
     return (
-        supported and deployment.gpu.generation == "blackwell" and layout.dp > 1 and layout.expert_cuts == 1
+        supported and deployment.gpu.generation == "blackwell" and layout.dp > 1 and layout.expert_shards == 1
     )
 
 

@@ -6,8 +6,9 @@ from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.defaults import request_tokens
 from dsv41sim.ledger.caches import kv_bytes_per_position
 from dsv41sim.memory.budget import SAFE_HEADROOM, Memory
-from dsv41sim.memory.weights import GIB, engram_table_bytes
+from dsv41sim.memory.weights import engram_table_bytes
 from dsv41sim.report.view import gib
+from dsv41sim.spec.gpu import GIB
 
 USUAL_LENGTHS = (8 * 1024, 128 * 1024, 1024 * 1024)
 

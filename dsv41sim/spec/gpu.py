@@ -8,6 +8,7 @@ from dsv41sim.spec.presets import load_preset, preset_names
 from dsv41sim.spec.record import Positive, Record, keyword
 
 GIB = 2**30
+DRIVER_GIB = 0.6  # nvidia-smi's total, less what a process can see
 
 Generation = Literal["ampere", "hopper", "blackwell", "blackwell-workstation", "cdna3", "cdna4"]
 
@@ -51,6 +52,10 @@ class Gpu(Record):
     @property
     def memory_bytes(self) -> int:
         return self.memory_mib * 2**20
+
+    @property
+    def visible_bytes(self) -> float:
+        return self.memory_bytes - DRIVER_GIB * GIB
 
     @property
     def is_amd(self) -> bool:

@@ -11,7 +11,8 @@ import numpy as np
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.builds import require_timing
-from dsv41sim.engines.layout import EXPERT_TILE, node_gpus
+from dsv41sim.engines.layout import node_gpus
+from dsv41sim.engines.release import EXPERT_TILE
 from dsv41sim.ledger.weights import engram_lookups
 from dsv41sim.memory.offload import offload_time
 from dsv41sim.moe.load import ExpertLoad, expert_load
@@ -139,7 +140,7 @@ def _facts(deployment: Deployment, live: bool) -> dict[str, float]:
     tp, pp, dp, _, cp = layout = deployment.layout
     width = model.moe_intermediate_size or EXPERT_TILE
     tile = engine.expert_tile.get(gpu.generation, EXPERT_TILE)
-    cut_width = width if layout.expert_cuts == 1 else tile * ceil(width / layout.expert_cuts / tile)
+    cut_width = width if layout.expert_shards == 1 else tile * ceil(width / layout.expert_shards / tile)
     tail_rows = DEEPINFER_TAIL_ROWS if engine.name == "deepinfer" else model.sliding_window
     engram_bytes_s = {"gpu": 1e9 * gpu.hbm_gb_s, "host": 1e9 * gpu.host_link_gb_s, "disk": DISK_BYTES_S}
     prefill_graphs = engine.name == "vllm"
@@ -153,7 +154,7 @@ def _facts(deployment: Deployment, live: bool) -> dict[str, float]:
         "cp_ranks": 1 if engine.name == "sglang" else cp,
         "fewer_cores": max(TIMED_CORES / gpu.sms, 1),
         "heads": model.num_attention_heads / deployment.attention_tp,
-        "kv_cuts": deployment.kv_cuts,
+        "kv_cuts": deployment.kv_shards,
         "top_k": model.num_experts_per_tok,
         "expert_width": cut_width,
         "expert_share": cut_width / width,

@@ -5,19 +5,24 @@ source: >-
 generations: [blackwell, hopper]
 patched_generations: [hopper]
 architectures: [v4.1]
+has_server: false
+vision_pools: true
+usual_tp: 1
+offload: none
 
 engram: host
 bounded_replay: false
 mem_fraction: 0.9
 draft_tokens: 5
 prefill_wait_steps: 100
-tiers:
+default_limits:
   - {max_batched_tokens: 16384, max_requests: 256}
 
 index_records:
   - {names: [mxfp4], format: mxfp4}
 kv_records:
   - {names: [nvfp4, fp4], format: nvfp4, window: mxfp8, page_tokens: 128}
+compact_kv_dtypes: []
 
 load_buffers_gib: 0.9
 context_gib: 1.7
@@ -27,7 +32,6 @@ releases:
   0.1.0: {}
 
 # Keyword arguments of LLM(...) are written as flags. The aliases are those of the community server.
-has_server: false
 flags:
   - {field: model, name: DEEPINFER_HF_MODEL_DIR, read_only: true}
   - {field: model, name: --model}

@@ -5,10 +5,16 @@ source: >-
   sgl-project/sglang#40015.
 generations: [hopper, blackwell, blackwell-workstation, cdna3, cdna4]
 architectures: [v4.1, v4, mla, dense]
+has_server: true
+vision_pools: false  # --encoder-only refuses these architectures
+usual_tp: 8
+offload: copied
 
 engram: gpu
+draft_tokens: 0
+prefill_wait_steps: 0
 bounded_replay: true
-tiers:
+default_limits:
   - {min_gib: 160, max_batched_tokens: 16384, max_requests: 256}
   - {min_gib: 60, max_batched_tokens: 8192, max_requests: 256}
   - {max_batched_tokens: 4096, max_requests: 256}
@@ -25,13 +31,13 @@ kv_records:
   - &dsa {names: [fp8_e4m3, fp8], architectures: [mla], indexed: true, format: fp8_mla, page_tokens: 64}
   - &bf16 {names: [bfloat16, bf16], architectures: [mla, dense], format: bf16, page_tokens: 1}
   - &fp8 {names: [fp8_e4m3, fp8], architectures: [mla, dense], format: fp8, page_tokens: 1}
+compact_kv_dtypes: [v41, fp8]
 
 load_buffers_gib: 1.6
 context_gib: 2.2
 expert_tile: {hopper: 64}
 logits_cap_gib: 2
 pads_pages: true
-vision_pools: false  # --encoder-only refuses these architectures
 
 releases:
   1.0.1: {}

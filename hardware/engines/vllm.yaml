@@ -4,11 +4,17 @@ source: >-
   models/deepseek_v41/, v1/core/. September's nightlies (0.29.1) are inferred from published logs.
 generations: [ampere, hopper, blackwell, blackwell-workstation, cdna3, cdna4]
 architectures: [v4.1, v4, mla, dense]
+has_server: true
+vision_pools: true
+usual_tp: 8
+offload: read_in_place
 
 engram: host
+draft_tokens: 0
+prefill_wait_steps: 0
 bounded_replay: true
 mem_fraction: 1.0
-tiers:
+default_limits:
   - {min_gib: 160, max_batched_tokens: 16384, max_requests: 1024}
   - &large {min_gib: 70, generations: [hopper, blackwell, blackwell-workstation, cdna3, cdna4],
      max_batched_tokens: 8192, max_requests: 1024}
@@ -38,6 +44,7 @@ kv_records:
   - &dsa {names: [fp8_ds_mla, fp8], architectures: [mla], indexed: true, format: fp8_mla, page_tokens: 64}
   - &bf16 {names: [bfloat16, bf16], architectures: [mla, dense], format: bf16, page_tokens: 16}
   - &fp8 {names: [fp8, fp8_e4m3], architectures: [mla, dense], format: fp8, page_tokens: 16}
+compact_kv_dtypes: [nvfp4_ds_mla, fp8]
 
 load_buffers_gib: 0.9
 context_gib: 1.7
@@ -49,6 +56,8 @@ expands_dense: true
 engram_over_dp: true
 workspace_keys: 16
 logits_cap_gib: 0.5
+startup_score_bytes: 0
+batches_in_flight: 2
 
 releases:
   0.36.0: {}
@@ -69,12 +78,12 @@ releases:
   0.29.1:
     <<: *october
     engram_over_dp: false
-    startup_logit_bytes: 2
+    startup_score_bytes: 2
     kv_records: [*packed, *plain, *wide, *v4, *dsa, *bf16, *fp8]
   0.27.1: &summer
     <<: *october
     architectures: [v4, mla, dense]
-    tiers: [*large, *small]
+    default_limits: [*large, *small]
     graph_tokens: {}
   0.26.0: &july
     <<: *summer

@@ -1,8 +1,8 @@
 """SGLang's scheduler (srt/managers/scheduler.py)."""
 
 from dsv41sim.engines.base import Deployment
-from dsv41sim.engines.kv_pool import SGLANG_V4_WINDOW_RATIO, sglang_window_slots
 from dsv41sim.engines.scheduling import SchedulingPolicy, WindowTails
+from dsv41sim.engines.sglang.kv_pool import V4_WINDOW_RATIO
 
 
 def scheduling(deployment: Deployment) -> SchedulingPolicy:
@@ -25,6 +25,6 @@ def _window_tails(deployment: Deployment) -> WindowTails:
         deployment.model.sliding_window + deployment.kv_record.page_tokens,
     )
     if deployment.model.architecture == "v4":
-        return WindowTails(per_kv_token=SGLANG_V4_WINDOW_RATIO / tail_tokens)
-    tails = sglang_window_slots(deployment) / tail_tokens
+        return WindowTails(per_kv_token=V4_WINDOW_RATIO / tail_tokens)
+    tails = deployment.kv_pool.window_slots / tail_tokens
     return WindowTails(tails, per_running_request=(tails - scenario.swa_prefix_tails) / scenario.max_requests)

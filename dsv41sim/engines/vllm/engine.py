@@ -1,10 +1,158 @@
-"""vLLM's rules."""
+"""vLLM: its defaults and its memory. Paths in comments are those of its source."""
 
-from dsv41sim.engines.base import Engine
+from collections.abc import Iterator
+from math import ceil, gcd
+from typing import Any
+
+from pydantic import Field
+
+from dsv41sim.engines import scratch
+from dsv41sim.engines.base import Deployment, Engine
+from dsv41sim.engines.defaults import Defaults, Setup, given_or, step_limits
+from dsv41sim.engines.kv_pool import KvPool
+from dsv41sim.engines.layout import (
+    Layout,
+    Sharding,
+    check_layout,
+    filled_layout,
+    node_gpus,
+    require_cp_within_dp,
+    require_ep,
+    require_even_experts,
+)
+from dsv41sim.engines.vllm import kv_pool, refusals
+from dsv41sim.ledger.caches import index_entry_bytes
+from dsv41sim.ledger.weights import engram_lookups
+from dsv41sim.spec.gpu import Generation, Gpu
+from dsv41sim.spec.model import Model
+from dsv41sim.spec.scenario import Scenario
+
+GATHERED_REQUESTS = 4  # whose banks are unpacked to BF16 at a time
+USUAL_GRAPH_TOKENS = 512
 
 
 class Vllm(Engine):
-    pass
+    mem_fraction: float
+    graph_tokens: dict[Generation, int]  # the largest graph, if not USUAL_GRAPH_TOKENS
+    batches_in_flight: int  # without pipeline stages
+    expands_dense: bool  # BF16 copies of FP8 weights on GPUs with slow MXFP8 kernels
+    engram_over_dp: bool  # tables on the GPU are sharded over a node's DP ranks too
+    activation_growth: dict[Generation, float] = Field(default_factory=dict)  # over the CUDA kernels'
+    workspace_keys: int  # index keys gathered per position of the longest context
+    logits_cap_gib: float
+    startup_score_bytes: int  # per batched token and position, while the server starts
+
+    def layout(self, given: Scenario, model: Model, gpu: Gpu) -> Layout:
+        layout = filled_layout(given, model, given.tp, given.dp or given.cp)
+        check_layout(layout, given, model)
+        require_cp_within_dp(layout, self.title)
+        require_ep(layout, (1, layout.stage_gpus), self.title)
+        if given.redundant_experts:  # shares may be uneven unless it rebalances them
+            require_even_experts(layout, model.n_routed_experts, given.redundant_experts)
+        return layout
+
+    def defaults(self, setup: Setup) -> Defaults:
+        given = setup.given
+        chunk, requests = step_limits(setup, self, request_rows=1)
+        largest = self.graph_tokens.get(setup.gpu.generation, USUAL_GRAPH_TOKENS)
+        graph_tokens = given_or(given.max_graph_tokens, min(largest, 2 * setup.rows * requests, chunk))
+        # With cp and no prefix cache it turns replay off itself (models/deepseek_v41/attention.py).
+        can_replay = setup.model.architecture == "v4.1" and (setup.layout.cp == 1 or setup.prefix_caching)
+        return Defaults(
+            bounded_replay=can_replay and given_or(given.bounded_replay, self.bounded_replay),
+            moe_backend="auto",
+            mem_fraction=given.mem_fraction or self.mem_fraction,
+            max_batched_tokens=chunk,
+            max_requests=requests,
+            max_graph_tokens=graph_tokens,
+            swa_prefix_tails=0,
+        )
+
+    def refusals(self, deployment: Deployment) -> Iterator[str]:
+        return refusals.refusals(deployment)
+
+    def pairing_refusal(self, prefill: Deployment, decode: Deployment) -> str | None:
+        return None
+
+    def required_settings(self, deployment: Deployment) -> dict[str, Any]:
+        return {}
+
+    def notes(self, given: Scenario, deployment: Deployment) -> Iterator[str]:
+        yield from ()
+
+    def skips_decoder(self, deployment: Deployment) -> bool:
+        return deployment.scenario.bounded_replay
+
+    def plan_choices(self, role: str, layout: Layout) -> dict[str, tuple[Any, ...]]:
+        return {}
+
+    def sharding(self, deployment: Deployment) -> Sharding:
+        layout, model, generation = deployment.layout, deployment.model, deployment.gpu.generation
+        # Attention ranks share the Engram tables only within a node, and by whole hash heads.
+        sharing_ranks = gcd(layout.dp, max(1, node_gpus(deployment.gpu) // (layout.tp * layout.pp)))
+        table_gpus = layout.tp * (sharing_ranks if self.engram_over_dp else 1)
+        heads = engram_lookups(model) or 1
+        slow_mxfp8 = generation == "ampere" or (generation == "hopper" and layout.tp > 1)
+        beside_experts = 1 if layout.sends_tokens_to_experts else layout.tp
+        return Sharding(
+            attention=layout.tp,
+            shared_expert=beside_experts,
+            vision=layout.tp,
+            engram_projection=beside_experts,
+            engram_tables=heads / ceil(heads / table_gpus),
+            engram_host_copies=layout.dp // sharing_ranks,
+            expands_dense=self.expands_dense and slow_mxfp8 and model.architecture == "v4.1",
+        )
+
+    def scratch(self, deployment: Deployment) -> dict[str, float]:
+        indexer_bytes = self._workspace_bytes(deployment) + scratch.score_bytes(
+            deployment, self.logits_cap_gib
+        )
+        growth = self.activation_growth.get(deployment.gpu.generation, 1)
+        return scratch.usual_scratch(
+            deployment, deployment.scenario.max_batched_tokens, indexer_bytes, growth
+        )
+
+    def _workspace_bytes(self, deployment: Deployment) -> float:
+        """One workspace serves the largest of gathered index keys, unpacked banks and ROCm's decode scores."""
+        scenario, model = deployment.scenario, deployment.model
+        if not model.index_topk:
+            return 0
+        per_key = self.workspace_keys * index_entry_bytes(model, deployment.formats)
+        if deployment.formats.main not in ("fp8", "bf16"):
+            per_key = max(per_key, GATHERED_REQUESTS * 2 * (model.head_dim or model.kv_lora_rank))
+        if deployment.gpu.is_amd:  # scores of every decoded row; early builds allow for every batched one
+            rows = scenario.max_batched_tokens
+            if not self.startup_score_bytes:
+                rows = min(rows, scenario.max_requests * (1 + scenario.draft_tokens))
+            per_key = max(per_key, scratch.FP32_BYTES * rows)
+        return per_key * scratch.indexed_keys(deployment)
+
+    def startup_logit_bytes(self, deployment: Deployment) -> int:
+        if deployment.gpu.is_amd or deployment.model.architecture != "v4.1":
+            return 0
+        return (
+            self.startup_score_bytes
+            * deployment.scenario.max_batched_tokens
+            * deployment.scenario.max_context
+        )
+
+    def kv_budget_bytes(self, deployment: Deployment, taken_bytes: float, scratch_bytes: float) -> float:
+        return scratch.budget_after_scratch(deployment, taken_bytes, scratch_bytes)
+
+    def kv_pool(self, deployment: Deployment) -> KvPool:
+        return kv_pool.block_pool(deployment, max(self.batches_in_flight, deployment.layout.pp))
+
+    def least_kv_bytes(self, deployment: Deployment, pool: KvPool) -> float:
+        return pool.bytes_for(deployment.scenario.max_context, peak=True)
+
+    def logged_tokens(self, deployment: Deployment, pool: KvPool, pages: int) -> int:
+        """The longest context, times the requests of that length that it could prefill at once."""
+        context = deployment.scenario.max_context
+        return int(context * pages * pool.page_bytes / pool.bytes_for(context, peak=True))
+
+    def longest_prompt_tokens(self, deployment: Deployment, spare_bytes: float) -> int | None:
+        return None  # it counts the scores before it sizes the cache
 
 
 ENGINE = Vllm

@@ -1,3 +1,0 @@
-from dsv41sim.engines.base import Deployment
-
-__all__ = ["Deployment"]

@@ -1,0 +1,75 @@
+"""Memory that is neither weights nor KV, where the engines agree on it.
+
+Constants marked `logs` are set from published start-up logs (see docs/memory.md).
+"""
+
+from math import log2
+
+from dsv41sim.engines.base import Deployment
+from dsv41sim.ledger.schedule import V4_INDEXED_RATIO
+from dsv41sim.spec.gpu import GIB
+from dsv41sim.spec.model import Model
+
+LIVE_COPIES = 2.6  # logs: of one layer's BF16 activations, at the peak
+GRAPH_GIB_PER_DOUBLING = 0.41  # logs
+ROCM_GRAPH_GROWTH = 3  # logs
+SMALLEST_GRAPH_TOKENS = 8
+COLLECTIVE_GIB = 2  # SGLang's own reserve for all-to-all buffers
+FP32_BYTES = 4
+
+
+def usual_scratch(
+    deployment: Deployment, step_tokens: int, indexer_bytes: float, activation_growth: float = 1
+) -> dict[str, float]:
+    """Bytes by part, for a server whose largest step has `step_tokens`."""
+    scenario = deployment.scenario
+    sampled_rows = min(step_tokens, scenario.max_requests * (1 + scenario.draft_tokens))
+    logit_bytes = sampled_rows * deployment.model.vocab_size * FP32_BYTES
+    parts = {"activations": max(step_tokens * activation_growth * _token_bytes(deployment), logit_bytes)}
+    if scenario.role != "vision":
+        parts |= {"indexer scratch": indexer_bytes, "graphs": _graph_bytes(deployment)}
+        if deployment.layout.sends_tokens_to_experts:
+            parts["exchange buffers"] = COLLECTIVE_GIB * GIB
+    return {name: size for name, size in parts.items() if size}
+
+
+def budget_after_scratch(deployment: Deployment, taken_bytes: float, scratch_bytes: float) -> float:
+    """The KV budget of an engine that measures its scratch, and whose fraction covers everything."""
+    kept_back = (1 - deployment.scenario.mem_fraction) * deployment.gpu.visible_bytes
+    return deployment.usable_bytes - taken_bytes - scratch_bytes - kept_back
+
+
+def indexed_ratio(model: Model) -> int:
+    """Positions per key in the longest bank that is scanned."""
+    if model.architecture == "v4":
+        return V4_INDEXED_RATIO
+    return min((model.compress_ratios[layer] for layer in model.kv_source_layer_ids), default=1)
+
+
+def indexed_keys(deployment: Deployment) -> float:
+    """Keys that the indexer scans at the longest context."""
+    model = deployment.model
+    return deployment.scenario.max_context / indexed_ratio(model) if model.index_topk else 0
+
+
+def score_bytes(deployment: Deployment, cap_gib: float) -> float:
+    """A chunk's indexer scores, which are computed in pieces of at most `cap_gib`."""
+    return min(cap_gib * GIB, FP32_BYTES * indexed_keys(deployment) * deployment.scenario.max_batched_tokens)
+
+
+def _token_bytes(deployment: Deployment) -> float:
+    model, layout = deployment.model, deployment.layout
+    streams = max(model.hc_mult, 1) * model.hidden_size
+    queries = model.num_attention_heads * (model.head_dim or model.qk_nope_head_dim + model.qk_rope_head_dim)
+    if not model.sliding_window:  # sparse kernels pad a rank's heads back up
+        queries //= deployment.attention_tp
+    # Experts that are sharded over attention ranks see the tokens of all of them.
+    routed = model.num_experts_per_tok * max(1, layout.dp / layout.ep)
+    width = (model.moe_intermediate_size or model.intermediate_size) / layout.expert_shards
+    mlp = (routed or 1) * (model.hidden_size + 2 * width)
+    return LIVE_COPIES * 2 * (streams + queries + mlp)
+
+
+def _graph_bytes(deployment: Deployment) -> float:
+    doublings = log2(1 + deployment.scenario.max_graph_tokens / SMALLEST_GRAPH_TOKENS)
+    return GRAPH_GIB_PER_DOUBLING * GIB * doublings * (ROCM_GRAPH_GROWTH if deployment.gpu.is_amd else 1)

@@ -1,0 +1,45 @@
+"""SGLang's KV pools (model_executor/pool_configurator.py).
+
+Banks and windows have separate pools. V4.1's window pool is sized by the running requests, and V4's by a ratio.
+"""
+
+from dsv41sim.engines.base import Deployment
+from dsv41sim.engines.kv_pool import KvPool, fullest, padded_page_bytes, page_alignment, plain_pool, round_up
+
+RETIRE_STEPS = 128  # decode steps between two evictions of old window slots
+V4_WINDOW_RATIO = 0.1
+
+
+def separate_pools(deployment: Deployment, pads_pages: bool) -> KvPool:
+    scenario, page, stage = (
+        deployment.scenario,
+        deployment.kv_record.page_tokens,
+        fullest(deployment.cache_stages),
+    )
+    if not deployment.model.sliding_window:
+        return plain_pool(stage, page, deployment.kv_shards)
+    alignment = page_alignment(deployment.formats)
+    growth = (
+        (stage.layers + 1) / stage.layers if scenario.draft_tokens else 1
+    )  # a drafter counts as one layer
+    page_bytes = padded_page_bytes(stage, page, alignment if pads_pages else 1, 1)
+    slot_bytes = stage.layers * round_up(page * stage.window_entry_bytes, alignment) / page
+    # Rings of unfinished groups grow to a power of two that holds the verified rows.
+    ring_growth = 2 ** (scenario.draft_tokens + 2).bit_length() / 2 if scenario.draft_tokens else 1
+    if deployment.model.architecture == "v4":
+        rings_bytes = stage.pending_bytes * min(ring_growth, 2) * (scenario.max_requests + 1)
+        return KvPool(page, growth * (page_bytes + V4_WINDOW_RATIO * page * slot_bytes), rings_bytes)
+    rings_bytes = stage.pending_bytes * ring_growth * (scenario.max_requests + 1)
+    slots = _window_slots(deployment, pads_pages)
+    return KvPool(page, growth * page_bytes, growth * slot_bytes * slots + rings_bytes, window_slots=slots)
+
+
+def _window_slots(deployment: Deployment, pads_pages: bool) -> int:
+    """What `compute_swa_request_cap` reserves, plus the tails of cached prefixes."""
+    scenario, page = deployment.scenario, deployment.kv_record.page_tokens
+    tail, rows = deployment.model.sliding_window + page, 1 + scenario.draft_tokens
+    ahead = (2 * rows if scenario.draft_tokens else 1) + (page - 1 if pads_pages else 0)
+    slots = scenario.max_requests * (tail + RETIRE_STEPS * rows + ahead)
+    if scenario.role != "decode":
+        slots += 2 * scenario.max_batched_tokens + page
+    return round_up(slots + scenario.swa_prefix_tails * tail, page)
