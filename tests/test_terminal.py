@@ -226,7 +226,12 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize(
     ("send", "number", "status"),
-    [(os.kill, signal.SIGTERM, 143), (os.killpg, signal.SIGINT, 130), (os.kill, signal.SIGKILL, -9)],
+    [
+        (os.kill, signal.SIGTERM, 143),
+        (os.kill, signal.SIGHUP, 129),
+        (os.killpg, signal.SIGINT, 130),
+        (os.kill, signal.SIGKILL, -9),
+    ],
 )
 def test_a_signal_stops_every_worker(tmp_path, send, number, status):
     script, saved = tmp_path / "endless.py", tmp_path / "s.yaml"
@@ -236,6 +241,7 @@ def test_a_signal_stops_every_worker(tmp_path, send, number, status):
     send(process.pid, number)
     errors = process.communicate(timeout=30)[1]  # the pipe ends once no worker holds it
     assert (process.returncode, errors.strip(b"!"), saved.exists()) == (status, b"", False)
+    assert number == signal.SIGKILL or not list(tmp_path.glob(".*.tmp"))
 
 
 SLOW = """

@@ -145,7 +145,9 @@ def _root(
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads cost more than our matrices do
     gc.set_threshold(100_000)  # imports make many objects and little garbage
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so workers and drafts go too
+    for stop in signal.Signals:  # Windows has no SIGHUP, and nohup ignores it
+        if stop.name in ("SIGTERM", "SIGHUP") and signal.getsignal(stop) != signal.SIG_IGN:
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))  # so workers and drafts go too
     try:
         app(prog_name="dsv41sim")
     finally:
