@@ -11,7 +11,7 @@ import torch
 
 from conformance.traffic import Clients, Turn
 from conformance.witness.pretend import Weightless, returning
-from conformance.witness.sglang_start import SMALL_TENSOR, configured
+from conformance.witness.sglang_start import configured, is_bookkeeping
 
 # isort: split
 from sglang.srt.distributed import bootstrap
@@ -121,13 +121,9 @@ def _request(index: int, turn: Turn) -> TokenizedGenerateReqInput:
     )
 
 
-def _is_bookkeeping(tensor: torch.Tensor) -> bool:
-    return tensor.numel() <= SMALL_TENSOR or tensor.dtype in (torch.int32, torch.int64)
-
-
 def replay(command: str, kv_bytes: int, turns: list[Turn], openings_s: Any, times: Any) -> dict[str, Any]:
     clients = Clients(turns, openings_s, times, 1)
-    with configured(command) as args, Weightless(_is_bookkeeping):
+    with configured(command) as args, Weightless(is_bookkeeping):
         with patch.object(KVCacheConfigurator, "_profile_available_bytes", returning(kv_bytes)):
             server = Server(args, clients)
         allocator = server.token_to_kv_pool_allocator

@@ -6,6 +6,8 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import MagicMock, patch
 
+import torch
+
 from conformance.witness.pretend import Weightless, built_once, launched
 from conformance.witness.sglang_pretend import join_groups, leave_groups
 
@@ -22,10 +24,15 @@ from sglang.srt.models import deepseek_v4
 from sglang.srt.server_args import ServerArgs, prepare_server_args
 from sglang.srt.speculative.spec_info import SpeculativeAlgorithm
 
-SMALL_TENSOR = 1 << 16  # elements; SGLang reads the values of some of these as it starts
+SMALL_TENSOR = 1 << 16  # elements
 
 engram.EngramEmbedding = lambda *_, **__: MagicMock()  # it maps host memory
 engram.EngramHasher.from_config = lambda *_, **__: MagicMock()  # it reads the tokenizer
+
+
+def is_bookkeeping(tensor: torch.Tensor) -> bool:
+    """Whether SGLang may read its values: tables of experts and of pages, but not weights or KV."""
+    return tensor.numel() <= SMALL_TENSOR or tensor.dtype in (torch.int32, torch.int64)
 
 
 @contextmanager
@@ -101,7 +108,7 @@ def _graph_tokens(runner: Any, requests: int, rows: int) -> int:
 
 
 def start(command: str, kv_bytes: int) -> dict[str, Any]:
-    with configured(command) as args, Weightless(lambda tensor: tensor.numel() <= SMALL_TENSOR):
+    with configured(command) as args, Weightless(is_bookkeeping):
         runner = _load_models(args)
         runner.init_kv_cache_configurator()
         pools = runner.kv_cache_configurator.config_from_budget(kv_bytes)
