@@ -12,7 +12,8 @@ from dsv41sim.engines.builds import unloadable_part
 from dsv41sim.engines.defaults import Defaults, Setup
 from dsv41sim.engines.kv_pool import KvPool, Stage, cache_stages, round_up
 from dsv41sim.engines.layout import Layout, Sharding, node_gpus
-from dsv41sim.engines.release import CacheRecord, Release
+from dsv41sim.engines.moe_backends import moe_refusal
+from dsv41sim.engines.release import EXPERT_TILE, CacheRecord, Release
 from dsv41sim.ledger.caches import CacheFormats
 from dsv41sim.spec.gpu import Gpu
 from dsv41sim.spec.model import Model
@@ -177,7 +178,32 @@ class Deployment:
         width = self.model.moe_intermediate_size / self.layout.expert_shards
         if self.model.expert_dtype == "bf16":
             return width
-        return round_up(width, self.engine.expert_tile_for(self.scenario.moe_backend, self.gpu))
+        backend = self.engine.moe_backend(self.scenario.moe_backend)
+        return round_up(
+            width, backend.tiles.get(self.gpu.generation, EXPERT_TILE) if backend else EXPERT_TILE
+        )
+
+    @property
+    def fuses_experts(self) -> bool:
+        """Whether one kernel, such as MegaMoE, both moves the tokens and runs the experts."""
+        return self.engine.fuses_experts(self.scenario.moe_backend)
+
+    @property
+    def moe_choices(self) -> list[str]:
+        """Its expert kernel, then the others that a flag alone turns on here at no lower precision."""
+        names = [self.scenario.moe_backend]
+        for backend in self.engine.moe_backends if self.model.expert_dtype == "mxfp4" else ():
+            if backend.name in names or self.gpu.generation in backend.lowers_precision:
+                continue
+            scenario = self.scenario.model_copy(update={"moe_backend": backend.name})
+            if replace(self, scenario=scenario).refusal() is None:
+                names.append(backend.name)
+        return names
+
+    def refusal(self) -> str | None:
+        """Why the engine would not accept these settings."""
+        kernel = moe_refusal(self.scenario.moe_backend, self.engine, self.model, self.gpu, self.layout)
+        return kernel or next(self.engine.refusals(self), None)
 
     @property
     def usable_bytes(self) -> float:

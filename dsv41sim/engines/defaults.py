@@ -4,7 +4,7 @@ from math import ceil
 from typing import Any, NamedTuple, TypeVar
 
 from dsv41sim.engines.layout import Layout
-from dsv41sim.engines.release import MTP_DRAFTS, CacheRecord, Release
+from dsv41sim.engines.release import AUTO, MTP_DRAFTS, NEWEST, CacheRecord, Release
 from dsv41sim.errors import InputError
 from dsv41sim.spec.gpu import Gpu
 from dsv41sim.spec.model import Model
@@ -13,6 +13,14 @@ from dsv41sim.spec.scenario import Scenario
 CACHE_CAPS = ("kv_cache_blocks", "kv_cache_bytes", "max_kv_tokens")  # of two that are set, the first holds
 
 T = TypeVar("T")
+
+
+class DefaultRefused(InputError):
+    """The engine refuses its own default for a limit here, and would take `changes`."""
+
+    def __init__(self, message: str, changes: dict[str, Any]) -> None:
+        super().__init__(message)
+        self.changes = changes
 
 
 class Setup(NamedTuple):
@@ -108,7 +116,8 @@ def common_fields(setup: Setup, engine: Release) -> dict[str, Any]:
     given = setup.given
     return setup.layout._asdict() | {
         "engine": engine.name,
-        "engine_version": engine.version,
+        "engine_version": engine.version if given.engine_version in (None, *NEWEST) else given.engine_version,
+        "tune_limits": None,
         "n_gpus": given.n_gpus or setup.layout.gpus,
         "expert_dtype": setup.model.expert_dtype,
         "role": setup.role,
@@ -122,6 +131,15 @@ def common_fields(setup: Setup, engine: Release) -> dict[str, Any]:
         "redundant_experts": given.redundant_experts or 0,
         "prefill_wait_steps": given_or(given.prefill_wait_steps, engine.prefill_wait_steps),
     }
+
+
+def moe_backend(setup: Setup, engine: Release) -> str:
+    """The expert kernel that was named, or the one that the release picks."""
+    if setup.given.moe_backend not in (None, AUTO):
+        return str(setup.given.moe_backend)
+    if not setup.model.n_routed_experts or setup.model.expert_dtype != "mxfp4":
+        return AUTO
+    return engine.default_moe_backends.get(setup.gpu.generation, AUTO)
 
 
 def step_limits(setup: Setup, engine: Release, request_rows: int) -> tuple[int, int]:
@@ -163,6 +181,7 @@ def cache_record(field: str, setup: Setup, engine: Release) -> CacheRecord:
         if (
             (not record.architectures or model.architecture in record.architectures)
             and (not record.generations or gpu.generation in record.generations)
+            and record.cp in (None, layout.cp > 1)
             and (model.index_topk or not record.indexed)
             and (whole_attention or not record.whole_attention)
         ):

@@ -19,6 +19,7 @@ class KvPool:
     fixed_bytes: float = 0  # taken whatever the traffic: window pools and rings
     request_bytes: float = 0  # held by each decoding request, beside its pages
     peak_request_bytes: float = 0  # the same, while a request is being prefilled
+    reserved_bytes: float = 0  # pages of padding that hold no tokens
     window_slots: int = 0  # tokens in a separate pool of sliding windows, if its size is fixed
 
     @property
@@ -26,7 +27,7 @@ class KvPool:
         return self.page_bytes / self.page_tokens
 
     def pages(self, kv_bytes: float) -> int:
-        return max(0, int((kv_bytes - self.fixed_bytes) // self.page_bytes))
+        return max(0, int((kv_bytes - self.fixed_bytes - self.reserved_bytes) // self.page_bytes))
 
     def bytes_for(self, tokens: Number, peak: bool = False) -> Number:
         """What one request of this length takes from the pages."""

@@ -64,14 +64,16 @@ def stages(model: Model, pp: int) -> list[range]:
     return [range(stage * layers // pp, (stage + 1) * layers // pp) for stage in range(pp)]
 
 
-def filled_layout(given: Scenario, model: Model, tp: int | None, dp: int | None) -> Layout:
-    """Unset sizes follow from `ep`. Under attention DP, an unset `ep` is every rank."""
+def filled_layout(
+    given: Scenario, model: Model, tp: int | None, dp: int | None, whole_experts: bool = False
+) -> Layout:
+    """Unset sizes follow from `ep`. Unset, `ep` is every rank under attention DP or with `whole_experts`."""
     ep = given.ep or 1
     if tp is None:
         tp = max(1, ep // (dp or 1))
         tp = tp if tp in tp_choices(model) else 1
     dp = dp or max(1, ep // tp)
-    if given.ep is None and model.n_routed_experts and dp > 1:
+    if given.ep is None and model.n_routed_experts and (dp > 1 or whole_experts):
         ep = tp * dp
     return Layout(tp, given.pp or 1, dp, ep, given.cp or 1)
 
@@ -91,8 +93,8 @@ def nearest(value: int, choices: Iterable[int]) -> int:
 def require_ep(layout: Layout, choices: Iterable[int], engine_title: str) -> None:
     if layout.ep not in choices:
         raise InputError(
-            f"{engine_title} cannot distribute experts over ep {layout.ep} of the {layout.stage_gpus} GPUs in "
-            f"tp x dp. Use ep {nearest(layout.ep, choices)}."
+            f"{engine_title} cannot distribute experts over ep {layout.ep} of the {layout.stage_gpus} GPUs "
+            f"in tp x dp. Use ep {nearest(layout.ep, choices)}."
         )
 
 

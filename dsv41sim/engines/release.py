@@ -13,6 +13,8 @@ from dsv41sim.spec.record import Record
 
 MTP_DRAFTS = 3  # as the engines' recipes have it
 EXPERT_TILE = 128
+NEWEST = ("latest", "nightly")  # other names of the newest release
+AUTO = "auto"  # the expert kernel where we do not know which the engine picks
 
 
 class DefaultLimits(Record):
@@ -36,7 +38,21 @@ class CacheRecord(Record):
     generations: tuple[Generation, ...] = ()
     indexed: bool = False  # only in models with an indexer
     whole_attention: bool = False  # only where attention is not tensor-parallel, or in a split pool
+    cp: bool | None = None  # only with context parallelism, or only without
     needs: dict[str, Any] = Field(default_factory=dict)  # settings that select this record
+
+
+class MoeBackend(Record):
+    """A kernel for MXFP4 experts, by the name that the engine's flag takes."""
+
+    name: str
+    generations: tuple[Generation, ...]  # where it runs
+    tiles: dict[Generation, int] = Field(
+        default_factory=dict
+    )  # that widths are padded to, if not EXPERT_TILE
+    fused: bool = False  # it also moves tokens between GPUs, which needs whole experts in one NVLink domain
+    other_dtypes: tuple[str, ...] = ()  # of experts, that a fused kernel also runs
+    lowers_precision: tuple[Generation, ...] = ()  # where its activations are narrower than the default's
 
 
 class Release(Record):
@@ -49,6 +65,7 @@ class Release(Record):
     generations: tuple[Generation, ...]
     patched_generations: tuple[Generation, ...] = ()  # only a community port runs there
     architectures: tuple[Architecture, ...]
+    expert_dtypes: tuple[str, ...] = ()  # the only ones that it loads; empty: any
     has_server: bool  # False: it is started by a Python call, and `plan` tries it only if asked
     vision_pools: bool  # it can run the vision tower as a server of its own
     usual_tp: int  # the widest that is tried where no layout is given
@@ -64,11 +81,13 @@ class Release(Record):
     index_records: tuple[CacheRecord, ...]
     compact_kv_dtypes: tuple[str, ...]  # offered as fixes, in this order
 
+    moe_backends: tuple[MoeBackend, ...]
+    default_moe_backends: dict[Generation, str]
+
     load_buffers_gib: float  # logged as weights, but not in the checkpoint
     context_gib: float  # driver context and collectives, outside the allocator
     extra_context_gib: dict[Generation, float] = Field(default_factory=dict)
     kept_scale_bytes: dict[Generation, int] = Field(default_factory=dict)  # a second copy of MXFP4 scales
-    expert_tile: dict[Generation, int] = Field(default_factory=dict)  # if not EXPERT_TILE
 
     flags: tuple[Flag, ...]
 
@@ -87,8 +106,11 @@ class Release(Record):
     def context_bytes(self, gpu: Gpu) -> float:
         return GIB * (self.context_gib + self.extra_context_gib.get(gpu.generation, 0))
 
-    def expert_tile_for(self, moe_backend: str, gpu: Gpu) -> int:
-        return self.expert_tile.get(gpu.generation, EXPERT_TILE)
+    def fuses_experts(self, moe_backend: str | None) -> bool:
+        return any(backend.fused and backend.name == moe_backend for backend in self.moe_backends)
+
+    def moe_backend(self, name: str) -> MoeBackend | None:
+        return next((backend for backend in self.moe_backends if backend.name == name), None)
 
 
 def release_number(version: str) -> int:

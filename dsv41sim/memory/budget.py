@@ -84,7 +84,7 @@ def memory(deployment: Deployment, unexplained_bytes: float = 0) -> Memory:
     failure = None
     if scenario.role != "vision":
         failure = _failure(deployment, weights_bytes, extras, free, kv_bytes, cap)
-    count = 0 if failure else pages.pages(kv_bytes)
+    count = 0 if failure else pages.pages(round(kv_bytes))
     breakdown = weights | {
         "window pool": pages.fixed_bytes,
         "kv pages": max(0, kv_bytes - pages.fixed_bytes),
@@ -123,7 +123,9 @@ def _cap(deployment: Deployment, pages: KvPool, kv_bytes: float) -> tuple[str | 
     if field == "kv_cache_bytes":
         return field, value
     count = value if field == "kv_cache_blocks" else value // pages.page_tokens
-    size_bytes = ceil(pages.fixed_bytes + count * pages.page_bytes) + 1  # a spare byte outlasts rounding
+    size_bytes = (
+        ceil(pages.fixed_bytes + pages.reserved_bytes + count * pages.page_bytes) + 1
+    )  # a spare byte outlasts rounding
     return (None, kv_bytes) if field == "max_kv_tokens" and size_bytes > kv_bytes else (field, size_bytes)
 
 

@@ -1,7 +1,7 @@
 """From a scenario to a deployment: every default filled in, and every refusal made."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from glob import glob
 from typing import Any, cast
@@ -40,6 +40,11 @@ def resolve(scenario: Scenario) -> Deployment:
         raise InputError(f"{engine.title} has no kernels for {gpu.name} ({gpu.generation}). Use engine vllm.")
     if model.architecture not in engine.architectures:
         raise InputError(f"{engine.title} does not run {model.name}. Use engine vllm or sglang.")
+    if engine.expert_dtypes and model.expert_dtype not in engine.expert_dtypes:
+        raise InputError(
+            f"{engine.title} loads only {' or '.join(engine.expert_dtypes)} experts, not "
+            f"{model.expert_dtype}. Use engine vllm or sglang."
+        )
     defaults.check_settings(scenario, gpu, engine)
     if scenario.tp or scenario.dp or scenario.ep or scenario.cp:
         return _deploy(scenario, model, gpu, engine, engine.layout(scenario, model, gpu))
@@ -81,8 +86,22 @@ def _gpu(name: str, changed: float) -> Gpu:
     return load_gpu(name)
 
 
+def defaults_of(deployment: Deployment, fields: Iterable[str]) -> Scenario:
+    """The deployment's scenario with these fields left to the engine, whether or not it then starts."""
+    given = deployment.scenario.model_copy(update=dict.fromkeys(fields))
+    return _filled(given, deployment.model, deployment.gpu, deployment.engine, deployment.layout).scenario
+
+
 def _deploy(given: Scenario, model: Model, gpu: Gpu, engine: Engine, layout: Layout) -> Deployment:
     check_total(layout, given.n_gpus)
+    deployment = _filled(given, model, gpu, engine, layout)
+    if refusal := deployment.refusal():
+        raise InputError(refusal)
+    notes = tuple(_notes(given, deployment))
+    return deployment.noting(*notes) if notes else deployment
+
+
+def _filled(given: Scenario, model: Model, gpu: Gpu, engine: Engine, layout: Layout) -> Deployment:
     setup = defaults.settle(given, model, gpu, engine, layout)
     fields = defaults.common_fields(setup, engine) | engine.defaults(setup)._asdict()
     if gpu.unified_memory and not given.mem_fraction:
@@ -101,18 +120,14 @@ def _deploy(given: Scenario, model: Model, gpu: Gpu, engine: Engine, layout: Lay
         model.window_format or kv.window or kv.format,
     )
     scenario = cast(ResolvedScenario, given.model_copy(update=fields))
-    deployment = Deployment(scenario, model, gpu, engine, layout, kv, index, formats)
-    if refusal := next(engine.refusals(deployment), None):
-        raise InputError(refusal)
-    notes = tuple(_notes(given, deployment))
-    return deployment.noting(*notes) if notes else deployment
+    return Deployment(scenario, model, gpu, engine, layout, kv, index, formats)
 
 
 def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
     scenario, engine, gpu = deployment.scenario, deployment.engine, deployment.gpu
     yield from build_notes(deployment.model)
-    if given.engine_version not in (None, engine.version):
-        yield f"The memory rules are those of {engine.label}, the nearest release to {given.engine_version}."
+    if scenario.engine_version != engine.version:
+        yield f"The rules are those of {engine.label}, the nearest release to {given.engine_version}."
     if gpu.generation in engine.patched_generations:
         yield f"{engine.label} does not run on {gpu.name} as released; this assumes a community port."
     if scenario.engram == "disk":

@@ -10,7 +10,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from dsv41sim.engines.base import Deployment
-from dsv41sim.engines.defaults import request_tokens
+from dsv41sim.engines.defaults import DefaultRefused, request_tokens
 from dsv41sim.errors import InputError
 from dsv41sim.memory.budget import Memory, memory
 from dsv41sim.memory.resolve import resolve
@@ -38,12 +38,20 @@ def runnable(scenario: Scenario, longest_tokens: int = 0) -> Started:
     That request is the scenario's, or one of `longest_tokens` if that is longer. If nothing helps, the
     memory has `fits` False and the reason.
     """
-    deployment = resolve(scenario)
+    tunes = scenario.tune_limits is not False
+    try:
+        deployment = resolve(scenario)
+    except DefaultRefused as refusal:
+        if not tunes:
+            raise
+        deployment, found = runnable(scenario.model_copy(update=refusal.changes), longest_tokens)
+        note = f"The engine refuses its own default here, so this uses {describe(refusal.changes)}."
+        return replace(deployment.noting(note), chosen=(*refusal.changes.items(), *deployment.chosen)), found
     found = memory(deployment)
     length = max(request_tokens(scenario), longest_tokens)
     if found.serves(length):
         return deployment, found
-    unset = [field for field in LIMITS if getattr(scenario, field) is None]
+    unset = [field for field in LIMITS if tunes and getattr(scenario, field) is None]
     changes = repairs(scenario, deployment, found, unset, length)
     repaired = changed(scenario, deployment, changes) if changes else None
     if repaired is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.flags import write_flags
-from dsv41sim.memory.resolve import resolve
+from dsv41sim.memory.resolve import defaults_of
 from dsv41sim.readers.config import load_model, model_names
 from dsv41sim.readers.launch.command import REMARK
 from dsv41sim.spec.model import Model
@@ -50,7 +50,7 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
     fields = {name: getattr(scenario, name) for name in _LIMITS}
     if getattr(engine, "mem_fraction", None) == scenario.mem_fraction == 1 and not deployment.gpu.unified_memory:
         del fields["mem_fraction"]  # left unset, vLLM sizes the cache from what it measures
-    usual = vars(resolve(scenario.model_copy(update=dict.fromkeys(_OPTIONS))).scenario)
+    usual = vars(defaults_of(deployment, _OPTIONS))
     usual = usual | {"role": "both", "draft_tokens": engine.draft_tokens, "redundant_experts": 0}
     fields |= {name: value for name, value in vars(scenario).items() if value != usual[name]}
     if scenario.cpu_offload_gb and scenario.cpu_offload_gb.is_integer():  # SGLang takes no point

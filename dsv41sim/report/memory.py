@@ -100,5 +100,3 @@ def engram_notes(deployment: Deployment) -> Iterator[str]:
             f"Engram is {tables} tables, {gib(size)} in all. A quoted {size / tables / GIB:.0f} GiB is one "
             "table: logs give a line for each."
         )
-    if tables and scenario.engram == "host" and scenario.engine == "vllm" and scenario.dp > 1:
-        yield f"Attention ranks on a node share one copy of Engram, which can need {gib(size)} of /dev/shm."

@@ -74,10 +74,12 @@ class Scenario(Record):
     )
     router: Literal["engine", "prefix_aware", "least_loaded", "round_robin"] | None = _field(
         "Layout",
-        "engine (the default) balances its own ranks; prefix_aware, least_loaded or round_robin names the rank",
+        "engine, which balances its own ranks; or prefix_aware, least_loaded or round_robin in front",
     )
 
-    moe_backend: str | None = _field("Engine", "Expert kernel, as the engine names it")
+    moe_backend: str | None = _field(
+        "Engine", "Expert kernel, as the engine names it; the release's own if unset"
+    )
     kv_dtype: str | None = _field("Engine", "Main KV format, as the engine names it")
     index_dtype: str | None = _field("Engine", "Index key format, as the engine names it")
     engram: Literal["gpu", "host", "disk"] | None = _field("Engine", "Engram tables on gpu, host or disk")
@@ -97,6 +99,9 @@ class Scenario(Record):
     max_context: Positive | None = _field("Engine", "Longest request, in tokens")
     max_batched_tokens: Positive | None = _field("Engine", "Tokens per step: the prefill chunk")
     max_requests: Positive | None = _field("Engine", "Running requests")
+    tune_limits: bool | None = _field(
+        "Engine", "Change unset limits if the defaults would not start; off with command or log"
+    )
     max_graph_tokens: Count | None = _field("Engine", "Largest captured graph; 0 for none")
     swa_prefix_tails: Count | None = _field("Engine", "Window tails that SGLang keeps for cached prefixes")
     prefill_wait_steps: Count | None = _field("Engine", "Decode steps that a prompt may wait in DeepInfer")

@@ -5,6 +5,7 @@ source: >-
 generations: [blackwell, hopper]
 patched_generations: [hopper]
 architectures: [v4.1]
+expert_dtypes: [mxfp4]
 has_server: false
 vision_pools: true
 usual_tp: 1
@@ -23,6 +24,9 @@ index_records:
 kv_records:
   - {names: [nvfp4, fp4], format: nvfp4, window: mxfp8, page_tokens: 128}
 compact_kv_dtypes: []
+
+moe_backends: []  # it has no setting for the kernel
+default_moe_backends: {}
 
 load_buffers_gib: 0.9
 context_gib: 1.7

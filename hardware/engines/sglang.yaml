@@ -33,14 +33,23 @@ kv_records:
   - &fp8 {names: [fp8_e4m3, fp8], architectures: [mla, dense], format: fp8, page_tokens: 1}
 compact_kv_dtypes: [v41, fp8]
 
+moe_backends:
+  - {name: flashinfer_mxfp4, generations: [hopper, blackwell, blackwell-workstation]}
+  - {name: marlin, generations: [hopper], tiles: {hopper: 64}}
+  - {name: humming, generations: [hopper]}
+  - {name: megamoe, generations: [blackwell, cdna4], fused: true, other_dtypes: [nvfp4, fp8],
+     lowers_precision: [cdna4]}
+default_moe_backends: {hopper: flashinfer_mxfp4, blackwell: flashinfer_mxfp4,
+                       blackwell-workstation: flashinfer_mxfp4}
+
 load_buffers_gib: 1.6
 context_gib: 2.2
-expert_tile: {hopper: 64}
 logits_cap_gib: 2
 pads_pages: true
 
 releases:
   1.0.1: {}
+  0.5.23: {}
   0.5.22: &october
     bounded_replay: false
     pads_pages: false

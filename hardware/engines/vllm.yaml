@@ -19,16 +19,38 @@ default_limits:
   - &large {min_gib: 70, generations: [hopper, blackwell, blackwell-workstation, cdna3, cdna4],
      max_batched_tokens: 8192, max_requests: 1024}
   - &small {max_batched_tokens: 2048, max_requests: 256}
-graph_tokens: {blackwell: 8192}
+graph_tokens: {blackwell: 1024}
+prefill_graph_tokens: {blackwell: 8192}
+decoder_skip: [ampere, hopper, blackwell, blackwell-workstation, cdna3, cdna4]
+async_scheduling: true
+
+moe_backends:
+  - {name: flashinfer_trtllm, generations: [blackwell], since: 0.27.0}
+  - {name: flashinfer_trtllm, generations: [blackwell], tiles: {blackwell: 256}, before: 0.27.0}
+  - {name: deep_gemm, generations: [blackwell, blackwell-workstation]}
+  - {name: humming, generations: &cuda [ampere, hopper, blackwell, blackwell-workstation]}
+  - {name: marlin, generations: *cuda, tiles: {ampere: 64, hopper: 64}, since: 0.35.0}
+  - {name: marlin, generations: *cuda, before: 0.35.0}
+  - {name: flashinfer_cutlass, generations: [hopper, blackwell, blackwell-workstation]}
+  - {name: deep_gemm_mega_moe, generations: [hopper, blackwell], fused: true, lowers_precision: [hopper],
+     since: 0.35.0}
+  - {name: deep_gemm_mega_moe, generations: [blackwell], fused: true, before: 0.35.0}
+  - {name: aiter, generations: [cdna3, cdna4]}
+  - {name: triton_unfused, generations: [cdna3, cdna4]}
+  - {name: aiter_mega_moe, generations: [cdna4], fused: true, lowers_precision: [cdna4]}
+default_moe_backends: &kernels {ampere: marlin, hopper: humming, blackwell: flashinfer_trtllm,
+                                blackwell-workstation: deep_gemm, cdna3: aiter, cdna4: aiter}
 
 index_records:
   - {names: [mxfp4, fp8], generations: [ampere], format: mxfp4}
   - {names: [fp8], format: fp8_block}
   - {names: [mxfp4], architectures: [v4.1, v4], generations: [blackwell], format: mxfp4}
-  - {names: [mxfp4], architectures: [v4.1, v4], generations: [cdna4], format: mxfp4,
-     needs: {VLLM_ROCM_USE_AITER: 1}}
+  - {names: [mxfp4], architectures: [v4.1, v4], generations: [cdna4], format: mxfp4}
 kv_records:
-  - &nvfp4 {names: [nvfp4_ds_mla, fp8], architectures: [v4.1], generations: [blackwell],
+  # Context parallelism runs on plain FlashMLA, which has no NVFP4 records.
+  - {names: [fp8_ds_mla, fp8], architectures: [v4.1], generations: [blackwell], cp: true,
+     format: mxfp8, page_tokens: 128, stride_bytes: 1}
+  - &nvfp4 {names: [nvfp4_ds_mla, fp8], architectures: [v4.1], generations: [blackwell], cp: false,
      format: nvfp4, window: mxfp8, page_tokens: 128, stride_bytes: 256}
   - {names: [nvfp4_ds_mla, fp8], architectures: [v4.1], generations: [ampere],
      format: nvfp4, window: mxfp8, page_tokens: 128, stride_bytes: 1}
@@ -51,46 +73,49 @@ context_gib: 1.7
 # Both are set from two MI355X logs. No log gives an MI300's budget, and its expert kernels are other ones.
 extra_context_gib: {cdna3: 5.4, cdna4: 5.4}
 activation_growth: {cdna4: 1.93}
-expert_tile: {ampere: 64, hopper: 64}
 expands_dense: true
 engram_over_dp: true
 workspace_keys: 16
 logits_cap_gib: 0.5
 startup_score_bytes: 0
-batches_in_flight: 2
 
 releases:
   0.36.0: {}
-  0.32.0: &october
+  0.35.0: {}
+  0.34.0: &november
     mem_fraction: 0.92
-    graph_tokens: {blackwell: 1024}
-    expert_tile: {}
+    prefill_graph_tokens: {}
     expands_dense: false
     workspace_keys: 40
     patched_generations: [ampere]
     # Commands of this time pair `fp8` with the FlashInfer backend.
     kv_records: [{<<: *nvfp4, names: [nvfp4_ds_mla]}, *mxfp8, {<<: *plain, names: [fp8_e4m3, fp8]},
                  *packed, *wide, *v4, *dsa, *bf16, *fp8]
-  0.30.0:
+  0.33.0: *november
+  0.32.0: &october
+    <<: *november
+    decoder_skip: *cuda
+  0.31.0: &marlin
     <<: *october
-    bounded_replay: false
+    bounded_replay: false  # only its later nightlies skip the decoder
+    default_moe_backends: {<<: *kernels, hopper: marlin}
+  0.30.0:
+    <<: *marlin
     kv_records: [{<<: *mxfp8, names: [fp8_ds_mla, fp8]}, *packed, *plain, *wide, *v4, *dsa, *bf16, *fp8]
   0.29.1:
-    <<: *october
+    <<: *marlin
     engram_over_dp: false
     startup_score_bytes: 2
     kv_records: [*packed, *plain, *wide, *v4, *dsa, *bf16, *fp8]
   0.27.1: &summer
-    <<: *october
+    <<: *marlin
     architectures: [v4, mla, dense]
     default_limits: [*large, *small]
     graph_tokens: {}
-  0.26.0: &july
-    <<: *summer
-    expert_tile: {blackwell: 256}
+  0.26.0: *summer
   0.25.0:
-    <<: *july
-    batches_in_flight: 1
+    <<: *summer
+    async_scheduling: false
 
 flags:
   - {field: model, name: --model}

@@ -5,7 +5,7 @@ from typing import Any
 
 from dsv41sim.engines import scratch
 from dsv41sim.engines.base import Deployment, Engine
-from dsv41sim.engines.defaults import Defaults, Setup, given_or, step_limits
+from dsv41sim.engines.defaults import Defaults, Setup, given_or, moe_backend, step_limits
 from dsv41sim.engines.kv_pool import KvPool, fullest, padded_page_bytes, plain_pool, round_up
 from dsv41sim.engines.layout import (
     Layout,
@@ -48,7 +48,7 @@ class DeepInfer(Engine):
         chunk, requests = step_limits(setup, self, request_rows=setup.rows)
         return Defaults(
             bounded_replay=given_or(given.bounded_replay, self.bounded_replay),
-            moe_backend="auto",
+            moe_backend=moe_backend(setup, self),
             mem_fraction=given.mem_fraction or self.mem_fraction,
             max_batched_tokens=chunk,
             max_requests=requests,
@@ -68,7 +68,7 @@ class DeepInfer(Engine):
     def notes(self, given: Scenario, deployment: Deployment) -> Iterator[str]:
         layout = deployment.layout
         if layout.cp > (given.cp or 1):
-            yield f"dp 1 with ep {layout.ep} is taken as {layout.cp} attention ranks that share each prompt (cp)."
+            yield f"dp 1 with ep {layout.ep} is taken as {layout.cp} ranks that share each prompt (cp)."
 
     def skips_decoder(self, deployment: Deployment) -> bool:
         return deployment.scenario.bounded_replay

@@ -5,7 +5,7 @@ from typing import Any
 
 from dsv41sim.engines import scratch
 from dsv41sim.engines.base import Deployment, Engine
-from dsv41sim.engines.defaults import Defaults, Setup, given_or
+from dsv41sim.engines.defaults import Defaults, Setup, given_or, moe_backend
 from dsv41sim.engines.kv_pool import KvPool
 from dsv41sim.engines.layout import (
     Layout,
@@ -16,6 +16,7 @@ from dsv41sim.engines.layout import (
     require_ep,
     require_even_experts,
 )
+from dsv41sim.engines.release import AUTO
 from dsv41sim.engines.sglang import kv_pool, limits, refusals
 from dsv41sim.errors import InputError
 from dsv41sim.spec.gpu import GIB, Gpu
@@ -33,7 +34,10 @@ class Sglang(Engine):
 
     def layout(self, given: Scenario, model: Model, gpu: Gpu) -> Layout:
         layout = filled_layout(given, model, given.tp or given.cp, given.dp)
-        if given.ep is None and refusals.needs_marlin(model, gpu, layout):
+        unsharded = (
+            given.ep is None and given.moe_backend in (None, AUTO) and refusals.off_tile(model, gpu, layout)
+        )
+        if unsharded or self.fuses_experts(given.moe_backend):  # MegaMoE overrides --ep-size
             layout = layout._replace(ep=layout.stage_gpus)
         check_layout(layout, given, model)
         if layout.cp > 1 and (layout.cp != layout.tp or layout.dp > 1):
@@ -49,15 +53,29 @@ class Sglang(Engine):
     def defaults(self, setup: Setup) -> Defaults:
         given, layout = setup.given, setup.layout
         chunk, requests = limits.step_limits(setup, self.limits_on(setup.gpu))
-        graph_tokens = limits.graph_tokens(setup, requests)
-        replays = self.bounded_replay and not (layout.tp > 1 and layout.dp > 1) and layout.cp == 1
+        backend = moe_backend(setup, self)
+        if (
+            given.moe_backend is None
+            and setup.gpu.generation == "hopper"
+            and refusals.off_tile(setup.model, setup.gpu, layout)
+        ):
+            backend = "marlin"
+        replays = (
+            self.bounded_replay
+            and layout.cp == 1
+            and 1 in (layout.tp, layout.dp)
+            and not (
+                setup.gpu.is_amd
+                and (setup.role == "decode" or (layout.dp > 1 and self.fuses_experts(backend)))
+            )
+        )
         return Defaults(
             bounded_replay=setup.model.architecture == "v4.1" and given_or(given.bounded_replay, replays),
-            moe_backend="marlin" if refusals.needs_marlin(setup.model, setup.gpu, layout) else "auto",
-            mem_fraction=given.mem_fraction or limits.static_fraction(setup, chunk, requests, graph_tokens),
+            moe_backend=backend,
+            mem_fraction=given.mem_fraction or limits.static_fraction(setup, chunk, requests),
             max_batched_tokens=chunk,
             max_requests=requests,
-            max_graph_tokens=graph_tokens,
+            max_graph_tokens=limits.graph_tokens(setup, requests, self.fuses_experts(backend)),
             swa_prefix_tails=limits.prefix_tails(setup, requests),
         )
 
@@ -74,12 +92,22 @@ class Sglang(Engine):
         return None
 
     def required_settings(self, deployment: Deployment) -> dict[str, Any]:
-        return {}
+        settings: dict[str, Any] = {}
+        if deployment.scenario.moe_backend == "marlin":
+            settings["--moe-runner-backend"] = "marlin"
+        if _shared_expert_off_block(deployment):
+            settings["SGLANG_SHARED_EXPERT_TP1"] = 1
+        return settings
 
     def notes(self, given: Scenario, deployment: Deployment) -> Iterator[str]:
         if deployment.scenario.moe_backend == "marlin" and given.moe_backend is None:
             shards = deployment.layout.expert_shards
             yield f"SGLang's default kernel refuses experts sharded {shards} ways; Marlin is assumed."
+        if _shared_expert_off_block(deployment):
+            yield (
+                f"SGLang cannot shard the shared expert over {deployment.layout.stage_gpus} GPUs, so it "
+                "starts only with SGLANG_SHARED_EXPERT_TP1=1."
+            )
 
     def skips_decoder(self, deployment: Deployment) -> bool:
         return deployment.scenario.bounded_replay
@@ -89,9 +117,10 @@ class Sglang(Engine):
 
     def sharding(self, deployment: Deployment) -> Sharding:
         layout = deployment.layout
+        whole = deployment.fuses_experts or _shared_expert_off_block(deployment)
         return Sharding(
             attention=1 if layout.cp > 1 else layout.tp,
-            shared_expert=1 if layout.sends_tokens_to_experts else layout.tp,
+            shared_expert=1 if whole else layout.stage_gpus,
             vision=1,
             engram_projection=1,
             engram_tables=layout.stage_gpus,
@@ -134,6 +163,15 @@ class Sglang(Engine):
         per_position = UNBOUNDED_SCORE_BYTES * scenario.max_batched_tokens / scratch.indexed_ratio(model)
         longest = int(spare_bytes / per_position)
         return longest if longest < scenario.max_context else None
+
+
+def _shared_expert_off_block(deployment: Deployment) -> bool:
+    """Whether its shards would split the blocks of its FP8 scales (layers/quantization/fp8.py)."""
+    model = deployment.model
+    if not (model.sliding_window and model.n_routed_experts) or deployment.fuses_experts:
+        return False
+    block = 32 if model.architecture == "v4.1" else 128
+    return model.moe_intermediate_size % (block * deployment.layout.stage_gpus) != 0
 
 
 ENGINE = Sglang

@@ -1,6 +1,6 @@
 """SGLang's KV pools (model_executor/pool_configurator.py).
 
-Banks and windows have separate pools. V4.1's window pool is sized by the running requests, and V4's by a ratio.
+Banks and windows have separate pools. V4.1 sizes its window pool by the running requests, and V4 by a ratio.
 """
 
 from dsv41sim.engines.base import Deployment
@@ -8,6 +8,8 @@ from dsv41sim.engines.kv_pool import KvPool, fullest, padded_page_bytes, page_al
 
 RETIRE_STEPS = 128  # decode steps between two evictions of old window slots
 V4_WINDOW_RATIO = 0.1
+DRAFT_HEADROOM_PAGES = 2  # that a drafting request in a decode pool may take ahead of its need
+SMALL_DECODE_BATCH = 32  # up to here, a decode pool has slots for twice as many more requests in transfer
 
 
 def separate_pools(deployment: Deployment, pads_pages: bool) -> KvPool:
@@ -29,9 +31,32 @@ def separate_pools(deployment: Deployment, pads_pages: bool) -> KvPool:
     if deployment.model.architecture == "v4":
         rings_bytes = stage.pending_bytes * min(ring_growth, 2) * (scenario.max_requests + 1)
         return KvPool(page, growth * (page_bytes + V4_WINDOW_RATIO * page * slot_bytes), rings_bytes)
-    rings_bytes = stage.pending_bytes * ring_growth * (scenario.max_requests + 1)
+    ring_rows = 2 * ring_growth
+    rows = round_up((scenario.max_requests + _transfer_slots(deployment) + 2) * ring_rows + 1, 2)
+    rings_bytes = rows * stage.pending_bytes / 2
     slots = _window_slots(deployment, pads_pages)
-    return KvPool(page, growth * page_bytes, growth * slot_bytes * slots + rings_bytes, window_slots=slots)
+    return KvPool(
+        page,
+        growth * page_bytes,
+        growth * slot_bytes * slots + rings_bytes,
+        reserved_bytes=_padding_bytes(deployment) if pads_pages else 0,
+        window_slots=slots,
+    )
+
+
+def _padding_bytes(deployment: Deployment) -> float:
+    """Each bank has a spare page of entries, and its index keys have two spare pages of different sizes."""
+    page, alignment = deployment.kv_record.page_tokens, page_alignment(deployment.formats)
+    index_page = 128 if deployment.gpu.generation == "blackwell" else 64
+    return sum(
+        ratio * round_up(main * page / ratio, alignment) + index * (page / ratio + index_page)
+        for ratio, main, index in fullest(deployment.cache_stages).entries
+    )
+
+
+def _transfer_slots(deployment: Deployment) -> int:
+    requests = deployment.scenario.max_requests
+    return 2 * requests if deployment.scenario.role == "decode" and requests <= SMALL_DECODE_BATCH else 0
 
 
 def _window_slots(deployment: Deployment, pads_pages: bool) -> int:
@@ -39,7 +64,13 @@ def _window_slots(deployment: Deployment, pads_pages: bool) -> int:
     scenario, page = deployment.scenario, deployment.kv_record.page_tokens
     tail, rows = deployment.model.sliding_window + page, 1 + scenario.draft_tokens
     ahead = (2 * rows if scenario.draft_tokens else 1) + (page - 1 if pads_pages else 0)
-    slots = scenario.max_requests * (tail + RETIRE_STEPS * rows + ahead)
-    if scenario.role != "decode":
-        slots += 2 * scenario.max_batched_tokens + page
+    if scenario.role == "decode":
+        ahead += DRAFT_HEADROOM_PAGES * page if scenario.draft_tokens else 0
+        slots = scenario.max_requests * (tail + RETIRE_STEPS + ahead) + _transfer_slots(deployment) * tail
+    else:
+        slots = (
+            scenario.max_requests * (tail + RETIRE_STEPS * rows + ahead)
+            + 2 * scenario.max_batched_tokens
+            + page
+        )
     return round_up(slots + scenario.swa_prefix_tails * tail, page)

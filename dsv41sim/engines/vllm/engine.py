@@ -8,7 +8,7 @@ from pydantic import Field
 
 from dsv41sim.engines import scratch
 from dsv41sim.engines.base import Deployment, Engine
-from dsv41sim.engines.defaults import Defaults, Setup, given_or, step_limits
+from dsv41sim.engines.defaults import Defaults, Setup, given_or, moe_backend, step_limits
 from dsv41sim.engines.kv_pool import KvPool
 from dsv41sim.engines.layout import (
     Layout,
@@ -19,6 +19,7 @@ from dsv41sim.engines.layout import (
     require_cp_within_dp,
     require_ep,
     require_even_experts,
+    stages,
 )
 from dsv41sim.engines.vllm import kv_pool, refusals
 from dsv41sim.ledger.caches import index_entry_bytes
@@ -29,12 +30,15 @@ from dsv41sim.spec.scenario import Scenario
 
 GATHERED_REQUESTS = 4  # whose banks are unpacked to BF16 at a time
 USUAL_GRAPH_TOKENS = 512
+FIXED_CACHE_FRACTION = 0.92  # where the cache cannot grow into the memory that is left after warm-up
 
 
 class Vllm(Engine):
     mem_fraction: float
     graph_tokens: dict[Generation, int]  # the largest graph, if not USUAL_GRAPH_TOKENS
-    batches_in_flight: int  # without pipeline stages
+    prefill_graph_tokens: dict[Generation, int]  # where prompts get graphs whatever max_requests is
+    decoder_skip: tuple[Generation, ...]  # where bounded replay also skips the decoder
+    async_scheduling: bool  # one more batch is in flight than there are pipeline stages
     expands_dense: bool  # BF16 copies of FP8 weights on GPUs with slow MXFP8 kernels
     engram_over_dp: bool  # tables on the GPU are sharded over a node's DP ranks too
     activation_growth: dict[Generation, float] = Field(default_factory=dict)  # over the CUDA kernels'
@@ -43,7 +47,9 @@ class Vllm(Engine):
     startup_score_bytes: int  # per batched token and position, while the server starts
 
     def layout(self, given: Scenario, model: Model, gpu: Gpu) -> Layout:
-        layout = filled_layout(given, model, given.tp, given.dp or given.cp)
+        layout = filled_layout(
+            given, model, given.tp, given.dp or given.cp, self.fuses_experts(given.moe_backend)
+        )
         check_layout(layout, given, model)
         require_cp_within_dp(layout, self.title)
         require_ep(layout, (1, layout.stage_gpus), self.title)
@@ -54,19 +60,38 @@ class Vllm(Engine):
     def defaults(self, setup: Setup) -> Defaults:
         given = setup.given
         chunk, requests = step_limits(setup, self, request_rows=1)
-        largest = self.graph_tokens.get(setup.gpu.generation, USUAL_GRAPH_TOKENS)
-        graph_tokens = given_or(given.max_graph_tokens, min(largest, 2 * setup.rows * requests, chunk))
+        if not given.max_batched_tokens:
+            chunk = min(chunk, requests * setup.max_context)
         # With cp and no prefix cache it turns replay off itself (models/deepseek_v41/attention.py).
         can_replay = setup.model.architecture == "v4.1" and (setup.layout.cp == 1 or setup.prefix_caching)
         return Defaults(
             bounded_replay=can_replay and given_or(given.bounded_replay, self.bounded_replay),
-            moe_backend="auto",
-            mem_fraction=given.mem_fraction or self.mem_fraction,
+            moe_backend=moe_backend(setup, self),
+            mem_fraction=given.mem_fraction or self._default_fraction(setup),
             max_batched_tokens=chunk,
             max_requests=requests,
-            max_graph_tokens=graph_tokens,
+            max_graph_tokens=self._largest_graph(setup, chunk, requests),
             swa_prefix_tails=0,
         )
+
+    def _default_fraction(self, setup: Setup) -> float:
+        """NIXL keeps NVLink with a growing cache only in a rack that has IMEX (config/vllm.py)."""
+        given, gpu = setup.given, setup.gpu
+        transfers = setup.role in ("prefill", "decode") and gpu.scale_up_domain <= node_gpus(gpu)
+        if transfers or gpu.is_amd or given.kv_cache_bytes or given.kv_cache_blocks:
+            return min(self.mem_fraction, FIXED_CACHE_FRACTION)
+        return self.mem_fraction
+
+    def _largest_graph(self, setup: Setup, chunk: int, requests: int) -> int:
+        """Sizes lie on a grid: 1, 2, 4, then every 8 to 256, then every 16. A whole chunk is one too."""
+        generation = setup.gpu.generation
+        usual = min(self.graph_tokens.get(generation, USUAL_GRAPH_TOKENS), 2 * setup.rows * requests)
+        limit = given_or(setup.given.max_graph_tokens, self.prefill_graph_tokens.get(generation, usual))
+        if limit >= chunk:
+            return chunk
+        if limit < 8:
+            return max(size for size in (0, 1, 2, 4) if size <= limit)
+        return limit - limit % (8 if limit < 256 else 16)
 
     def refusals(self, deployment: Deployment) -> Iterator[str]:
         return refusals.refusals(deployment)
@@ -75,13 +100,19 @@ class Vllm(Engine):
         return None
 
     def required_settings(self, deployment: Deployment) -> dict[str, Any]:
-        return {}
+        """AMD's images set this, and without it the experts run in Triton."""
+        return {"VLLM_ROCM_USE_AITER": 1} if deployment.gpu.is_amd else {}
 
     def notes(self, given: Scenario, deployment: Deployment) -> Iterator[str]:
-        yield from ()
+        scenario, layout = deployment.scenario, deployment.layout
+        if scenario.bounded_replay and scenario.role != "decode" and (obstacle := _skip_obstacle(deployment)):
+            yield f"vLLM does not skip the decoder {obstacle}, so prefill takes about twice the work."
+        if scenario.engram == "host" and deployment.model.engram_layer_ids and layout.dp > 1:
+            yield "Attention ranks on a node share one copy of Engram, which can need its size in /dev/shm."
 
     def skips_decoder(self, deployment: Deployment) -> bool:
-        return deployment.scenario.bounded_replay
+        able = deployment.scenario.bounded_replay and deployment.gpu.generation in self.decoder_skip
+        return able and _skip_obstacle(deployment) is None
 
     def plan_choices(self, role: str, layout: Layout) -> dict[str, tuple[Any, ...]]:
         return {}
@@ -114,7 +145,7 @@ class Vllm(Engine):
         )
 
     def _workspace_bytes(self, deployment: Deployment) -> float:
-        """One workspace serves the largest of gathered index keys, unpacked banks and ROCm's decode scores."""
+        """One workspace serves gathered index keys, unpacked banks and ROCm's decode scores."""
         scenario, model = deployment.scenario, deployment.model
         if not model.index_topk:
             return 0
@@ -141,18 +172,29 @@ class Vllm(Engine):
         return scratch.budget_after_scratch(deployment, taken_bytes, scratch_bytes)
 
     def kv_pool(self, deployment: Deployment) -> KvPool:
-        return kv_pool.block_pool(deployment, max(self.batches_in_flight, deployment.layout.pp))
+        return kv_pool.block_pool(deployment, deployment.layout.pp + int(self.async_scheduling))
 
     def least_kv_bytes(self, deployment: Deployment, pool: KvPool) -> float:
-        return pool.bytes_for(deployment.scenario.max_context, peak=True)
+        """One request of the longest context, and a block that is always held back."""
+        return pool.bytes_for(deployment.scenario.max_context, peak=True) + pool.page_bytes
 
     def logged_tokens(self, deployment: Deployment, pool: KvPool, pages: int) -> int:
         """The longest context, times the requests of that length that it could prefill at once."""
         context = deployment.scenario.max_context
-        return int(context * pages * pool.page_bytes / pool.bytes_for(context, peak=True))
+        return int(pages / (pool.bytes_for(context, peak=True) / pool.page_bytes) * context)
 
     def longest_prompt_tokens(self, deployment: Deployment, spare_bytes: float) -> int | None:
         return None  # it counts the scores before it sizes the cache
+
+
+def _skip_obstacle(deployment: Deployment) -> str | None:
+    """See `_decoder_replay_supported` in models/deepseek_v41/nvidia/model.py."""
+    model, (tp, pp, dp, ep, cp) = deployment.model, deployment.layout
+    if stages(model, pp)[-1].start > max(model.kv_source_layer_ids, default=0):
+        return "when a pipeline stage starts after the last KV source"
+    if ep > 1 and tp > 1 and (dp > cp or deployment.fuses_experts) and not deployment.gpu.is_amd:
+        return "when TP and EP are combined with DP or MegaMoE"
+    return None
 
 
 ENGINE = Vllm
