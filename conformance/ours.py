@@ -17,12 +17,12 @@ USERS = "users" if "users" in dsv41sim.Scenario.model_fields else "concurrency"
 
 def decoder_skip(fit: Any) -> bool:
     """Whether our times assume that prefill runs the decoder on a prompt's last rows only."""
-    return fit.scenario.bounded_replay
+    return fit._deployment.skips_decoder
 
 
 def expert_kernel(fit: Any) -> str | None:
     """The expert kernel that our times assume, as the engine's flag names it."""
-    return getattr(fit.scenario, "moe_backend", None)
+    return fit.scenario.moe_backend
 
 
 class Times:

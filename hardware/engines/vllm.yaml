@@ -83,7 +83,6 @@ releases:
   0.36.0: {}
   0.35.0: {}
   0.34.0: &november
-    mem_fraction: 0.92
     prefill_graph_tokens: {}
     expands_dense: false
     workspace_keys: 40
@@ -91,9 +90,11 @@ releases:
     # Commands of this time pair `fp8` with the FlashInfer backend.
     kv_records: [{<<: *nvfp4, names: [nvfp4_ds_mla]}, *mxfp8, {<<: *plain, names: [fp8_e4m3, fp8]},
                  *packed, *wide, *v4, *dsa, *bf16, *fp8]
-  0.33.0: *november
-  0.32.0: &october
+  0.33.0: &fixed
     <<: *november
+    mem_fraction: 0.92
+  0.32.0: &october
+    <<: *fixed
     decoder_skip: *cuda
   0.31.0: &marlin
     <<: *october
