@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import dsv41sim
 from dsv41sim import InputError
 from dsv41sim.evidence.claims.expression import evaluate, parse
+from dsv41sim.evidence.claims.quantity import QUANTITIES
 from dsv41sim.evidence.claims.scope import Scope
 
 ROOT = Path(__file__).parents[1]
@@ -247,3 +248,12 @@ def test_reports_keep_users_text_as_text(cli, claims, tmp_path):
 def test_a_missed_bound_gets_no_likely_cause():
     claims = dsv41sim.check(overrides={"head_dim": 256}).claims
     assert [(c.status, c.note) for c in claims if c.id == "flops-above-v4"] == [("fail", "")]
+
+
+def test_plain_sums_are_told_from_claims_about_the_model():
+    result = dsv41sim.check()
+    sums = [claim for claim in result.claims if claim.expression and not claim.depends_on_model]
+    assert {"amdahl", "chain-five"} <= {claim.id for claim in sums}
+    assert f"{sum(claim.status == 'pass' for claim in sums)} are plain sums" in result.summary()
+    for claim in sums:  # none is a sum of literals: each runs a formula of ours
+        assert any(name in claim.expression for name in QUANTITIES), claim.id

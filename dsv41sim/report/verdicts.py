@@ -1,5 +1,6 @@
-"""Checked claims for CI systems: JUnit XML and Markdown."""
+"""Checked claims for CI systems: JUnit XML, Markdown and GitHub's annotations."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ def junit(verdicts: Sequence[Verdict], name: str) -> str:
     suite = ElementTree.SubElement(root, "testsuite", {key: str(n) for key, n in totals.items()}, name=name)
     for verdict in verdicts:
         case = ElementTree.SubElement(suite, "testcase", classname=name, name=verdict.id)
+        case.attrib |= {"file": verdict.file, "line": str(verdict.line)}
         if verdict.status != "pass":
             tag = "failure" if verdict.status == "fail" else "skipped"
             detail = ElementTree.SubElement(case, tag, message=verdict.outcome)
@@ -37,6 +39,16 @@ def markdown(summary: str, table: Table) -> str:
     lines = [table.columns, ["---"] * len(table.columns), *table.cells()]
     rows = ("| " + " | ".join(_as_text(cell) for cell in line) + " |" for line in lines)
     return "\n".join([_as_text(summary), "", *rows])
+
+
+def annotation(file: str, line: int, message: str) -> str:
+    """A workflow command that shows an error at a line, escaped as GitHub's toolkit escapes it."""
+    name = _escaped(file.replace(os.sep, "/"), "%\r\n:,")
+    return f"::error file={name},line={line},title=dsv41sim check::" + _escaped(message, "%\r\n")
+
+
+def _escaped(text: str, special: str) -> str:
+    return text.translate({ord(each): f"%{ord(each):02X}" for each in special})
 
 
 def _as_text(text: str) -> str:

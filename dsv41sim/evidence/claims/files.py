@@ -2,44 +2,21 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any
 
 import yaml
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field
 
 from dsv41sim.errors import InputError
-from dsv41sim.files import PathLike, parse_yaml, read_text
+from dsv41sim.evidence.claims.claim import MAX_CLAIMS, Claim, Located, Location
+from dsv41sim.files import parse_yaml, read_text
 from dsv41sim.spec.record import Record, plain_key, stored_fields
 from dsv41sim.spec.scenario import DEFAULT_MODEL
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 10**6
-MAX_CLAIMS = 1000
 BUILT_IN = Path(__file__).parent / "published"
-
-
-class Claim(Record):
-    id: str = Field(min_length=1, max_length=100)
-    says: str = ""  # the claim in words
-    stated: str  # the figure as printed, with its unit
-    unit: str = ""  # the unit, where `stated` is a bare number
-    source: str = Field(min_length=1)
-    kind: Annotated[Literal["reported", "derived", "illustrative"], BeforeValidator(plain_key)]
-    expression: str = ""
-    tolerance: str = ""  # `3%` of the figure, or an amount such as `1 GB`; half its last digit if unset
-    known: str = ""  # why the figure is known not to hold
-    underivable: str = ""  # why public facts cannot give the figure
-    model: str = ""  # the model under test, if not the file's
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if bool(self.expression) == bool(self.underivable):
-            raise ValueError("give either an expression, or under `underivable` why there can be none.")
-        return self
-
-    @property
-    def figure(self) -> str:
-        return f"{self.stated} {self.unit}".strip()
+PAGE_SUFFIXES = (".md", ".markdown", ".mdx", ".qmd", ".rmd", ".ipynb")
 
 
 class _Document(Record):
@@ -48,8 +25,17 @@ class _Document(Record):
     claims: list[Any]
 
 
-def read_claims(path: PathLike) -> list[Claim]:
-    """The claims of a file, each with its model and its source in full."""
+def read_claims(path: Path) -> list[Located]:
+    """The claims of a claims file, a Markdown file or a notebook."""
+    if path.suffix.lower() not in PAGE_SUFFIXES:
+        return _read_yaml(path)
+    from dsv41sim.evidence.claims.markdown import read_page
+
+    return read_page(path)
+
+
+def _read_yaml(path: Path) -> list[Located]:
+    """Each claim gets its model, and its source in full."""
     text = read_text(path, MAX_FILE_BYTES)
     parse_yaml(text, str(path))  # refuses what is malformed or too large
     # Every value is read as text: `2.50` promises more than the number 2.5 does.
@@ -67,4 +53,11 @@ def read_claims(path: PathLike) -> list[Claim]:
     repeated, count = Counter(claim.id for claim in claims).most_common(1)[0]
     if count > 1:
         raise InputError(f"{path} has {count} claims with the id {repeated!r}. Give each its own.")
-    return claims
+    lines = _claim_lines(text)
+    return [Located(Location(str(path), line), claim) for line, claim in zip(lines, claims, strict=True)]
+
+
+def _claim_lines(text: str) -> list[int]:
+    root = yaml.compose(text, Loader=yaml.CBaseLoader)
+    entries = next(value for key, value in root.value if plain_key(key.value) == "claims")
+    return [entry.start_mark.line + 1 for entry in entries.value]

@@ -106,7 +106,7 @@ class SymbolicScope(Scope):
         return self._symbol(name, value, parameter.low, isinstance(parameter.default, int))
 
     def terms(self, node: ast.expr) -> Parts:
-        """A lone call keeps its formula: the numbers that it passes become their symbols' values."""
+        """A single call keeps its formula: the numbers that it passes become their symbols' values."""
         match node:
             case ast.Call(func=ast.Name(id=name)) if name in QUANTITIES:
                 quantity = QUANTITIES[name]

@@ -145,7 +145,7 @@ def window_entry_bytes(model: Model) -> Number:
 
 
 @quantity("")
-def largest_value(model: Model, number_format: str) -> float:
+def largest_value(number_format: str) -> float:
     """The largest value of E2M1 or E4M3."""
     return counts.largest_value(number_format)
 
@@ -212,7 +212,7 @@ def decode_flops_weighted(model: Model, context: Number) -> Parts:
 
 @quantity("B", "the sharing of weights in a batch, and the GPU's caches")
 def decode_bytes(model: Model, context: Number) -> Parts:
-    """Weights, cache and activations that one lone decoded token moves."""
+    """Weights, cache and activations that one decoded token, alone in its batch, moves."""
     return _by_operator(model, flops.decode_spans(model, context), "bytes")
 
 

@@ -37,13 +37,13 @@ def expert_slots(model: Model, ep: Number, redundant_experts: Number) -> Number:
 
 
 @quantity("tokens")
-def tokens_per_round(model: Model, rates: tuple[Number, ...]) -> Number:
+def tokens_per_round(rates: tuple[Number, ...]) -> Number:
     """Tokens that a speculative step yields, the model's own included."""
     return tokens_per_step(rates)
 
 
 @quantity("tokens", "the fall in acceptance along a real draft (see `speculate`)")
-def chain_length(model: Model, acceptance: Number, draft_tokens: Number) -> Number:
+def chain_length(acceptance: Number, draft_tokens: Number) -> Number:
     """Tokens that a speculative step yields, where every draft has the same chance."""
     if _numbers(acceptance, draft_tokens):
         return tokens_per_step([acceptance] * draft_tokens)
@@ -54,19 +54,19 @@ def chain_length(model: Model, acceptance: Number, draft_tokens: Number) -> Numb
 
 
 @quantity("tokens per s", "prefill, and waiting for requests")
-def decode_rate(model: Model, step: Number, accept_length: Number, requests: Number) -> Number:
+def decode_rate(step: Number, accept_length: Number, requests: Number) -> Number:
     """Output of a fixed batch, from a step time that you give."""
     return requests * accept_length / step
 
 
 @quantity("x", "prefill")
-def speculative_speedup(model: Model, step: Number, accept_length: Number, plain_step: Number) -> Number:
+def speculative_speedup(step: Number, accept_length: Number, plain_step: Number) -> Number:
     """Decoding with drafts against decoding without, from step times that you give."""
-    return decode_rate(model, step, accept_length, 1) / decode_rate(model, plain_step, 1, 1)
+    return decode_rate(step, accept_length, 1) / decode_rate(plain_step, 1, 1)
 
 
 @quantity("")
-def interpolate(model: Model, x: Number, xs: tuple[Number, ...], ys: tuple[Number, ...]) -> Number:
+def interpolate(x: Number, xs: tuple[Number, ...], ys: tuple[Number, ...]) -> Number:
     """A published curve, read along straight lines between its points."""
     if _numbers(x, *xs) and (len(xs) != len(ys) or list(xs) != sorted({*xs}) or not xs[0] <= x <= xs[-1]):
         raise InputError("interpolate needs rising xs that span x, and as many ys.")
@@ -77,13 +77,13 @@ def interpolate(model: Model, x: Number, xs: tuple[Number, ...], ys: tuple[Numbe
 
 
 @quantity("x")
-def amdahl_gain(model: Model, share: Number, speedup: Number) -> Number:
+def amdahl_gain(share: Number, speedup: Number) -> Number:
     """The gain of the whole when a share of it speeds up."""
     return agents.amdahl_gain(share, speedup)
 
 
 @quantity("s", "the cost of coordination")
-def team_time(model: Model, parallel: tuple[Number, ...], serial: tuple[Number, ...]) -> Number:
+def team_time(parallel: tuple[Number, ...], serial: tuple[Number, ...]) -> Number:
     """The critical path of tasks side by side, then tasks in a row."""
     times = {str(i): seconds for i, seconds in enumerate((*parallel, *serial))}
     names = list(times)
@@ -93,15 +93,13 @@ def team_time(model: Model, parallel: tuple[Number, ...], serial: tuple[Number, 
 
 
 @quantity("x", "the differences between tasks and scaffolds")
-def effort_growth(model: Model, effort: Number) -> Number:
+def effort_growth(effort: Number) -> Number:
     """Output tokens against those at effort 25, from the report's figures."""
     return agents.effort_growth(effort)
 
 
 @quantity("USD", "later changes of price")
-def api_cost(
-    model: Model, context: Number, cached_tokens: Number, output_tokens: Number, band: str
-) -> Number:
+def api_cost(context: Number, cached_tokens: Number, output_tokens: Number, band: str) -> Number:
     """One request at DeepSeek's API prices."""
     if _numbers(context, cached_tokens) and cached_tokens > context:
         raise InputError(f"cached_tokens is above context, which includes them. Use at most {context}.")
@@ -109,13 +107,13 @@ def api_cost(
 
 
 @quantity("steps")
-def training_steps(model: Model, tokens: Number, batch_tokens: Number) -> Number:
+def training_steps(tokens: Number, batch_tokens: Number) -> Number:
     """Optimizer steps of a run."""
     return training.steps(tokens, batch_tokens)
 
 
 @quantity("tokens")
-def multimodal_tokens(model: Model, tokens: Number, text_per_multimodal: Number) -> Number:
+def multimodal_tokens(tokens: Number, text_per_multimodal: Number) -> Number:
     """The multimodal part of a run, if the mix is the same throughout."""
     return training.multimodal_tokens(tokens, text_per_multimodal)
 

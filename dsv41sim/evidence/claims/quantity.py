@@ -83,7 +83,7 @@ PARAMETERS = {
     "half": Parameter("A half of the backbone", "both", choices=HALVES),
     "optimizer": Parameter("A parameter family", "all", choices=("all", *BUFFERS)),
     "rows": Parameter("Rows in one step", 1, low=1, high=2**15),
-    "ep": Parameter("GPUs that the experts are dealt over", 8, low=1),
+    "ep": Parameter("GPUs that the experts are distributed over", 8, low=1),
     "redundant_experts": Parameter("Extra expert copies per layer", 0),
     "pixels": Parameter("Pixels along a side of a square image, after resizing", 1302, low=1),
     "draft_tokens": Parameter("Drafts per step", 5, high=64),
@@ -116,7 +116,8 @@ class Quantity:
     meaning: str
     leaves_out: str
     parameters: tuple[str, ...]
-    function: Callable[..., Number | Parts]  # of the model and the parameters; the parts add up
+    function: Callable[..., Number | Parts]  # the parts add up
+    reads_model: bool  # if so, the function takes the model before its parameters
 
     @property
     def dimension(self) -> Dimension:
@@ -130,9 +131,10 @@ def quantity(unit: str, leaves_out: str = "") -> Callable[[F], F]:
     """List a function under its own name. Its docstring says what it means."""
 
     def register(function: F) -> F:
-        _, *parameters = inspect.signature(function).parameters
+        names = inspect.signature(function).parameters
+        parameters = tuple(name for name in names if name != "model")
         name, meaning = function.__name__, inspect.getdoc(function) or ""
-        QUANTITIES[name] = Quantity(name, unit, meaning, leaves_out, tuple(parameters), function)
+        QUANTITIES[name] = Quantity(name, unit, meaning, leaves_out, parameters, function, "model" in names)
         return function
 
     return register

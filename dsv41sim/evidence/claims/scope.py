@@ -78,8 +78,18 @@ class Scope:
         model, _ = self._bind(name, (), arguments, keywords)
         return Amount(_require_number(name, getattr(model, name)))
 
+    def reads_model(self, tree: ast.expr) -> bool:
+        """False for a plain sum, which no change to any model can alter."""
+        names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        return any(
+            QUANTITIES[name].reads_model
+            if name in QUANTITIES
+            else name in self.commands or name in CONFIG_KEYS
+            for name in names
+        )
+
     def terms(self, node: ast.expr) -> Parts:
-        """The parts of a lone quantity, or a longer expression as one part."""
+        """The parts of a single quantity, or a longer expression as one part."""
         match node:
             case ast.Name(id=name) if name in QUANTITIES:
                 return self.parts(QUANTITIES[name], [], {})
@@ -89,7 +99,7 @@ class Scope:
 
     def parts(self, quantity: Quantity, arguments: list[Argument], keywords: dict[str, Argument]) -> Parts:
         model, values = self._bind(quantity.name, quantity.parameters, arguments, keywords)
-        found = quantity.function(model, **values)
+        found = quantity.function(model, **values) if quantity.reads_model else quantity.function(**values)
         return (found or {quantity.name: 0}) if isinstance(found, Mapping) else {quantity.name: found}
 
     def _answer(self, name: str, arguments: list[Argument], keywords: dict[str, Argument]) -> Amount:

@@ -46,12 +46,14 @@ _NOUNS = (
     "block slot channel container head tensor request GPU rank sequence entry entries patches x"
 )
 _SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
-_TIME_WORDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
+_PREFIX_WORDS = ("", "kilo", "mega", "giga", "tera")
+_TIME_WORDS = {"millisecond": 1e-3, "second": 1, "minute": 60, "hour": 3600, "day": 86400}
 _SINGULAR = {
     **{noun: Amount(1) for noun in _NOUNS.split()},
     **{f"{prefix}FLOP": Amount(size, FLOPS) for prefix, size in {"": 1, **DECIMAL}.items()},
     **{name: Amount(size, SECONDS) for name, size in _TIME_WORDS.items()},
-    "byte": Amount(1, BYTES),
+    **{f"{word}byte": Amount(1000**power, BYTES) for power, word in enumerate(_PREFIX_WORDS)},
+    "dollar": Amount(1, DOLLARS),
     "bit": Amount(1 / 8, BYTES),
 }
 UNITS = {
@@ -63,6 +65,7 @@ UNITS = {
     "tok": Amount(1),
     "\N{MULTIPLICATION SIGN}": Amount(1),
     "%": Amount(0.01),
+    "percent": Amount(0.01),
     "USD": Amount(1, DOLLARS),
 }
 
@@ -130,7 +133,8 @@ def parse_figure(text: str, dimension: Dimension | None = None) -> Figure:
     scale = parse_unit("billion" + unit[1:] if billions else unit)
     if dimension is not None and scale.dimension != dimension:
         raise InputError(
-            f"Units do not match: {text!r} is {scale.dimension}, but the expression is {dimension}."
+            f"Units do not match: {text!r} is {scale.dimension}, but the expression is {dimension}. "
+            "Give the figure its unit, or divide the expression by it, as in `bank_bytes / GB`."
         )
     if match["parts"]:  # "a quarter" is fair for anything nearer to it than to a third or a fifth
         parts = int(match["parts"])

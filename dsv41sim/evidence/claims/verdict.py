@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from dsv41sim.errors import InputError
+from dsv41sim.evidence.claims.claim import Claim, Launch, Location
 from dsv41sim.evidence.claims.expression import Argument, evaluate, parse
-from dsv41sim.evidence.claims.files import Claim
 from dsv41sim.evidence.claims.quantity import Absent
 from dsv41sim.evidence.claims.scope import Scope
 from dsv41sim.evidence.claims.units import COUNT, Amount, Figure, parse_figure, parse_unit
@@ -40,6 +40,9 @@ class Verdict:
     says: str
     source: str
     expression: str
+    file: str
+    line: int
+    depends_on_model: bool  # false for a plain sum, and where nothing is computed
     _printed: tuple[str, str]  # stated and computed, as shown
 
     @property
@@ -48,14 +51,16 @@ class Verdict:
         return f"stated {self._printed[0]}{computed}. {self.note}".strip()
 
 
-def judge(claim: Claim, scope: Scope) -> Verdict:
+def judge(claim: Claim, where: Location, scope: Scope, table_unit: str = "") -> Verdict:
     if claim.underivable:
-        return _uncomputed(claim, "underivable", claim.underivable)
+        return _uncomputed(claim, where, "underivable", claim.underivable)
     tree = parse(claim.expression)
     try:
         amount = evaluate(tree, scope.lookup)
     except Absent as error:
-        return _uncomputed(claim, "fail", str(error))
+        return replace(_uncomputed(claim, where, "fail", str(error)), depends_on_model=True)
+    if table_unit and amount.dimension != COUNT and "$" not in claim.stated:
+        claim = claim.model_copy(update={"unit": table_unit})
     figure = _with_tolerance(parse_figure(claim.figure, amount.dimension), claim.tolerance)
     computed = float(amount.value / figure.scale.value)
     status: Status
@@ -71,7 +76,8 @@ def judge(claim: Claim, scope: Scope) -> Verdict:
         causes = (cause for cause, value in _slips(tree, scope, figure, computed) if figure.admits(value))
         status, note = "fail", next((f"Likely cause: {cause}." for cause in causes), "")
     return replace(
-        _uncomputed(claim, status, note),
+        _uncomputed(claim, where, status, note),
+        depends_on_model=scope.reads_model(tree),
         computed=computed,
         low=figure.low,
         high=figure.high,
@@ -79,7 +85,30 @@ def judge(claim: Claim, scope: Scope) -> Verdict:
     )
 
 
-def _uncomputed(claim: Claim, status: Status, note: str) -> Verdict:
+def launch_verdict(launch: Launch, where: Location, refusal: str) -> Verdict:
+    """Starting counts as 1, and not starting as 0. `refusal` is empty if the command starts."""
+    expression = " ".join(["starts", *(f"{name}={value}" for name, value in launch.fields.items())])
+    return Verdict(
+        id=str(where),
+        status="fail" if refusal else "pass",
+        stated=1,
+        computed=0 if refusal else 1,
+        unit="",
+        low=1,
+        high=1,
+        note=refusal,
+        kind="derived",
+        says="The launch command in the next code block starts",
+        source=str(where),
+        expression=expression,
+        file=where.file,
+        line=where.line,
+        depends_on_model=True,
+        _printed=("starts", "does not start" if refusal else "starts"),
+    )
+
+
+def _uncomputed(claim: Claim, where: Location, status: Status, note: str) -> Verdict:
     figure = parse_figure(claim.figure)
     about = claim.model_dump(include={"id", "kind", "says", "source", "expression"})
     unknown: dict[str, Any] = dict.fromkeys(("computed", "low", "high"))
@@ -88,6 +117,9 @@ def _uncomputed(claim: Claim, status: Status, note: str) -> Verdict:
         stated=figure.number,
         unit=figure.unit,
         note=note,
+        file=where.file,
+        line=where.line,
+        depends_on_model=False,
         _printed=(claim.figure, "-"),
         **about,
         **unknown,

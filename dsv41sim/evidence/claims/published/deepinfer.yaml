@@ -144,38 +144,12 @@ claims:
   tolerance: 1%
   kind: derived
   source: deepinfer
-- id: chart-prefill-4096
-  says: Prefill per GPU at 4,096 tokens a step, read from pixels
-  stated: 60,051 tokens/s
-  expression: 4096 / 68.3 ms
-  tolerance: 1%
-  kind: derived
-  source: deepinfer
-- id: chart-prefill-65536
-  says: Prefill per GPU at 65,536 tokens a step, read from pixels
-  stated: 89,474 tokens/s
-  expression: 65536 / 731.7 ms
-  tolerance: 1%
-  kind: derived
-  source: deepinfer
 - id: viral-chart
   says: The output per GPU that a community chart quotes, read by eye
   stated: 25,600 tokens/s
   expression: decode_rate(step=31.53 ms, accept_length=3.25, requests=256)
   tolerance: 5%
   kind: reported
-  source: deepinfer
-- id: vllm-all-gpus
-  says: vLLM's 250,443 tokens/s over its 34 prefill and decode GPUs
-  stated: 7,366 tokens/s
-  expression: 250443 / 1 s / (18 + 16)
-  kind: derived
-  source: deepinfer
-- id: vllm-decode-gpus
-  says: The same over its 16 decode GPUs
-  stated: 15,653 tokens/s
-  expression: 250443 / 1 s / 16
-  kind: derived
   source: deepinfer
 - id: curve-at-145
   says: DeepInfer's tokens/s per GPU at 145.6 per user
