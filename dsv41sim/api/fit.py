@@ -6,12 +6,13 @@ from itertools import zip_longest
 from typing import Any
 
 from dsv41sim.api.cases import Cases, Column, Varied, run_cases
-from dsv41sim.api.inputs import Comparison, ScenarioLike, merged, read_inputs, scenario_from
+from dsv41sim.api.inputs import ScenarioLike, merged, read_inputs, scenario_from
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.defaults import request_tokens
 from dsv41sim.files import PathLike
 from dsv41sim.memory.budget import Memory, memory
 from dsv41sim.memory.fixes import Remedy, remedies
+from dsv41sim.memory.logged import Comparison
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.memory.startup import describe
 from dsv41sim.memory.weights import weights_on_gpu

@@ -36,7 +36,7 @@ class KvPool:
 
 
 class Stage(NamedTuple):
-    """The caches of one pipeline stage."""
+    """The caches that one pipeline stage writes."""
 
     entries: tuple[tuple[int, int, int], ...]  # each bank's ratio, main bytes and index bytes
     bytes_per_position: float
@@ -53,7 +53,7 @@ def cache_stages(model: Model, formats: caches.CacheFormats, pp: int, drafter: b
         is_last = layers.stop == model.num_hidden_layers
         draft_layers = len(drafter_schedule(model)) if drafter and is_last else 0
         reach = range(layers.start, layers.stop + draft_layers)
-        held = [bank for bank in banks if any(reader in reach for reader in bank.readers)]
+        held = [bank for bank in banks if bank.writer in reach]
         found.append(
             Stage(
                 tuple((bank.ratio, bank.main_entry_bytes, bank.index_entry_bytes) for bank in held),

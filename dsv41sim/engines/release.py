@@ -88,6 +88,8 @@ class Release(Record):
     context_gib: float  # driver context and collectives, outside the allocator
     extra_context_gib: dict[Generation, float] = Field(default_factory=dict)
     kept_scale_bytes: dict[Generation, int] = Field(default_factory=dict)  # a second copy of MXFP4 scales
+    # Where decode graphs score the whole of max_context: bytes for each captured token and position.
+    captured_score_bytes: dict[Generation, int] = Field(default_factory=dict)
 
     flags: tuple[Flag, ...]
 

@@ -6,6 +6,7 @@ Constants marked `logs` are set from published start-up logs (see docs/memory.md
 from math import log2
 
 from dsv41sim.engines.base import Deployment
+from dsv41sim.engines.release import AUTO
 from dsv41sim.ledger.schedule import V4_INDEXED_RATIO
 from dsv41sim.spec.gpu import GIB
 from dsv41sim.spec.model import Model
@@ -14,22 +15,25 @@ LIVE_COPIES = 2.6  # logs: of one layer's BF16 activations, at the peak
 GRAPH_GIB_PER_DOUBLING = 0.41  # logs
 ROCM_GRAPH_GROWTH = 3  # logs
 SMALLEST_GRAPH_TOKENS = 8
-COLLECTIVE_GIB = 2  # SGLang's own reserve for all-to-all buffers
+ALL_TO_ALL_GIB = 2  # SGLang's own reserve for these buffers
 FP32_BYTES = 4
 
 
 def usual_scratch(
-    deployment: Deployment, step_tokens: int, indexer_bytes: float, activation_growth: float = 1
+    deployment: Deployment, step_tokens: int, token_bytes: float, indexer_bytes: float
 ) -> dict[str, float]:
-    """Bytes by part, for a server whose largest step has `step_tokens`."""
+    """Bytes by part, for a server whose largest step has `step_tokens`, with `token_bytes` alive for each."""
     scenario = deployment.scenario
     sampled_rows = min(step_tokens, scenario.max_requests * (1 + scenario.draft_tokens))
     logit_bytes = sampled_rows * deployment.model.vocab_size * FP32_BYTES
-    parts = {"activations": max(step_tokens * activation_growth * _token_bytes(deployment), logit_bytes)}
+    parts = {"activations": max(step_tokens * token_bytes, logit_bytes)}
     if scenario.role != "vision":
         parts |= {"indexer scratch": indexer_bytes, "graphs": _graph_bytes(deployment)}
-        if deployment.layout.sends_tokens_to_experts:
-            parts["exchange buffers"] = COLLECTIVE_GIB * GIB
+        # A named kernel that is not fused gathers tokens with plain collectives, which keep no buffers.
+        if deployment.fuses_experts or (
+            scenario.moe_backend == AUTO and deployment.layout.sends_tokens_to_experts
+        ):
+            parts["exchange buffers"] = ALL_TO_ALL_GIB * GIB
     return {name: size for name, size in parts.items() if size}
 
 
@@ -57,19 +61,31 @@ def score_bytes(deployment: Deployment, cap_gib: float) -> float:
     return min(cap_gib * GIB, FP32_BYTES * indexed_keys(deployment) * deployment.scenario.max_batched_tokens)
 
 
-def _token_bytes(deployment: Deployment) -> float:
-    model, layout = deployment.model, deployment.layout
+def live_token_bytes(deployment: Deployment, with_experts: bool = True) -> float:
+    """One token's activations at the peak of a step."""
+    model = deployment.model
     streams = max(model.hc_mult, 1) * model.hidden_size
     queries = model.num_attention_heads * (model.head_dim or model.qk_nope_head_dim + model.qk_rope_head_dim)
     if not model.sliding_window:  # sparse kernels pad a rank's heads back up
         queries //= deployment.attention_tp
+    return LIVE_COPIES * (2 * (streams + queries) + (expert_token_bytes(deployment) if with_experts else 0))
+
+
+def expert_token_bytes(deployment: Deployment) -> float:
+    """One copy of a token's activations in the experts, or in a dense layer's MLP."""
+    model, layout = deployment.model, deployment.layout
     # Experts that are sharded over attention ranks see the tokens of all of them.
     routed = model.num_experts_per_tok * max(1, layout.dp / layout.ep)
     width = (model.moe_intermediate_size or model.intermediate_size) / layout.expert_shards
-    mlp = (routed or 1) * (model.hidden_size + 2 * width)
-    return LIVE_COPIES * 2 * (streams + queries + mlp)
+    return 2 * (routed or 1) * (model.hidden_size + 2 * width)
 
 
 def _graph_bytes(deployment: Deployment) -> float:
-    doublings = log2(1 + deployment.scenario.max_graph_tokens / SMALLEST_GRAPH_TOKENS)
-    return GRAPH_GIB_PER_DOUBLING * GIB * doublings * (ROCM_GRAPH_GROWTH if deployment.gpu.is_amd else 1)
+    scenario, gpu = deployment.scenario, deployment.gpu
+    doublings = log2(1 + scenario.max_graph_tokens / SMALLEST_GRAPH_TOKENS)
+    size = GRAPH_GIB_PER_DOUBLING * GIB * doublings * (ROCM_GRAPH_GROWTH if gpu.is_amd else 1)
+    if deployment.model.architecture != "v4.1" or scenario.role == "prefill":
+        return size
+    decode_tokens = min(scenario.max_graph_tokens, scenario.max_requests * (1 + scenario.draft_tokens))
+    per_score = deployment.engine.captured_score_bytes.get(gpu.generation, 0)
+    return size + per_score * decode_tokens * indexed_keys(deployment)

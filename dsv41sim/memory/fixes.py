@@ -29,7 +29,7 @@ _COSTS = {
     "max_context": "shorter requests",
     "vision": "no images",
     "draft_tokens": "slower decode",
-    "max_graph_tokens": "much slower decode",
+    "max_graph_tokens": "slower decode beyond the graphs",
     "n_gpus": "another layout",
     **dict.fromkeys(CACHE_CAPS, "the cache takes what is free"),
 }
@@ -108,7 +108,8 @@ def _knobs(deployment: Deployment, length: int, serves: bool) -> Iterator[tuple[
         yield "max_requests", _halvings(scenario.max_requests, 1)
         yield "max_batched_tokens", _halvings(scenario.max_batched_tokens, 256)
         yield "max_context", _halvings(scenario.max_context, max(length, SMALLEST_CONTEXT))
-        yield "max_graph_tokens", [0]
+        rows = 1 + scenario.draft_tokens
+        yield "max_graph_tokens", [rows * n for n in (*_halvings(scenario.max_graph_tokens // rows, 16), 0)]
     if scenario.engram == "gpu":
         yield "engram", ["host"]
     if scenario.swa_prefix_tails > scenario.max_requests:

@@ -21,6 +21,7 @@ Started = tuple[Deployment, Memory]
 
 SMALLEST_CONTEXT = 8192
 LIMITS = ("mem_fraction", "max_context", "engram", "max_batched_tokens", "max_requests")  # in tuning order
+WIDEST_GATHERED_EP = 8  # published servers with more expert ranks all use a fused kernel
 ROUNDS = 2  # of tuning each limit in turn
 # A server is judged by the requests of a usual length that it runs at once, up to an ample number.
 USUAL_TOKENS, AMPLE_REQUESTS = 32 * 1024, 128
@@ -44,9 +45,10 @@ def runnable(scenario: Scenario, longest_tokens: int = 0) -> Started:
     except DefaultRefused as refusal:
         if not tunes:
             raise
-        deployment, found = runnable(scenario.model_copy(update=refusal.changes), longest_tokens)
-        note = f"The engine refuses its own default here, so this uses {describe(refusal.changes)}."
-        return replace(deployment.noting(note), chosen=(*refusal.changes.items(), *deployment.chosen)), found
+        return _choosing(scenario, longest_tokens, refusal.changes, "The engine refuses its own default here")
+    if tunes and scenario.moe_backend is None and (fused := _wide_ep_backend(deployment)):
+        why = "The default expert kernel gathers every rank's tokens, which is slow in so wide a replica"
+        return _choosing(scenario, longest_tokens, {"moe_backend": fused}, why)
     found = memory(deployment)
     length = max(request_tokens(scenario), longest_tokens)
     if found.serves(length):
@@ -60,6 +62,19 @@ def runnable(scenario: Scenario, longest_tokens: int = 0) -> Started:
     note = f"The defaults would not {outcome}, so this uses {describe(changes)}."
     notes = (*dict.fromkeys(repaired[0].notes + deployment.notes), note)
     return replace(repaired[0], notes=notes, chosen=tuple(changes.items())), repaired[1]
+
+
+def _choosing(scenario: Scenario, longest_tokens: int, changes: Changes, why: str) -> Started:
+    deployment, found = runnable(scenario.model_copy(update=changes), longest_tokens)
+    deployment = deployment.noting(f"{why}, so this uses {describe(changes)}.")
+    return replace(deployment, chosen=(*changes.items(), *deployment.chosen)), found
+
+
+def _wide_ep_backend(deployment: Deployment) -> str | None:
+    """A fused expert kernel, where the replica is too wide to be run without one."""
+    if deployment.layout.dp == 1 or deployment.layout.ep <= WIDEST_GATHERED_EP:
+        return None
+    return next(filter(deployment.engine.fuses_experts, deployment.moe_choices), None)
 
 
 def _as_it_is(deployment: Deployment, found: Memory, length: int) -> Started:

@@ -54,10 +54,13 @@ releases:
     bounded_replay: false
     pads_pages: false
     kv_records: [*packed, *v41, *dsa, *bf16, *fp8]
-  0.5.21: *october
+  0.5.21:
+    <<: *october
+    captured_score_bytes: {hopper: 34}  # the temporaries of v41_indexer/scoring.py
   0.5.20: &september
     <<: *october
     logits_cap_gib: null
+    captured_score_bytes: {hopper: 48, blackwell: 48}  # the least that explains two reported failures
   0.5.12:
     <<: *september
     architectures: [v4, mla, dense]
@@ -87,6 +90,7 @@ flags:
   - {field: kv_dtype, name: SGLANG_DSV4_KV_LAYOUT, values: {v41: v41, v4: v4}}
   - {field: engram, name: SGLANG_ENABLE_DSV41_ENGRAM_HOST_TABLE, values: {host: 1, gpu: 0}, before: 1.0.0}
   - {field: engram, name: --engram-config.placement, values: {host: cpu, gpu: gpu}, since: 1.0.0}
+  - {field: vision, name: --disable-multimodal, values: {false: true}, read_only: true}
   - {field: vision, name: --language-model-only, values: {false: true}}
   - {field: bounded_replay, name: --enable-decoder-swa-bounded-replay}
   - {field: drafter, name: --speculative-algorithm, aliases: [--speculative-algo],
@@ -95,10 +99,14 @@ flags:
   - {field: verified_tokens, name: --speculative-num-draft-tokens, drafter: mtp}
   - {field: draft_tokens, name: --speculative-dspark-block-size, drafter: dspark}
   - {field: verify, name: SGLANG_RAGGED_VERIFY_MODE, values: {adaptive: compact, fixed: static}}
-  - {field: max_graph_tokens, name: --cuda-graph-max-bs-decode, aliases: [--cuda-graph-max-bs], unit: request}
-  - {field: graphs, name: --disable-cuda-graph, values: {false: true}}
-  - {field: expert_kernel, name: --moe-runner-backend, values: {marlin: marlin}}
-  - {field: expert_kernel, name: --moe-a2a-backend, values: {fused: megamoe}}
+  - {field: max_graph_tokens, name: --cuda-graph-max-bs-decode, since: 0.5.20, unit: request}
+  - {field: max_graph_tokens, name: --cuda-graph-max-bs, before: 0.5.20, unit: request}
+  - {field: graphs, name: --disable-cuda-graph, values: {false: true}, before: 0.5.20}
+  - {field: graphs, name: --disable-decode-cuda-graph, values: {false: true}, since: 0.5.20,
+     needs: {--disable-prefill-cuda-graph: true}}
+  - {field: moe_backend, name: --moe-runner-backend,
+     values: {flashinfer_mxfp4: flashinfer_mxfp4, marlin: marlin, humming: humming}}
+  - {field: moe_backend, name: --moe-a2a-backend, values: {megamoe: megamoe}}
   - {field: fused_tokens, name: SGLANG_OPT_DEEPGEMM_MEGA_MOE_NUM_MAX_TOKENS_PER_RANK}
   - {field: expert_dtype, name: SGLANG_DSV4_FP4_DEQUANT, values: {fp8: 1}}
   - {field: role, name: --disaggregation-mode, values: {prefill: prefill, decode: decode, both: "null"}}

@@ -47,10 +47,14 @@ index_records:
   - {names: [mxfp4], architectures: [v4.1, v4], generations: [blackwell], format: mxfp4}
   - {names: [mxfp4], architectures: [v4.1, v4], generations: [cdna4], format: mxfp4}
 kv_records:
-  # Context parallelism runs on plain FlashMLA, which has no NVFP4 records.
+  # Context parallelism runs on plain FlashMLA, whose default record is FP8.
   - {names: [fp8_ds_mla, fp8], architectures: [v4.1], generations: [blackwell], cp: true,
      format: mxfp8, page_tokens: 128, stride_bytes: 1}
-  - &nvfp4 {names: [nvfp4_ds_mla, fp8], architectures: [v4.1], generations: [blackwell], cp: false,
+  - {names: [nvfp4_ds_mla], architectures: [v4.1], generations: [blackwell], cp: true,
+     format: nvfp4, window: mxfp8, page_tokens: 128, stride_bytes: 1}
+  - {names: [fp8_ds_mla, fp8], architectures: [v4.1], generations: [blackwell-workstation], cp: true,
+     format: fp8_v4, page_tokens: 128, stride_bytes: 69120}
+  - &nvfp4 {names: [nvfp4_ds_mla, fp8], architectures: [v4.1], generations: [blackwell],
      format: nvfp4, window: mxfp8, page_tokens: 128, stride_bytes: 256}
   - {names: [nvfp4_ds_mla, fp8], architectures: [v4.1], generations: [ampere],
      format: nvfp4, window: mxfp8, page_tokens: 128, stride_bytes: 1}
@@ -107,6 +111,7 @@ releases:
     <<: *marlin
     engram_over_dp: false
     startup_score_bytes: 2
+    captured_score_bytes: {blackwell: 20}  # from the 22 GiB of graphs in SemiAnalysisAI/InferenceX#3320
     kv_records: [*packed, *plain, *wide, *v4, *dsa, *bf16, *fp8]
   0.27.1: &summer
     <<: *marlin
@@ -151,6 +156,9 @@ flags:
   - {field: role, name: --mm-encoder-only, values: {vision: true}}
   - {field: image_role, name: --ec-transfer-config.ec_role, values: {vision: ec_producer, prefill: ec_consumer},
      needs: {--ec-transfer-config.ec_connector: ECMooncakeConnector}}
-  - {field: expert_kernel, name: --moe-backend, values: {fused: deep_gemm_mega_moe}}
+  - {field: moe_backend, name: --moe-backend,
+     values: {marlin: marlin, humming: humming, flashinfer_cutlass: flashinfer_cutlass, deep_gemm: deep_gemm,
+              flashinfer_trtllm: flashinfer_trtllm, deep_gemm_mega_moe: deep_gemm_mega_moe, aiter: aiter,
+              aiter_mega_moe: aiter_mega_moe, triton_unfused: triton_unfused}}
   - {field: overrides, name: --hf-overrides}
   - {field: nodes, name: --nnodes, aliases: [-n], needs: {--node-rank: $NODE_RANK, --master-addr: $HEAD_HOST}}

@@ -90,7 +90,8 @@ class DeepInfer(Engine):
 
     def scratch(self, deployment: Deployment) -> dict[str, float]:
         score_bytes = scratch.score_bytes(deployment, self.logits_cap_gib)
-        return scratch.usual_scratch(deployment, deployment.scenario.max_batched_tokens, score_bytes)
+        tokens, token_bytes = deployment.scenario.max_batched_tokens, scratch.live_token_bytes(deployment)
+        return scratch.usual_scratch(deployment, tokens, token_bytes, score_bytes)
 
     def startup_logit_bytes(self, deployment: Deployment) -> int:
         return 0

@@ -132,7 +132,7 @@ class Sglang(Engine):
         scenario = deployment.scenario
         decode_tokens = scenario.max_requests * (1 + scenario.draft_tokens)
         step_tokens = decode_tokens if scenario.role == "decode" else scenario.max_batched_tokens
-        return scratch.usual_scratch(deployment, step_tokens, indexer_bytes=0)
+        return scratch.usual_scratch(deployment, step_tokens, scratch.live_token_bytes(deployment), 0)
 
     def startup_logit_bytes(self, deployment: Deployment) -> int:
         return 0

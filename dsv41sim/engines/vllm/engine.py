@@ -30,6 +30,8 @@ from dsv41sim.spec.scenario import Scenario
 
 GATHERED_REQUESTS = 4  # whose banks are unpacked to BF16 at a time
 USUAL_GRAPH_TOKENS = 512
+# These borrow the indexer's workspace for their activations (fused_moe/modular_kernel.py).
+WORKSPACE_KERNELS = ("marlin", "humming", "deep_gemm", "flashinfer_cutlass")
 FIXED_CACHE_FRACTION = 0.92  # where the cache cannot grow into the memory that is left after warm-up
 
 
@@ -136,13 +138,14 @@ class Vllm(Engine):
         )
 
     def scratch(self, deployment: Deployment) -> dict[str, float]:
-        indexer_bytes = self._workspace_bytes(deployment) + scratch.score_bytes(
-            deployment, self.logits_cap_gib
-        )
+        tokens, workspace = deployment.scenario.max_batched_tokens, self._workspace_bytes(deployment)
+        in_workspace = deployment.scenario.moe_backend in WORKSPACE_KERNELS
+        if in_workspace:
+            workspace = max(workspace, tokens * scratch.expert_token_bytes(deployment))
         growth = self.activation_growth.get(deployment.gpu.generation, 1)
-        return scratch.usual_scratch(
-            deployment, deployment.scenario.max_batched_tokens, indexer_bytes, growth
-        )
+        token_bytes = growth * scratch.live_token_bytes(deployment, with_experts=not in_workspace)
+        indexer_bytes = workspace + scratch.score_bytes(deployment, self.logits_cap_gib)
+        return scratch.usual_scratch(deployment, tokens, token_bytes, indexer_bytes)
 
     def _workspace_bytes(self, deployment: Deployment) -> float:
         """One workspace serves gathered index keys, unpacked banks and ROCm's decode scores."""
