@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import astuple
 from functools import cache
-from math import ceil
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -139,8 +138,7 @@ def _facts(deployment: Deployment, live: bool) -> dict[str, float]:
     scenario, model, gpu, engine = deployment.scenario, deployment.model, deployment.gpu, deployment.engine
     tp, pp, dp, _, cp = layout = deployment.layout
     width = model.moe_intermediate_size or EXPERT_TILE
-    tile = engine.expert_tile.get(gpu.generation, EXPERT_TILE)
-    cut_width = width if layout.expert_shards == 1 else tile * ceil(width / layout.expert_shards / tile)
+    cut_width = deployment.expert_width or width
     tail_rows = DEEPINFER_TAIL_ROWS if engine.name == "deepinfer" else model.sliding_window
     engram_bytes_s = {"gpu": 1e9 * gpu.hbm_gb_s, "host": 1e9 * gpu.host_link_gb_s, "disk": DISK_BYTES_S}
     prefill_graphs = engine.name == "vllm"
