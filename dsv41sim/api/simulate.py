@@ -6,7 +6,7 @@ from dataclasses import replace
 from os import PathLike as OsPath
 from typing import Any
 
-from dsv41sim.api.inputs import LOAD_FIELDS, SOURCES, ScenarioLike, launched_pools, merged
+from dsv41sim.api.inputs import SOURCES, ScenarioLike, launched_pools, merged
 from dsv41sim.api.traffic import Number, TraceLike, recorded_trace, require_load, whole
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
@@ -17,10 +17,11 @@ from dsv41sim.report.results.simulate_summary import summarise
 from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.deployment_file import DeploymentFile, load_deployment_file
 from dsv41sim.simulation.experiment import Experiment
-from dsv41sim.simulation.sweep import Limits, LoadPoint, most_load, sweep_load
+from dsv41sim.simulation.sweep import LoadPoint, most_load, sweep_load
 from dsv41sim.simulation.workers import workers
 from dsv41sim.spec.scenario import Scenario
-from dsv41sim.spec.traffic import LENGTH_FIELDS, generated_traffic, without
+from dsv41sim.spec.slo import Slo
+from dsv41sim.spec.traffic import LENGTH_FIELDS, LOAD_FIELDS, generated_traffic, without
 
 FIRST_AGENTS = 64
 CLIFF_NOTE = "An agent is one conversation, pauses included. A published cliff came sooner, so keep to half."
@@ -33,10 +34,11 @@ def simulate(
     deployment: PathLike | None = None,
     option: int = 1,
     pools: Sequence[ScenarioLike] = (),
-    router: str | None = None,
     max_ttft_ms: float | None = None,
     max_tpot_ms: float | None = None,
-    min_share: float = Limits.min_share,
+    min_share: float = Slo.min_share,
+    ttft_percentile: float | None = None,
+    tpot_percentile: float | None = None,
     sweep: bool = False,
     cliff: bool = False,
     executor: Executor | None = None,
@@ -46,7 +48,6 @@ def simulate(
     date_order: str | None = None,
     conversations: Number = None,
     rate_scale: float | None = None,
-    requests: Number = None,
     seed: int = 0,
     **fields: Any,
 ) -> Simulation:
@@ -56,15 +57,18 @@ def simulate(
     with roles), or `deployment`: a preset, a file, or a saved plan with its `option`. `fields` are
     scenario fields, which apply to every pool, and those of `CacheTiers`.
 
-    A trace plays at its own times unless `concurrency` or `request_rate` is given. `concurrency` counts
-    clients, each in one conversation at a time; those pausing between turns count too, so fewer requests
-    are in flight. `time_unit` and `date_order` say how to read a trace's times, where it does not.
+    A trace plays at its own times unless the load is given: `concurrency` requests in flight, `users` who
+    pause between turns, or `request_rate`. `time_unit` and `date_order` say how to read a trace's times,
+    where it does not. Figures are those of the steady state or, with `requests`, of a whole benchmark run.
 
-    `sweep` finds the most load at which `min_share` of requests meet the limits, and `cliff` the most
-    clients before the prefix cache collapses. Either runs on `executor`, on the Dask cluster at
+    The limits must hold together for `min_share` of requests, unless one has a percentile of its own.
+
+    `sweep` finds the most load that meets the limits, and `cliff` the most
+    users before the prefix cache collapses. Either runs on `executor`, on the Dask cluster at
     `scheduler`, or on local processes; the result is the replay at that load.
     """
-    limits, seed = Limits(max_ttft_ms, max_tpot_ms, min_share, cliff), whole("seed", seed, 0) or 0
+    limits = Slo(max_ttft_ms, max_tpot_ms, min_share, cliff, ttft_percentile, tpot_percentile)
+    seed, requests = whole("seed", seed, 0) or 0, fields.get("requests")
     if cliff and (max_ttft_ms or max_tpot_ms):
         raise InputError("--cliff searches on cache hits alone. Leave out the limits, or use --sweep.")
     if sweep and not (max_ttft_ms or max_tpot_ms or cliff):
@@ -75,7 +79,9 @@ def simulate(
     if (scheduler or executor) and not sweep:
         raise InputError("Only a sweep runs on other workers. Add --sweep, or leave out the scheduler.")
     if rate_scale is not None and any(fields.get(name) for name in LOAD_FIELDS):
-        raise InputError("rate_scale and concurrency or request_rate both set the load. Give one of them.")
+        raise InputError(
+            "rate_scale and concurrency, users or request_rate both set the load. Give one of them."
+        )
     if any(fields.get(name) is not None for name in SOURCES):
         if deployment is not None or pools:
             raise InputError(
@@ -95,10 +101,12 @@ def simulate(
         time_unit=time_unit,
         date_order=date_order,
     )
-    reloaded = rate_scale or conversations or requests or any(fields.get(name) for name in LOAD_FIELDS)
+    reloaded = rate_scale or conversations or any(fields.get(name) for name in LOAD_FIELDS)
     if recorded is not None and described.traffic and described.trace == recorded.name and not reloaded:
-        fields |= described.traffic.model_dump(include={"concurrency", "request_rate"}, exclude_none=True)
-    experiment, notes = _experiment(described, recorded, router, whole("requests", requests), seed, fields)
+        fields |= described.traffic.model_dump(
+            include={"concurrency", "users", "request_rate"}, exclude_none=True
+        )
+    experiment, notes = _experiment(described, recorded, seed, fields)
     if recorded is not None:
         notes += recorded.notes
         if not sweep:
@@ -148,8 +156,6 @@ def _described(
 def _experiment(
     described: DeploymentFile,
     recorded: Trace | None,
-    router: str | None,
-    requests: int | None,
     seed: int,
     fields: Mapping[str, Any],
 ) -> tuple[Experiment, list[str]]:
@@ -157,7 +163,6 @@ def _experiment(
     tier_fields = {name: fields[name] for name in CacheTiers.model_fields if fields.get(name) is not None}
     fields = {name: value for name, value in fields.items() if name not in CacheTiers.model_fields}
     tiers = CacheTiers.parse(described.tiers.model_dump() | tier_fields)
-    routing = DeploymentFile.parse({"router": (router or described.router).lower().replace("-", "_")}).router
     if not described.pools:
         raise InputError("The deployment has no pools. Add at least one.")
     saved = described.traffic or described.pools[0]
@@ -166,17 +171,22 @@ def _experiment(
         traffic, notes = generated_traffic(stated), []
     else:
         given = merged(None, fields)
-        traffic = Scenario(
-            arrivals=given.arrivals, concurrency=given.concurrency, request_rate=given.request_rate
-        )
+        traffic = Scenario.parse(given.model_dump(include=set(LOAD_FIELDS)))
         unused = [
-            name for name in (*LENGTH_FIELDS, *LOAD_FIELDS) if getattr(stated, name) != getattr(traffic, name)
+            name
+            for name in (*LENGTH_FIELDS, *LOAD_FIELDS, "requests")
+            if getattr(stated, name) != getattr(traffic, name)
         ]
         notes = [f"The trace is played in place of the scenario's {', '.join(unused)}."] if unused else []
-        if traffic.arrivals and not (traffic.concurrency or traffic.request_rate):
-            raise InputError("A trace has its own arrivals. To change them, set concurrency or request_rate.")
-    pools = tuple(without(merged(pool, fields), *LENGTH_FIELDS, *LOAD_FIELDS) for pool in described.pools)
-    return Experiment(pools, traffic, recorded, tiers, routing, requests, seed), notes
+        if traffic.arrivals and not (traffic.concurrency or traffic.users or traffic.request_rate):
+            raise InputError(
+                "A trace has its own arrivals. To change them, set concurrency, users or request_rate."
+            )
+    of_traffic = (*LENGTH_FIELDS, *LOAD_FIELDS, "requests")
+    settings = {name: value for name, value in fields.items() if name not in of_traffic}
+    pools = tuple(merged(without(pool, *of_traffic), settings) for pool in described.pools)
+    router = None if fields.get("router") else described.router
+    return Experiment(pools, traffic, recorded, tiers, router, seed=seed), notes
 
 
 def _with_agents(experiment: Experiment) -> Experiment:
@@ -192,5 +202,8 @@ def _with_agents(experiment: Experiment) -> Experiment:
         )
     if experiment.traffic.request_rate:
         raise InputError("--cliff varies the number of agents. Leave out request_rate.")
-    clients = {"concurrency": experiment.traffic.concurrency or FIRST_AGENTS}
+    clients = {
+        "users": experiment.traffic.users or experiment.traffic.concurrency or FIRST_AGENTS,
+        "concurrency": None,
+    }
     return replace(experiment, traffic=experiment.traffic.model_copy(update=clients))

@@ -41,7 +41,7 @@ def recorded_trace(
         if conversations is not None or rate_scale is not None:
             raise InputError(
                 "conversations and rate_scale scale a trace. "
-                "For generated traffic, set concurrency or request_rate."
+                "For generated traffic, set concurrency, users or request_rate."
             )
         return None
     if requests is not None:
@@ -61,7 +61,7 @@ def recorded_trace(
 
 def require_load(trace: Trace, traffic: Scenario) -> None:
     """Refuse a trace without times, unless `traffic` says how fast to play it."""
-    if not (trace.timed or traffic.concurrency or traffic.request_rate):
+    if not (trace.timed or traffic.concurrency or traffic.users or traffic.request_rate):
         raise InputError(
             f"{trace.name} has no times. Give the load to play it at with --request-rate or --concurrency, "
             f"or name its time column time_s or time_ms. {' '.join(trace.notes)}".strip()

@@ -8,7 +8,6 @@ from dsv41sim.commands.cache import (
     Conversations,
     DateOrder,
     RateScale,
-    Requests,
     Seed,
     TimeUnit,
     TraceFile,
@@ -27,13 +26,11 @@ def command(
     pools: Annotated[
         list[str] | None, typer.Option("--pool", metavar="FILE", help="A scenario with a role; repeatable")
     ] = None,
-    router: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="prefix_aware (the default), least_loaded or round_robin"),
-    ] = None,
     max_ttft_ms: Annotated[float | None, amount("Limit on a request's time to first token")] = None,
     max_tpot_ms: Annotated[float | None, amount("Limit on a request's time per output token")] = None,
     min_share: Annotated[float, amount("Share of requests that must meet the limits")] = 0.9,
+    ttft_percentile: Annotated[float | None, amount("Judge the TTFT limit alone, at this percentile")] = None,
+    tpot_percentile: Annotated[float | None, amount("Judge the TPOT limit alone, at this percentile")] = None,
     sweep: Annotated[bool, typer.Option("--sweep", help="Find the most load that meets the limits")] = False,
     cliff: Annotated[
         bool, typer.Option("--cliff", help="Find the number of agents at which the prefix cache collapses")
@@ -59,7 +56,6 @@ def command(
     date_order: DateOrder = None,
     conversations: Conversations = None,
     rate_scale: RateScale = None,
-    requests: Requests = None,
     seed: Seed = 0,
     per_request: Annotated[str | None, output_file("Save one CSV row per request")] = None,
     as_json: Json = False,
@@ -69,8 +65,8 @@ def command(
 ) -> None:
     """Replay a trace, or generated traffic, through a deployment.
 
-    A trace plays at its own times; with --concurrency, that many clients play its conversations.
-    A client counts while it pauses between turns too, so fewer requests are in flight.
+    A trace plays at its own times. --concurrency keeps that many requests in flight instead, and --users
+    has that many people or agents play its conversations, pauses included.
     """
     options = dict(locals())  # every option but those below is a keyword of the same name
     for name in ("per_request", "as_json", "plot", "html", "fields"):

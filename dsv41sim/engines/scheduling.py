@@ -15,6 +15,30 @@ WindowRecovery = Literal["none", "replay", "in_pool", "tails"]
 
 
 @dataclass(frozen=True)
+class CacheAwareRouter:
+    """The `cache_aware` policy of vllm-router and sglang-router, with the thresholds that we assume.
+
+    A request goes where most of its prompt went before, if that is over `min_match_share` of it and the
+    loads are not further apart than both `max_gap_requests` and `max_ratio`.
+    Otherwise the least loaded gets it.
+    """
+
+    program: str  # with the flags that make it name ranks; empty if the engine has no router
+    spreads_ties: bool  # of equal matches it takes the least loaded, and not the first
+    min_match_share: float = 0.3
+    max_gap_requests: int = 64
+    max_ratio: float = 1.5
+
+    @property
+    def command(self) -> str:
+        """All but the workers' addresses."""
+        return self.program and (
+            f"{self.program} --policy cache_aware --cache-threshold {self.min_match_share} "
+            f"--balance-abs-threshold {self.max_gap_requests} --balance-rel-threshold {self.max_ratio}"
+        )
+
+
+@dataclass(frozen=True)
 class WindowTails:
     """A pool of windows, counted in prompts' tails. Running requests and cached prefixes share it."""
 
@@ -28,8 +52,20 @@ class SchedulingPolicy:
     mixes_prefill: bool  # requests go on decoding in a step that prefills
     prefill_wait_steps: int  # prefill starts only on every so many steps; at least 1
     steps_in_flight: int  # scheduled and not yet finished
+    chunk_multiple_tokens: int  # a prompt takes its share of a step's budget in multiples of this
+    reserves_output: bool  # a request is admitted only if all answers can then grow to their ends
+    resumes_first: bool  # a preempted request goes to the head of the queue, and finds its answer cached
+    tokenisers: int  # of a replica; each takes one prompt at a time
     rank_balancing: RankBalancing
     window_recovery: WindowRecovery
     hit_replay_tokens: int  # of a cache hit, computed again to rebuild its windows
+    router: CacheAwareRouter
     ships_prefix_cache: bool  # if not, a replay assumes one and says so
     window_tails: WindowTails | None = None  # where `window_recovery` is tails
+
+
+def follows_prefix(router: str | None, dp: int, replicas: int) -> bool:
+    """Whether a conversation's next turn is sent to the attention rank that holds its prefix."""
+    if router in (None, "engine"):  # a cache-aware router picks the replica, and the engine the rank
+        return dp == 1
+    return router == "prefix_aware" or dp * replicas == 1

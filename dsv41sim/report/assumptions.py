@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.memory.resolve import resolve
-from dsv41sim.report.serving import limits_text
 from dsv41sim.report.view import number, usd
 from dsv41sim.simulation.cache.tiers import CacheTiers
-from dsv41sim.simulation.sweep import Limits
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.slo import Slo
 from dsv41sim.timing import trust
 from dsv41sim.timing.inputs import accepted_tokens
 
@@ -62,14 +61,14 @@ def _pool_line(deployment: Deployment) -> str:
     )
 
 
-def replay_lines(tiers: CacheTiers, router: str, limits: Limits) -> list[str]:
+def replay_lines(tiers: CacheTiers, routing: str, limits: Slo) -> list[str]:
     places = {
         "spare GPU memory": tiers.gpu_cache,
         f"{tiers.host_cache_gb:,g} GB of DRAM a replica, which comes with the GPUs": tiers.host_cache_gb,
         f"{tiers.store_gb:,g} GB of SSD, at ${tiers.usd_per_store_gb_hour:g} per GB-hour": tiers.store_gb,
     }
     kept = "; ".join(place for place, used in places.items() if used) or "no cache"
-    lines = [f"Routing is {router.replace('_', '-')}. The cache starts empty. Prefixes are kept in {kept}."]
-    if stated := limits_text(limits.max_ttft_ms, limits.max_tpot_ms):
-        lines.append(f"The limits are {stated}, for {limits.min_share:.0%} of requests.")
+    lines = [f"{routing} The cache starts empty. Prefixes are kept in {kept}.".strip()]
+    if limits.limited:
+        lines.append(f"The limits are {limits}.")
     return lines

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import ceil, inf
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dsv41sim.engines.base import Deployment
 from dsv41sim.errors import InputError
 from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.simulation.cache.prefix_cache import PrefixCache
@@ -15,6 +15,7 @@ from dsv41sim.simulation.cache.tiers import CacheTiers, OffloadTier, endless
 from dsv41sim.simulation.pool import WorkerPool, start_pool
 from dsv41sim.simulation.routing import RouterName
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.timing.kv_transfer import host_bytes_s, store_bytes_s
 
 MAX_RANKS = 20_000
 POOL_ROLES = (["both"], ["decode", "prefill"], ["both", "vision"], ["decode", "prefill", "vision"])
@@ -49,28 +50,16 @@ class Cluster:
         store = self.tiers.store_gb * self.tiers.usd_per_store_gb_hour
         return None if None in prices else sum(filter(None, prices)) + store
 
-    def transfer_s(self, tokens: int) -> float:
-        """To send a prompt's banks and windows to a decode rank, over one GPU's scale-out link."""
-        return (tokens * self._transfer[0] + self._transfer[1]) / self._transfer[2]
-
-    @cached_property
-    def _transfer(self) -> tuple[float, float, float]:
-        return (
-            self.front.bytes_per_token,
-            self.front.window_bytes,
-            self.front.deployment.gpu.scale_out_gb_s * 1e9,
-        )
-
     def host(self) -> list[OffloadTier]:
         """A new host tier for one replica, if there is one."""
         tiers = self.tiers
-        gb_s = tiers.host_cache_gb_s or self.front.deployment.gpu.host_link_gb_s * self.front.dp
+        gb_s = tiers.host_cache_gb_s or host_bytes_s(self.front.deployment.gpu) / 1e9 * self.front.dp
         return self._tier(1, tiers.host_cache_gb, gb_s, tiers.host_cache_lifetime_s, 1)
 
     def store(self) -> list[OffloadTier]:
         """A new shared store, if there is one."""
         tiers, replicas = self.tiers, self.front.replicas
-        gb_s = tiers.store_gb_s or self.front.deployment.gpu.scale_out_gb_s * self.front.dp * replicas
+        gb_s = tiers.store_gb_s or store_bytes_s(self.front.deployment.gpu) / 1e9 * self.front.dp * replicas
         return self._tier(2, tiers.store_gb, gb_s, tiers.store_lifetime_s, replicas)
 
     def _tier(
@@ -122,7 +111,7 @@ class Cluster:
 
 
 def build_cluster(
-    scenarios: Sequence[Scenario], trace: Trace, tiers: CacheTiers, router: RouterName
+    scenarios: Sequence[Scenario], trace: Trace, tiers: CacheTiers, router: RouterName | None
 ) -> Cluster:
     """Start each pool as an operator would for this trace."""
     roles = [scenario.role or "both" for scenario in scenarios]
@@ -140,6 +129,20 @@ def build_cluster(
         raise InputError(
             f"A replay takes up to {MAX_RANKS:,} attention ranks. Scale n_gpus and the load down."
         )
-    return Cluster(
-        pools.get("both") or pools["prefill"], pools.get("decode"), pools.get("vision"), tiers, router
-    )
+    if "decode" in pools:
+        prefill, decode = pools["prefill"].deployment, pools["decode"].deployment
+        if refusal := _pairing_refusal(prefill, decode):
+            raise InputError(refusal)
+    front = pools.get("both") or pools["prefill"]
+    router = router or front.deployment.scenario.router or "engine"
+    return Cluster(front, pools.get("decode"), pools.get("vision"), tiers, router)
+
+
+def _pairing_refusal(prefill: Deployment, decode: Deployment) -> str | None:
+    """Why the prefill pool cannot hand its KV to the decode pool."""
+    if type(prefill.engine) is not type(decode.engine):
+        return (
+            f"{prefill.engine.title} cannot hand its KV cache to {decode.engine.title}. "
+            "Use one engine for prefill and decode."
+        )
+    return prefill.engine.pairing_refusal(prefill, decode)

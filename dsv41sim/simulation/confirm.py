@@ -5,7 +5,8 @@ from math import ceil
 
 from dsv41sim.progress import working
 from dsv41sim.simulation.experiment import Experiment
-from dsv41sim.simulation.sweep import Limits, LoadPoint, load_point
+from dsv41sim.simulation.sweep import LoadPoint, load_point
+from dsv41sim.spec.slo import Slo
 
 GROWTH = 1.25
 MAX_ATTEMPTS = 8
@@ -24,7 +25,7 @@ class Confirmation:
 
 def confirm(experiment: Experiment, max_ttft_ms: float, max_tpot_ms: float, max_gpus: int) -> Confirmation:
     """The limits are on medians, as in `plan`. The pool at fault grows; `max_gpus` bounds them all."""
-    limits = Limits(max_ttft_ms, max_tpot_ms)
+    limits = Slo(max_ttft_ms, max_tpot_ms)
     first_reason, attempts = "", 0
     while True:
         cluster = experiment.cluster()

@@ -11,6 +11,7 @@ from dsv41sim.spec.record import Record, stored_fields
 from dsv41sim.spec.scenario import Scenario
 
 FORMAT_VERSION = 1
+PLAN_VERSION = 2
 FOLDER = "hardware/deployments"
 
 
@@ -18,7 +19,7 @@ class DeploymentFile(Record):
     source: str = ""
     pools: tuple[Scenario, ...] = ()
     tiers: CacheTiers = Field(default_factory=CacheTiers)
-    router: RouterName = "prefix_aware"
+    router: RouterName | None = None  # that of the pool that prefills, if unset
     traffic: Scenario | None = None  # what a plan was made for
     trace: str | None = None  # the trace that a plan was made for, at the load of `traffic`
 
@@ -30,7 +31,8 @@ def load_deployment_file(name: PathLike, option: int = 1) -> DeploymentFile:
     elif "." not in str(name):
         raise unknown("deployment", name, preset_names(FOLDER))
     document = read_json(name) if str(name).lower().endswith(".json") else read_yaml(name)
-    fields = stored_fields(document, FORMAT_VERSION, name)
+    is_new_plan = isinstance(document, dict) and "options" in document and "version" in document
+    fields = stored_fields(document, PLAN_VERSION if is_new_plan else FORMAT_VERSION, name)
     if "options" in fields:
         options = fields["options"] if isinstance(fields["options"], list) else []
         if not 1 <= option <= len(options) or not isinstance(options[option - 1], dict):
@@ -42,4 +44,13 @@ def load_deployment_file(name: PathLike, option: int = 1) -> DeploymentFile:
         }
     if "pools" not in fields:
         return DeploymentFile(pools=(Scenario.parse(fields, name),))
-    return DeploymentFile.parse(fields, name)
+    found = DeploymentFile.parse(fields, name)
+    return found if is_new_plan else _with_users(found)
+
+
+def _with_users(old: DeploymentFile) -> DeploymentFile:
+    """In version 1, the `concurrency` of a plan for a trace counted clients who pause."""
+    if not (old.trace and old.traffic and old.traffic.concurrency):
+        return old
+    traffic = old.traffic.model_copy(update={"users": old.traffic.concurrency, "concurrency": None})
+    return old.model_copy(update={"traffic": traffic})

@@ -24,34 +24,35 @@ class Experiment:
     traffic: Scenario  # its load applies to a recorded trace too; its lengths only to generated traffic
     recorded: Trace | None = None
     tiers: CacheTiers = field(default_factory=CacheTiers)
-    router: RouterName = "prefix_aware"
-    requests: int | None = None  # to generate
+    router: RouterName | None = None  # that of the pool that prefills, if unset
+    requests: int | None = None  # to generate, where `traffic` is no benchmark with its own `requests`
     seed: int = 0
 
     @property
     def is_closed(self) -> bool:
         """Whether the load is a number of clients, and not a rate."""
-        return bool(self.traffic.concurrency) and self.traffic.arrivals != "poisson"
+        return bool(self.traffic.users or self.traffic.concurrency) and self.traffic.arrivals != "poisson"
 
     @property
     def load(self) -> float:
         """Clients, or requests per second."""
         if self.is_closed:
-            return self.traffic.concurrency or 1
+            return self.traffic.users or self.traffic.concurrency or 1
         return self.traffic.request_rate or mean_rate(self.trace)
 
     def at(self, load: float) -> Self:
-        change = {"concurrency": int(load)} if self.is_closed else {"request_rate": load}
+        clients = "users" if self.traffic.users else "concurrency"
+        change = {clients: int(load)} if self.is_closed else {"request_rate": load}
         return replace(self, traffic=self.traffic.model_copy(update=change))
 
     @cached_property
     def trace(self) -> Trace:
-        traffic, trace = self.traffic, self.recorded
+        traffic, trace, requests = self.traffic, self.recorded, self.traffic.requests or self.requests
         if trace is None:
             workload = load_workload(traffic.workload) if traffic.workload else None
             if workload and workload.growth_tokens and traffic.arrivals != "burst":
-                return conversation_traffic(traffic, workload, self.requests, self.seed)
-            return uniform_traffic(traffic, self.requests, self.seed)
+                return conversation_traffic(traffic, workload, requests, self.seed)
+            return uniform_traffic(traffic, requests, self.seed)
         if self.is_closed and self.load > trace.conversations().max() + 1:
             return with_conversations(trace, CONVERSATIONS_PER_CLIENT * int(self.load), self.seed)
         if traffic.request_rate and not self.is_closed:
@@ -63,9 +64,19 @@ class Experiment:
 
     def run(self, cluster: Cluster | None = None, progress: Callable[[int], None] | None = None) -> Outcome:
         clients = int(self.load) if self.is_closed else None
-        return replay(
-            self.trace, cluster or self.cluster(), concurrency=clients, seed=self.seed, progress=progress
+        benchmark = bool(self.traffic.requests)
+        outcome = replay(
+            self.trace,
+            cluster or self.cluster(),
+            clients=clients,
+            pauses=bool(self.traffic.users),
+            drain=benchmark,
+            seed=self.seed,
+            progress=progress,
         )
+        # A trace at its own times is a record of what happened, so all of it counts.
+        whole = benchmark or (self.recorded is not None and not self.is_closed)
+        return outcome if whole else outcome.after_warm_up(clients)
 
 
 def mean_rate(trace: Trace) -> float:

@@ -1,8 +1,9 @@
 """What happened to each request of a replay, and the figures that sum it up."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from dsv41sim.readers.traces.trace import Floats, Ints, Trace
 from dsv41sim.simulation.cache.reuse import possible_hit_rate
 from dsv41sim.simulation.cache.tiers import TIER_NAMES
+from dsv41sim.spec.slo import Slo
 
 RECORD_FIELDS = (
     "arrival_s",
@@ -26,6 +28,7 @@ RECORD_FIELDS = (
     "memory_share",
 )
 TIMELINE_POINTS = 60
+MIN_MEASURED_SHARE = 1 / 3  # a run that is nearly all warm-up has no steady state, and is measured whole
 # A cache has collapsed where the hits that it loses are this much of the possible hits, or of the tokens
 # that must be computed anyway; and at least this much of the input.
 COLLAPSE_OF_HITS, COLLAPSE_OF_MISSES, COLLAPSE_OF_INPUT = 0.2, 0.5, 0.01
@@ -47,6 +50,16 @@ class Percentiles:
         return cls(float(known.mean()), *np.percentile(known, [50, 90, 99]).tolist())
 
 
+@dataclass(frozen=True)
+class Check:
+    """One requirement of the limits, against a replay."""
+
+    requirement: str
+    min_share: float
+    share: float  # of the measured requests that met it
+    holds: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Outcome:
     """Columns in the trace's order. A rejected request has NaN for its latencies."""
@@ -57,6 +70,7 @@ class Outcome:
     peak_memory_share: float  # of the fullest rank's pool, held by running requests
     busy_share: list[float]  # per pool, of the time under load
     loaded_until_s: float  # past this, the clients of a closed loop run out of requests
+    warm_until_s: float = -inf  # requests that came before this are the warm-up
 
     @cached_property
     def served(self) -> NDArray[np.bool_]:
@@ -67,8 +81,35 @@ class Outcome:
         """The requests that came while the load lasted. Later ones have an easy time."""
         return self.columns["arrival_s"] <= self.loaded_until_s
 
+    @cached_property
+    def measured(self) -> NDArray[np.bool_]:
+        """The requests that latencies and limits are taken over."""
+        return self.under_load & (self.columns["arrival_s"] >= self.warm_until_s)
+
+    @property
+    def warm_up_s(self) -> float:
+        return max(self.warm_until_s - float(self.columns["arrival_s"].min()), 0.0)
+
+    def after_warm_up(self, clients: int | None) -> Self:
+        """The same outcome measured in its steady state, unless that leaves too few of its requests.
+
+        A closed loop is warm once every client has had a first token and half of them a whole answer. Random
+        arrivals have filled a server once most of the early requests would have ended.
+        """
+        arrival_s, first_token_s, finish_s = (
+            self.columns[f"{n}_s"] for n in ("arrival", "first_token", "finish")
+        )
+        if clients:
+            opening = np.unique(self.trace.conversations(), return_index=True)[1][:clients]
+            until_s = max(first_token_s[opening].max(), np.median(finish_s[opening]))
+        else:
+            early = slice(1 + len(arrival_s) // 10)
+            until_s = arrival_s.min() + np.percentile((finish_s - arrival_s)[early], 90)
+        warm = replace(self, warm_until_s=float(until_s))
+        return warm if warm.measured.sum() >= MIN_MEASURED_SHARE * self.under_load.sum() else self
+
     def percentiles(self, per_request: Floats) -> Percentiles:
-        return Percentiles.of(per_request[self.under_load])
+        return Percentiles.of(per_request[self.measured])
 
     @cached_property
     def duration_s(self) -> float:
@@ -130,9 +171,16 @@ class Outcome:
         return dict(Counter(self.refusals[~self.served].tolist()))
 
     def share_within(self, max_ttft_ms: float | None, max_tpot_ms: float | None) -> float:
-        """Of the requests under load, the share that were served within both limits."""
+        """Of the measured requests, the share that were served within both limits."""
         late = (self.ttft_ms > (max_ttft_ms or np.inf)) | (self.tpot_ms > (max_tpot_ms or np.inf))
-        return float((self.served & ~late)[self.under_load].mean())
+        return float((self.served & ~late)[self.measured].mean())
+
+    def checks(self, limits: Slo) -> list[Check]:
+        found = []
+        for each in limits.requirements():
+            share = self.share_within(each.max_ttft_ms, each.max_tpot_ms)
+            found.append(Check(str(each), each.min_share, share, share >= each.min_share - 1e-12))
+        return found
 
     def timeline(self) -> dict[str, Floats]:
         """Equal slices of the replay: counts at each one's end, and what was admitted during it."""
@@ -178,13 +226,12 @@ class Outcome:
         }
 
     def _per_s(self, amounts: Ints | Floats) -> float:
-        """A rate while the load lasted. Requests under way at its end count in part."""
+        """A rate over the measured time. Requests under way at either end count in part."""
         arrival_s, finish_s = self.columns["arrival_s"], self.columns["finish_s"]
-        end_s = min(self.loaded_until_s, finish_s.max())
-        left = (finish_s - end_s) / np.maximum(finish_s - arrival_s, 1e-12)
-        return float(
-            (amounts * self.served * (1 - left.clip(0, 1))).sum() / max(end_s - arrival_s.min(), 1e-9)
-        )
+        start_s, end_s = max(self.warm_until_s, arrival_s.min()), min(self.loaded_until_s, finish_s.max())
+        inside_s = finish_s.clip(start_s, end_s) - arrival_s.clip(start_s, end_s)
+        share = inside_s / np.maximum(finish_s - arrival_s, 1e-12)
+        return float((amounts * self.served * share).sum() / max(end_s - start_s, 1e-9))
 
     def _span_ms(self, start: str, end: str) -> Floats:
         return np.where(self.served, (self.columns[end] - self.columns[start]) * 1e3, np.nan)

@@ -71,9 +71,12 @@ class WorkerPool:
             max_requests=scenario.max_requests,
             max_batched_tokens=scenario.max_batched_tokens,
             request_tokens=pages.request_bytes / self.bytes_per_token + pages.page_tokens / 2,
-            prefill_tokens_ratio=max(0, pages.peak_request_bytes - pages.request_bytes)
-            / self.bytes_per_token
-            / (2 * scenario.max_batched_tokens),
+            prefill_tokens_ratio=self._window_tokens_per_chunk_token(),
+            window_tokens=self.deployment.model.sliding_window or 0,
+            page_tokens=pages.page_tokens,
+            chunk_multiple_tokens=min(policy.chunk_multiple_tokens, scenario.max_batched_tokens),
+            reserves_output=policy.reserves_output,
+            resumes_first=policy.resumes_first,
             rows_per_decode=1 + scenario.draft_tokens,
             mixes=policy.mixes_prefill,
             prefill_wait_steps=policy.prefill_wait_steps if scenario.role == "both" else 1,
@@ -84,10 +87,16 @@ class WorkerPool:
             windows = tails.fixed + tails.per_kv_token * config.kv_tokens
             return replace(config, windows=windows, windows_per_request=tails.per_running_request)
         if policy.window_recovery == "replay":
-            return replace(config, windows=0, replay_tokens=self.deployment.model.sliding_window)
+            return replace(config, windows=0, replay_tokens=policy.hit_replay_tokens)
         if policy.window_recovery == "in_pool":
             return replace(config, snapshot_tokens=ceil(pages.request_bytes / self.bytes_per_token))
         return config
+
+    def _window_tokens_per_chunk_token(self) -> float:
+        """A replay has two steps in flight, which stand for all of a pipeline's."""
+        scenario, pages, steps = self.deployment.scenario, self.memory.pool, self.policy.steps_in_flight
+        window_tokens = max(0, pages.peak_request_bytes - pages.request_bytes) / self.bytes_per_token
+        return window_tokens / min(steps * scenario.max_batched_tokens, scenario.max_context) * steps / 2
 
     def host_s(self, trace: Trace) -> tuple[Floats, Floats]:
         """Each request's time before the queue: tokenising, done one prompt at a time, and the rest."""

@@ -1,8 +1,9 @@
 """The event loop: requests arrive, pass through the pools, and leave a record."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from heapq import heappop, heappush, heapreplace
-from math import inf, nextafter
+from math import inf
 from statistics import fmean
 from struct import Struct
 from typing import Any
@@ -14,15 +15,16 @@ from dsv41sim.simulation.cache.tiers import OffloadTier
 from dsv41sim.simulation.cluster import Cluster
 from dsv41sim.simulation.outcome import RECORD_FIELDS, Outcome
 from dsv41sim.simulation.pool import WorkerPool
-from dsv41sim.simulation.routing import Router, RouterName
+from dsv41sim.simulation.routing import BALANCERS, Router, RouterName
 from dsv41sim.simulation.scheduler.drafting import decode_steps
 from dsv41sim.simulation.scheduler.replica import Replica
 from dsv41sim.simulation.scheduler.request import Request
 from dsv41sim.simulation.scheduler.scheduler import Scheduler
+from dsv41sim.timing.kv_transfer import HANDOVER_S, send_s
 
 PROGRESS_EVERY = 4096  # requests
 RECORD = Struct(f"{len(RECORD_FIELDS)}d")
-ROW = Struct("=5q3d2?")
+ROW = Struct("=5q3d?")
 STOPPED_SHARE = 0.1  # of the clients
 DELIVERY = -(10**9)  # plus a request's index. Sorts before replicas: a step sees all that comes as it starts
 
@@ -31,17 +33,22 @@ def replay(
     trace: Trace,
     cluster: Cluster,
     *,
-    concurrency: int | None = None,
+    clients: int | None = None,
+    pauses: bool = True,
+    drain: bool = False,
     seed: int = 0,
     progress: Callable[[int], None] | None = None,
     multi_step: bool = True,
 ) -> Outcome:
-    """Play a trace at its own times or, with `concurrency`, through that many clients.
+    """Play a trace at its own times or, with `clients`, as a closed loop.
 
-    Each client plays one conversation after another, and waits for each answer.
+    Each client plays one conversation after another, and waits for each answer and, with `pauses`, for the
+    trace's pause after it. With `drain`, the figures run on while the clients stop one by one.
     """
+    if not pauses:
+        trace = replace(trace, pause_s=np.zeros(len(trace)))
     with collector_paused():
-        loop = _EventLoop(trace, cluster, concurrency, seed, progress, multi_step)
+        loop = _EventLoop(trace, cluster, clients, drain, seed, progress, multi_step)
         outcome = loop.run()
         vars(loop).clear()  # its replicas call it back, and such a cycle is slow to collect
     return outcome
@@ -57,7 +64,7 @@ class _Servers:
         tiers: Callable[[], list[OffloadTier]],
         done: Callable[[Request, float], None],
         first_number: int,
-        branches: int,
+        seed: int,
         multi_step: bool,
     ) -> None:
         self.replicas: list[Replica] = []
@@ -71,7 +78,25 @@ class _Servers:
             for i in range(pool.dp)
             for number, replica in enumerate(self.replicas)
         ]
-        self.router = Router(router, len(self.places), branches)
+        self._balancers = []
+        if router == "engine" and pool.dp > 1:
+            balancer = BALANCERS[pool.policy.rank_balancing]
+            self._balancers = [balancer(each, seed + number) for number, each in enumerate(self.replicas)]
+        self._router = Router(router, len(self._balancers or self.places), pool.policy.router)
+
+    def route(self, request: Request, now_s: float) -> tuple[int, Replica, Scheduler]:
+        place = self._router.route(request)
+        if self._balancers:
+            place += len(self.replicas) * self._balancers[place].route(request, now_s)
+        request.place = place
+        return self.places[place]
+
+    def leaves(self, request: Request) -> None:
+        worker = request.place
+        if self._balancers:
+            rank, worker = divmod(worker, len(self.replicas))
+            self._balancers[worker].leaves(request, rank)
+        self._router.leaves(worker)
 
 
 class _EventLoop:
@@ -79,7 +104,8 @@ class _EventLoop:
         self,
         trace: Trace,
         cluster: Cluster,
-        concurrency: int | None,
+        clients: int | None,
+        drain: bool,
         seed: int,
         progress: Callable[[int], None] | None,
         multi_step: bool,
@@ -92,11 +118,12 @@ class _EventLoop:
             lambda: cluster.host() + store,
             self._hand_over if cluster.decode else self._complete,
             0,
-            trace.paths.branches,
+            seed,
             multi_step,
         )
+        decode_router: RouterName = "engine" if cluster.router == "engine" else "least_loaded"
         self.back = cluster.decode and _Servers(
-            cluster.decode, "least_loaded", list, self._complete, cluster.front.replicas, 0, multi_step
+            cluster.decode, decode_router, list, self._complete, cluster.front.replicas, seed, multi_step
         )
         self.pools = [self.front, self.back] if self.back else [self.front]
         self.last = self.pools[-1]
@@ -106,32 +133,32 @@ class _EventLoop:
         self.ended = 0
         # The load ends when so many clients have run out of requests; a burst is all load.
         self.stops_to_end = (
-            1 + int(STOPPED_SHARE * concurrency) if concurrency and concurrency < len(trace) else 0
+            1 + int(STOPPED_SHARE * clients) if clients and clients < len(trace) and not drain else 0
         )
         self.loaded_until_s = inf
         self.busy_share: list[float] = []
         self.link_free_s = [0.0] * len(self.front.places)
-        self.tokeniser_free_s = [0.0] * len(self.front.places)
+        if cluster.decode:
+            self.send_s = send_s(cluster.front.deployment, trace.input_tokens.astype(float)).data
+        self.tokeniser_free_s = [0.0] * (cluster.front.replicas * cluster.front.policy.tokenisers)
         self.vision_free_s = [0.0] * cluster.vision_workers
 
         self.refusals = cluster.refusals(trace)
         outputs = np.maximum(trace.output_tokens, 1)  # an empty answer still ends with a token
-        steps = decode_steps(cluster.decode or cluster.front, outputs, concurrency, seed)
+        steps = decode_steps(cluster.decode or cluster.front, outputs, clients, seed)
         self.paths, tails = trace.paths.split_tails()
         firsts, following = _turns(trace)
-        opens = np.zeros(len(trace), bool)
-        opens[firsts] = trace.session[firsts] >= 0
         vision_s = trace.images * (cluster.image_s if trace.images.any() else 0.0)
         counts = [trace.input_tokens, outputs, steps, trace.cached_tokens, tails]
-        columns = [*counts, vision_s, *cluster.front.host_s(trace), opens, self.refusals != ""]
+        columns = [*counts, vision_s, *cluster.front.host_s(trace), self.refusals != ""]
         self.rows = np.rec.fromarrays(columns).tobytes()  # one read gives all of a request, as ROW
 
-        self.chained = concurrency is not None
+        self.chained = clients is not None
         self.steps, self.following = steps.data, following.data
         self.pause_s = trace.pause_s.data
-        self.unplayed = iter(firsts[concurrency or len(firsts) :].tolist())
+        self.unplayed = iter(firsts[clients or len(firsts) :].tolist())
         self.arrival_s = np.append(trace.arrival_s, inf).data
-        starts = [(self.pause_s[index], index) for index in firsts[: concurrency or 0].tolist()]
+        starts = [(self.pause_s[index], index) for index in firsts[: clients or 0].tolist()]
         self.arrivals = [*sorted(starts or [(self.arrival_s[0], 0)]), (inf, -1)]  # another heap
 
     def run(self) -> Outcome:
@@ -175,12 +202,10 @@ class _EventLoop:
         ]
 
     def _arrive(self, index: int, now_s: float) -> None:
-        prompt, output, steps, known_hit, tail, vision_s, tokenise_s, host_s, opens, refused = (
-            ROW.unpack_from(self.rows, index * ROW.size)
+        prompt, output, steps, known_hit, tail, vision_s, tokenise_s, host_s, refused = ROW.unpack_from(
+            self.rows, index * ROW.size
         )
-        request = Request(
-            index, now_s, prompt, output, steps, self.paths[index], known_hit, tail, vision_s, opens
-        )
+        request = Request(index, now_s, prompt, output, steps, self.paths[index], known_hit, tail, vision_s)
         if refused:
             self._complete(request, now_s)
             return
@@ -198,8 +223,7 @@ class _EventLoop:
 
     def _deliver(self, request: Request, now_s: float) -> None:
         servers = self.last if request.received else self.front
-        place = request.place = servers.router.route(request)
-        number, replica, rank = servers.places[place]
+        number, replica, rank = servers.route(request, now_s)
         if not request.received:
             request.rank = rank.number
         if replica.submit(rank, request, now_s):
@@ -207,20 +231,21 @@ class _EventLoop:
 
     def _hand_over(self, request: Request, now_s: float) -> None:
         """Send a prompt's KV to the decode pool, over its prefill rank's link."""
-        self.front.router.leaves(request.place)
+        self.front.leaves(request)
         request.steps, request.place = self.steps[request.index], -1
         if not request.steps:
             self._complete(request, now_s)
             return
-        sent_s = max(now_s, self.link_free_s[request.rank]) + self.cluster.transfer_s(request.prompt)
-        self.link_free_s[request.rank] = request.first_token_s = sent_s
+        sent_s = max(now_s, self.link_free_s[request.rank]) + self.send_s[request.index]
+        self.link_free_s[request.rank] = sent_s
+        request.first_token_s = sent_s + HANDOVER_S
         request.received, request.path, request.tail = True, (), 0
-        heappush(self.events, (nextafter(sent_s, inf), DELIVERY + request.index, request))
+        heappush(self.events, (request.first_token_s, DELIVERY + request.index, request))
 
     def _complete(self, request: Request, now_s: float) -> None:
         index = request.index
         if request.place >= 0:
-            self.last.router.leaves(request.place)
+            self.last.leaves(request)
         RECORD.pack_into(
             self.records,
             index * RECORD.size,

@@ -1,63 +1,147 @@
-"""Routers: which attention rank, over all replicas of a pool, gets a request."""
+"""Which replica and attention rank gets a request: a router's choice, then the engine's own."""
 
+from math import inf
+from random import Random
 from typing import Literal
 
+from dsv41sim.engines.scheduling import CacheAwareRouter
+from dsv41sim.simulation.scheduler.replica import Replica
 from dsv41sim.simulation.scheduler.request import Request
 
-RouterName = Literal["round_robin", "least_loaded", "prefix_aware"]
+# `engine` leaves ranks to the engine. The others are routers that name the rank.
+RouterName = Literal["engine", "prefix_aware", "least_loaded", "round_robin"]
 
-MIN_MATCH_SHARE = 0.5  # a shorter match is likely a system prompt, which every rank soon has
-OVERLOAD_RATIO = 2
-OVERLOAD_REQUESTS = 32  # moving a long conversation costs its whole prefill, so it takes a wide gap
+LOAD_REPORT_S = 0.1  # how often vLLM's API servers hear of each rank's load
+FULL_POOL_PENALTY = 6  # for each waiting request, times the share of the pool in use past a half
 
 
 class Router:
-    """Knows what a real one would: the requests outstanding at each place, and what it sent where."""
+    """Picks a worker. Like a real one, it knows the requests outstanding at each, and what it sent where."""
 
-    def __init__(self, name: RouterName, places: int, branches: int) -> None:
-        self._in_turn = name == "round_robin" or places == 1
-        self._by_prefix = name == "prefix_aware" and places > 1
+    def __init__(self, name: RouterName, workers: int, policy: CacheAwareRouter) -> None:
+        self._in_turn = name == "round_robin" or workers == 1
+        self._by_prefix = name in ("prefix_aware", "engine") and workers > 1
+        self._policy = policy
         self._last = -1
-        self._loads = [0] * places
+        self._loads = [0] * workers
         self._least = 0  # of the loads
-        # Places by load, in the order that they reached it: ties go round, and so spread over the caches.
-        self._by_load: list[dict[int, None]] = [dict.fromkeys(range(places))]
-        self._homes = [0] * branches  # where each branch was sent
-        self._sent_tokens = [0] * branches
+        # Workers by load, in the order that they reached it: ties go round. The last entry is never empty.
+        self._by_load: list[dict[int, None]] = [dict.fromkeys(range(workers))]
+        self._sent: dict[int, dict[int, int]] = {}  # branch of the prefix tree -> worker -> tokens
 
     def route(self, request: Request) -> int:
-        """Choose a place, and count the request there until it `leaves`."""
-        loads, by_load, sent_tokens = self._loads, self._by_load, self._sent_tokens
-        path = request.path if self._by_prefix else ()
-        matched = place = 0
-        for branch, tokens in path:
-            if not (sent := sent_tokens[branch]):
-                break
-            matched += tokens if tokens < sent else sent
-            place = self._homes[branch]
+        """Choose a worker, and count the request there until it `leaves`."""
+        loads, by_load = self._loads, self._by_load
         if self._in_turn:
-            place = self._last = (self._last + 1) % len(loads)
-        elif (
-            matched < MIN_MATCH_SHARE * request.prompt
-            or request.opens_conversation
-            or loads[place] > OVERLOAD_REQUESTS + OVERLOAD_RATIO * self._least
-        ):
-            place = next(iter(by_load[self._least]))
-        for branch, tokens in path:
-            if tokens >= sent_tokens[branch]:
-                self._homes[branch], sent_tokens[branch] = place, tokens
-        load = loads[place] = loads[place] + 1
+            worker = self._last = (self._last + 1) % len(loads)
+        else:
+            worker = next(iter(by_load[self._least]))
+        if self._by_prefix and request.path:
+            worker = self._by_match(request, worker)
+            for branch, tokens in request.path:
+                sent = self._sent.setdefault(branch, {})
+                if tokens > sent.get(worker, 0):
+                    sent[worker] = tokens
+        load = loads[worker] = loads[worker] + 1
         if load == len(by_load):
             by_load.append({})
-        del by_load[load - 1][place]
-        by_load[load][place] = None
+        del by_load[load - 1][worker]
+        by_load[load][worker] = None
         if not by_load[self._least]:
             self._least = load
-        return place
+        return worker
 
-    def leaves(self, place: int) -> None:
-        load = self._loads[place] = self._loads[place] - 1
-        del self._by_load[load + 1][place]
-        self._by_load[load][place] = None
+    def _by_match(self, request: Request, least_loaded: int) -> int:
+        policy, most = self._policy, len(self._by_load) - 1
+        if most - self._least > policy.max_gap_requests and most > policy.max_ratio * self._least:
+            return least_loaded
+        before = wanted = 0
+        deepest = None
+        for branch, tokens in request.path:
+            if branch not in self._sent:
+                break
+            before, wanted, deepest = before + wanted, tokens, self._sent[branch]
+        if deepest is None or before + wanted <= policy.min_match_share * request.prompt:
+            return least_loaded
+        if policy.spreads_ties and deepest.get(least_loaded, 0) >= wanted:
+            return least_loaded
+        longest = min(max(deepest.values()), wanted)
+        if before + longest <= policy.min_match_share * request.prompt:
+            return least_loaded
+        holders = (worker for worker, tokens in deepest.items() if tokens >= longest)
+        return min(holders, key=self._loads.__getitem__) if policy.spreads_ties else next(holders)
+
+    def leaves(self, worker: int) -> None:
+        by_load = self._by_load
+        load = self._loads[worker] = self._loads[worker] - 1
+        del by_load[load + 1][worker]
+        by_load[load][worker] = None
+        if not by_load[-1]:
+            by_load.pop()
         if load < self._least:
             self._least = load
+
+
+class RoundRobinBalancer:
+    """SGLang's choice of a rank (srt/managers/data_parallel_controller.py)."""
+
+    def __init__(self, replica: Replica, seed: int) -> None:
+        self._ranks, self._last = len(replica.ranks), -1
+
+    def route(self, request: Request, now_s: float) -> int:
+        self._last = (self._last + 1) % self._ranks
+        return self._last
+
+    def leaves(self, request: Request, rank: int) -> None:
+        """It keeps no count."""
+
+
+class LoadBalancer:
+    """vLLM's choice of a rank (v1/engine/core_client.py).
+
+    A request reaches any of the replica's API servers. Each knows its own requests exactly, and the others'
+    from reports that come now and then.
+    """
+
+    def __init__(self, replica: Replica, seed: int) -> None:
+        self._replica, self._random = replica, Random(seed)
+        self._ranks = ranks = len(replica.ranks)
+        self._first_tried = list(range(ranks))  # by API server, as is the next
+        self._own = [[0] * ranks for _ in range(ranks)]
+        self._reported_s = -inf
+        self._report: list[tuple[int, int, float]] = []
+        self._sent: dict[int, list[int]] = {}  # by each API server since the report
+
+    def route(self, request: Request, now_s: float) -> int:
+        ranks = self._ranks
+        if now_s >= self._reported_s + LOAD_REPORT_S:
+            self._reported_s, self._sent, step = now_s, {}, self._replica.step
+            self._report = [
+                (
+                    len(each.waiting),
+                    each.running,
+                    max(0.5 - each.free_tokens(step) / each.config.kv_tokens, 0),
+                )
+                for each in self._replica.ranks
+            ]
+        server = request.api_server = self._random.randrange(ranks)
+        own, sent = self._own[server], self._sent.setdefault(server, [0] * ranks)
+        scores = [
+            max(ranks * mine, waiting + since + running) + FULL_POOL_PENALTY * (waiting + since) * fullness
+            for (waiting, running, fullness), mine, since in zip(self._report, own, sent, strict=True)
+        ]
+        first = self._first_tried[server]
+        self._first_tried[server] = (first + 1) % ranks
+        rank = (scores + scores).index(min(scores), first) % ranks
+        own[rank] += 1
+        sent[rank] += ranks  # it takes every other API server to be doing the same
+        return rank
+
+    def leaves(self, request: Request, rank: int) -> None:
+        self._own[request.api_server][rank] -= 1
+
+
+BALANCERS: dict[str, type[LoadBalancer | RoundRobinBalancer]] = {
+    "load": LoadBalancer,
+    "round_robin": RoundRobinBalancer,
+}

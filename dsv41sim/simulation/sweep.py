@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
-from dsv41sim.errors import InputError
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.outcome import Outcome, Percentiles
 from dsv41sim.simulation.workers import in_parallel
+from dsv41sim.spec.slo import Slo
 
 # The loads tried never depend on the number of workers, so every executor gives one answer.
 WIDENING_ROUNDS = 4  # each of three doublings or halvings
@@ -15,27 +15,10 @@ NARROWING_ROUNDS = 2  # each cuts the bracket in four: from a factor of 2 to 4.4
 
 
 @dataclass(frozen=True)
-class Limits:
-    """Latency limits, and the share of requests that must meet both."""
-
-    max_ttft_ms: float | None = None
-    max_tpot_ms: float | None = None
-    min_share: float = 0.9
-    keep_hits: bool = False  # a load passes if, instead, the prefix cache has not collapsed
-
-    def __post_init__(self) -> None:
-        for name in ("max_ttft_ms", "max_tpot_ms"):
-            if (limit := getattr(self, name)) is not None and not limit > 0:
-                raise InputError(f"{name} is {limit:g}. Use a positive number of milliseconds.")
-        if not 0 < self.min_share <= 1:
-            raise InputError(f"min_share is {self.min_share:g}. Use a share above 0 and up to 1, like 0.9.")
-
-
-@dataclass(frozen=True)
 class LoadPoint:
     """One replay in brief."""
 
-    load: float  # clients or requests per second, as the experiment counts it
+    load: float  # requests in flight, users or requests per second, as the experiment counts it
     within_limits: float
     passes: bool
     hit_rate: float
@@ -45,16 +28,18 @@ class LoadPoint:
     tpot_ms: Percentiles
 
 
-def try_load(experiment: Experiment, limits: Limits, load: float) -> LoadPoint:
+def try_load(experiment: Experiment, limits: Slo, load: float) -> LoadPoint:
     return load_point(experiment.at(load).run(), limits, load)
 
 
-def load_point(outcome: Outcome, limits: Limits, load: float) -> LoadPoint:
+def load_point(outcome: Outcome, limits: Slo, load: float) -> LoadPoint:
     share = outcome.share_within(limits.max_ttft_ms, limits.max_tpot_ms)
     return LoadPoint(
         load,
         share,
-        not outcome.cache_collapsed if limits.keep_hits else share >= limits.min_share,
+        not outcome.cache_collapsed
+        if limits.keep_hits
+        else all(check.holds for check in outcome.checks(limits)),
         outcome.hit_rate,
         outcome.tokens_per_s()[1],
         int((~outcome.served).sum()),
@@ -64,7 +49,7 @@ def load_point(outcome: Outcome, limits: Limits, load: float) -> LoadPoint:
 
 
 def sweep_load(
-    experiment: Experiment, limits: Limits, executor: Executor, progress: Callable[[int], None] | None = None
+    experiment: Experiment, limits: Slo, executor: Executor, progress: Callable[[int], None] | None = None
 ) -> list[LoadPoint]:
     """Replays by rising load that bracket the limit, starting from the experiment's own load."""
     points: dict[float, LoadPoint] = {}

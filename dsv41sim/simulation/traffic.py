@@ -22,7 +22,7 @@ VARIATION = 0.25  # of a mean length, either way
 
 def uniform_traffic(scenario: Scenario, requests: int | None, seed: int) -> Trace:
     """Requests of like lengths, as a serving benchmark sends them. The stated cached tokens always hit."""
-    clients = scenario.concurrency or 1
+    clients = scenario.users or scenario.concurrency or 1
     if scenario.arrivals == "burst":
         count = clients
     else:
@@ -56,7 +56,8 @@ def conversation_traffic(scenario: Scenario, workload: Workload, requests: int |
     first = min(workload.first_prompt_tokens or mean_input, mean_input)
     shared, growth = min(workload.shared_tokens, first - 1), workload.growth_tokens or 1
     cycle_s = workload.tool_s + mean_output * NOMINAL_TOKEN_S
-    clients = scenario.concurrency or max(1, round((scenario.request_rate or 0) * cycle_s))
+    stated = scenario.users or scenario.concurrency
+    clients = stated or max(1, round((scenario.request_rate or 0) * cycle_s))
     ample = max(TURNS_PER_CLIENT * clients, min(MORE_TURNS_PER_CLIENT * clients, AMPLE_REQUESTS), 2000)
     count = requests or min(ample, max(2 * clients, 200_000))
     _check_size(count)
@@ -87,7 +88,7 @@ def conversation_traffic(scenario: Scenario, workload: Workload, requests: int |
     arrival_s = (pause_s + answer_s).reshape(clients, per_client).cumsum(axis=1).ravel() - answer_s
     played = np.argsort(arrival_s)[:count]
     arrival_s, prompts, session = arrival_s[played], prompts[played], session[played] + 1
-    if scenario.request_rate and not scenario.concurrency:
+    if scenario.request_rate and not stated:
         arrival_s = arrival_s * clients / cycle_s / scenario.request_rate
     opening = [np.full(count, SHARED_BRANCH), np.full(count, shared)] if shared else []
     spans = np.column_stack([*opening, session, prompts - shared])

@@ -6,6 +6,7 @@ from dsv41sim.spec.workload import DEFAULT_WORKLOAD, load_workload, with_workloa
 
 DEFAULT_CONTEXT = 128 * 1024  # positions, where a figure needs a sequence and none is given
 REPLAY_WORKLOAD = "coding-agent"
+LOAD_FIELDS = ("arrivals", "concurrency", "users", "request_rate")
 LENGTH_FIELDS = ("workload", "input_tokens", "cached_tokens", "output_tokens", "images", "lengths")
 TRAFFIC_FIELDS = ("input_tokens", "cached_tokens", "output_tokens", "images", "concurrency", "request_rate")
 
@@ -13,6 +14,8 @@ TRAFFIC_FIELDS = ("input_tokens", "cached_tokens", "output_tokens", "images", "c
 def with_traffic(scenario: Scenario) -> Scenario:
     """Every traffic field set. With none given that is the default workload; else one user, uncached."""
     default = load_workload(DEFAULT_WORKLOAD)
+    if scenario.users:
+        scenario = _users_in_flight(scenario)
     cached = scenario.cached_tokens or 0
     arrivals = scenario.arrivals or ("poisson" if scenario.request_rate else "closed")
     untouched = not any(getattr(scenario, field) for field in TRAFFIC_FIELDS)
@@ -37,11 +40,24 @@ def with_traffic(scenario: Scenario) -> Scenario:
     return scenario.model_copy(update=fields)
 
 
+def _users_in_flight(scenario: Scenario) -> Scenario:
+    """Users who never pause are requests in flight. How many of the others are takes a replay to find."""
+    if scenario.workload and load_workload(scenario.workload).tool_s:
+        raise InputError(
+            f"Users of {scenario.workload} pause between turns, so their load takes a replay. "
+            "Use `simulate`, or give concurrency: the requests in flight."
+        )
+    return scenario.model_copy(update={"concurrency": scenario.users, "users": None})
+
+
 def generated_traffic(scenario: Scenario) -> Scenario:
     """`with_traffic` for a replay, whose defaults are a coding agent's lengths and a busy server."""
     if not any(getattr(scenario, name) for name in LENGTH_FIELDS):
         scenario = scenario.model_copy(update={"workload": REPLAY_WORKLOAD})
     scenario = with_workload(without(scenario, "role"))
+    if users := scenario.users:
+        as_clients = with_traffic(scenario.model_copy(update={"users": None, "concurrency": users}))
+        return as_clients.model_copy(update={"users": users, "concurrency": None})
     if not (scenario.concurrency or scenario.request_rate):
         scenario = scenario.model_copy(update={"concurrency": load_workload(DEFAULT_WORKLOAD).concurrency})
     return with_traffic(scenario)

@@ -66,6 +66,6 @@ def with_workload(scenario: Scenario) -> Scenario:
         "output_tokens": workload.output_tokens,
         "images": workload.images,
     }
-    if scenario.concurrency is None and scenario.request_rate is None:
+    if not (scenario.concurrency or scenario.users or scenario.request_rate):
         fields |= workload.model_dump(include={"arrivals", "concurrency", "request_rate"})
     return Scenario.parse(fields | scenario.set_fields(), f"With workload {scenario.workload}")

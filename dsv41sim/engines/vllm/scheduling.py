@@ -1,15 +1,20 @@
 """vLLM's scheduler (v1/core/sched/scheduler.py)."""
 
 from dsv41sim.engines.base import Deployment
-from dsv41sim.engines.scheduling import SchedulingPolicy, WindowRecovery
+from dsv41sim.engines.scheduling import CacheAwareRouter, SchedulingPolicy, WindowRecovery
 
 
 def scheduling(deployment: Deployment) -> SchedulingPolicy:
-    recovery = _window_recovery(deployment)
+    recovery, dp = _window_recovery(deployment), deployment.layout.dp
     return SchedulingPolicy(
         mixes_prefill=True,
         prefill_wait_steps=max(deployment.scenario.prefill_wait_steps, 1),
         steps_in_flight=deployment.layout.pp + 1,
+        chunk_multiple_tokens=1,
+        reserves_output=False,
+        resumes_first=True,
+        tokenisers=dp,  # it starts an API server for each rank
+        router=CacheAwareRouter(f"vllm-router --intra-node-data-parallel-size {dp}", spreads_ties=True),
         rank_balancing="load",
         window_recovery=recovery,
         hit_replay_tokens=deployment.model.sliding_window if recovery == "replay" else 0,

@@ -12,9 +12,10 @@ from dsv41sim.report.page import Cover
 from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Table, number, percent, usd
 from dsv41sim.simulation.cache.tiers import CacheTiers
-from dsv41sim.simulation.outcome import Outcome, Percentiles
-from dsv41sim.simulation.sweep import Limits, LoadPoint
+from dsv41sim.simulation.outcome import Check, Outcome, Percentiles
+from dsv41sim.simulation.sweep import LoadPoint
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.slo import Slo
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -22,13 +23,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Simulation(Result):
-    """Token counts cover completed requests. Rates and latencies leave out the end of a closed loop."""
+    """Token counts and hits cover all completed requests; rates, latencies and limits the measured ones."""
 
     trace: str
     pools: list[Scenario]
     tiers: CacheTiers
     router: str
-    concurrency: int | None  # clients in a closed loop, those between turns included
+    routing: str  # what `router` means for this deployment
+    concurrency: int | None  # requests in flight in a closed loop
+    users: int | None  # or its clients, where they pause between turns
     request_rate: float | None  # offered, otherwise
     in_flight: float  # requests waiting or running, on average
     requests: int
@@ -36,6 +39,9 @@ class Simulation(Result):
     rejected: int
     rejections: dict[str, int]
     duration_s: float
+    warm_up_s: float  # left out at the start
+    warm_up_requests: int
+    measured_requests: int
     input_tokens: int
     output_tokens: int
     input_tok_s: float
@@ -44,8 +50,9 @@ class Simulation(Result):
     tpot_ms: Percentiles
     queue_ms: Percentiles
     latency_ms: Percentiles
-    limits: Limits
-    within_limits: float  # a share of the requests
+    limits: Slo
+    within_limits: float  # the share of measured requests that met every limit
+    checks: list[Check]
     hit_rate: float
     hit_tokens: dict[str, int]  # by tier
     replayed_tokens: int  # computed again to rebuild lost windows
@@ -63,13 +70,13 @@ class Simulation(Result):
 
     @property
     def limited(self) -> bool:
-        return bool(self.limits.max_ttft_ms or self.limits.max_tpot_ms)
+        return self.limits.limited
 
     @property
     def ok(self) -> bool:
         if self.limits.keep_hits:
             return self.max_load is not None
-        return not self._rejects_many and self.within_limits >= self.limits.min_share
+        return not self._rejects_many and all(check.holds for check in self.checks)
 
     @property
     def _rejects_many(self) -> bool:
@@ -89,18 +96,23 @@ class Simulation(Result):
     def view(self) -> Sequence[Block]:
         load = f"{number(self.request_rate)} requests/s"
         if self.concurrency:
-            load = f"{self.concurrency:,} clients ({number(self.in_flight)} requests in flight)"
+            load = f"{self.concurrency:,} requests in flight"
+        elif self.users:
+            load = f"{self.users:,} users ({number(self.in_flight)} requests in flight)"
         servers = " + ".join(
             f"{pool.n_gpus} x {pool.gpu} ({pool.engine}, tp {pool.tp}, dp {pool.dp}, ep {pool.ep}"
             + (")" if pool.role == "both" else f", {pool.role})")
             for pool in self.pools
         )
         if self.limits.keep_hits:
-            return [*self._cliff_view(), "\n".join([f"{self.trace} on {servers}.", *self.notes])]
+            return [
+                *self._cliff_view(),
+                "\n".join(filter(None, [f"{self.trace} on {servers}.", self.routing, *self.notes])),
+            ]
         head = [
             f"{self.trace}, {load}, on {servers}.",
-            f"{self.completed:,} of {self.requests:,} requests completed in {number(self.duration_s)} s."
-            + (f" {percent(self.within_limits)} met the limits." if self.limited else ""),
+            f"{self.completed:,} of {self.requests:,} requests completed in {number(self.duration_s)} s.",
+            *self._check_lines(),
             *(f"{count:,} rejected: {reason}." for reason, count in self.rejections.items()),
         ]
         spans = {
@@ -124,6 +136,7 @@ class Simulation(Result):
                 "KV pool",
                 f"{percent(self.peak_memory_share)} in use at most, {self.preemptions:,} preemptions",
             ],
+            *([["Routing", self.routing]] if self.routing else []),
             ["Busy", ", ".join(map(percent, self.busy_share)) + " of the time"],
             [
                 "Cost",
@@ -140,6 +153,14 @@ class Simulation(Result):
             ),
             "\n".join(f"{name:<12}{fact}" for name, fact in facts),
             "\n".join(self.notes),
+        ]
+
+    def _check_lines(self) -> list[str]:
+        stated = zip(self.limits.requirements(), self.checks, strict=True)
+        return [
+            f"{'Meets' if check.holds else 'Misses'} {check.requirement}: {percent(check.share)} do."
+            for requirement, check in stated
+            if requirement.max_ttft_ms or requirement.max_tpot_ms
         ]
 
     def _cliff_view(self) -> list[Block]:
@@ -178,7 +199,7 @@ class Simulation(Result):
     def _sweep_view(self) -> list[Block]:
         if not self.sweep:
             return []
-        unit, goal = self._load_unit(), f"{percent(self.limits.min_share)} of requests within the limits"
+        unit, goal = self._load_unit(), str(self.limits)
         if self.max_load is None:
             answer = f"No load keeps {goal}, down to {number(self.sweep[0].load)} {unit}."
         else:
@@ -201,7 +222,9 @@ class Simulation(Result):
         ]
 
     def _load_unit(self) -> str:
-        return "clients" if self.concurrency else "requests/s"
+        if self.concurrency:
+            return "requests in flight"
+        return "users" if self.users else "requests/s"
 
     def charts(self) -> Sequence[Chart]:
         if not self.completed:
@@ -237,7 +260,7 @@ class Simulation(Result):
         lines = [
             *assumptions.price_lines(self.pools),
             *assumptions.pool_lines(self.pools),
-            *assumptions.replay_lines(self.tiers, self.router, self.limits),
+            *assumptions.replay_lines(self.tiers, self.routing, self.limits),
             assumptions.TERMS,
         ]
         return Cover("Traffic replay", figures, lines, "" if self.sweep else self._verdict())

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dsv41sim.engines.scheduling import follows_prefix
 from dsv41sim.planning.prices import usd_per_million
 from dsv41sim.report.results.simulate import Simulation
 from dsv41sim.report.view import number, percent
@@ -9,7 +10,8 @@ from dsv41sim.simulation.cache.reuse import possible_hit_rate
 from dsv41sim.simulation.cluster import Cluster
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.outcome import Outcome
-from dsv41sim.simulation.sweep import Limits, LoadPoint, most_load
+from dsv41sim.simulation.sweep import LoadPoint, most_load
+from dsv41sim.spec.slo import Slo
 
 MIN_SHARE_UNDER_LOAD = 0.9  # with fewer of the requests in the figures, a note says so
 
@@ -18,7 +20,7 @@ def summarise(
     experiment: Experiment,
     cluster: Cluster,
     outcome: Outcome,
-    limits: Limits,
+    limits: Slo,
     sweep: list[LoadPoint],
     notes: list[str],
 ) -> Simulation:
@@ -30,7 +32,9 @@ def summarise(
         pools=[pool.deployment.scenario for pool in cluster.pools],
         tiers=cluster.tiers,
         router=cluster.router,
-        concurrency=int(experiment.load) if experiment.is_closed else None,
+        routing=_routing(cluster),
+        concurrency=experiment.traffic.concurrency if experiment.is_closed else None,
+        users=experiment.traffic.users,
         request_rate=None if experiment.is_closed else experiment.load,
         in_flight=outcome.in_flight,
         requests=len(trace),
@@ -38,6 +42,9 @@ def summarise(
         rejected=len(trace) - completed,
         rejections=outcome.rejections(),
         duration_s=duration_s,
+        warm_up_s=outcome.warm_up_s,
+        warm_up_requests=_warm_up_requests(outcome),
+        measured_requests=int(outcome.measured.sum()),
         input_tokens=outcome.input_tokens,
         output_tokens=outcome.output_tokens,
         input_tok_s=input_tok_s,
@@ -48,6 +55,7 @@ def summarise(
         latency_ms=outcome.percentiles(outcome.latency_ms),
         limits=limits,
         within_limits=outcome.share_within(limits.max_ttft_ms, limits.max_tpot_ms),
+        checks=outcome.checks(limits),
         hit_rate=outcome.hit_rate,
         hit_tokens=outcome.hit_tokens_by_tier(),
         replayed_tokens=int(outcome.columns["replayed_tokens"].sum()),
@@ -62,9 +70,63 @@ def summarise(
         timeline=outcome.timeline(),
         max_load=best.load if best else None,
         sweep=sweep,
-        notes=list(dict.fromkeys([*_findings(cluster, outcome), *notes, *_assumptions(cluster, outcome)])),
+        notes=list(
+            dict.fromkeys(
+                [
+                    *_findings(cluster, outcome),
+                    *notes,
+                    *_measured(experiment, outcome),
+                    *_assumptions(cluster, outcome),
+                ]
+            )
+        ),
         _outcome=outcome,
     )
+
+
+def _routing(cluster: Cluster) -> str:
+    """The routing that was assumed; empty where one rank gets everything."""
+    pool = cluster.front
+    if pool.deployment.ranks == 1:
+        return ""
+    if cluster.router != "engine":
+        rule = {"prefix_aware": "by prefix", "least_loaded": "by load", "round_robin": "in turn"}[
+            cluster.router
+        ]
+        return f"A router picks each request's {'rank' if pool.dp > 1 else 'replica'} {rule}."
+    parts = []
+    if pool.replicas > 1:
+        parts.append("A router picks the replica by prefix.")
+    if pool.dp > 1:
+        rule = {"load": "by load", "round_robin": "in turn"}[pool.policy.rank_balancing]
+        parts.append(f"{pool.deployment.engine.title} picks the rank {rule}, whatever it has cached.")
+    return " ".join(parts)
+
+
+def _warm_up_requests(outcome: Outcome) -> int:
+    return int((outcome.under_load & ~outcome.measured).sum())
+
+
+def _measured(experiment: Experiment, outcome: Outcome) -> list[str]:
+    """Which part of the run the figures are of."""
+    found = []
+    if outcome.under_load.mean() < MIN_SHARE_UNDER_LOAD:
+        found.append(
+            f"Latencies and rates end at {number(outcome.loaded_until_s)} s, "
+            "after which the clients ran out of conversations."
+        )
+    if experiment.traffic.requests:
+        found.append("As in a benchmark, the figures include the opening burst and the drain.")
+    elif outcome.warm_up_s:
+        found.append(
+            f"Latencies and rates leave out a warm-up of {number(outcome.warm_up_s)} s "
+            f"({_warm_up_requests(outcome):,} requests)."
+        )
+    elif experiment.is_closed and experiment.traffic.arrivals != "burst":
+        found.append(
+            "The run is too short to reach a steady state, so the figures include its opening burst."
+        )
+    return found
 
 
 def _findings(cluster: Cluster, outcome: Outcome) -> list[str]:
@@ -77,7 +139,8 @@ def _findings(cluster: Cluster, outcome: Outcome) -> list[str]:
         )
     elif outcome.served.all() and outcome.cache_collapsed:
         ranks = cluster.front.deployment.ranks
-        scattered = ranks > 1 and cluster.router != "prefix_aware" and not cluster.tiers.store_gb
+        kept = follows_prefix(cluster.router, cluster.front.dp, cluster.front.replicas)
+        scattered = not kept and not cluster.tiers.store_gb
         fix = "Route by prefix (--router prefix_aware), or add" if scattered else "Add"
         found.append(
             f"An unlimited cache would hit about {percent(possible_hit_rate(trace))}; the GPU pools hold "
@@ -93,11 +156,9 @@ def _findings(cluster: Cluster, outcome: Outcome) -> list[str]:
 
 def _assumptions(cluster: Cluster, outcome: Outcome) -> list[str]:
     notes = [note for pool in cluster.pools for note in pool.deployment.notes]
-    if outcome.under_load.mean() < MIN_SHARE_UNDER_LOAD:
-        notes.append(
-            f"Latencies and rates cover the first {number(outcome.loaded_until_s)} s, "
-            "after which the clients ran out of conversations."
-        )
+    command = cluster.front.policy.router.command
+    if cluster.router == "prefix_aware" and cluster.front.deployment.ranks > 1 and command:
+        notes.append(f"The router is taken to be `{command}`.")
     if (
         not cluster.front.policy.ships_prefix_cache
         and cluster.tiers.gpu_cache

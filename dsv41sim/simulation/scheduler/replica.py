@@ -20,7 +20,7 @@ class Replica:
     happens. `advance` ends a run and starts the next; `submit` may cut a run short.
 
     Engines schedule a step while the one before it runs, so a request that finds the server busy
-    misses the next step and joins the one after.
+    misses the next step and joins the one after. So does one that waits for another's place.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Replica:
         self.end_s = inf  # of the current run; inf when idle
         self._max_steps = MAX_RUN_STEPS if multi_step else 1
         self._idle_s = 0.0
-        self._step = 0  # decode steps before the current run
+        self.step = 0  # decode steps before the current run
         self._start_s = 0.0
         self._step_s = 0.0
         self._run_steps = 0  # decode steps in the current run
@@ -69,14 +69,14 @@ class Replica:
     def advance(self) -> float:
         """Move to `end_s`: hand out the run's tokens, then choose the next run. Gives the new `end_s`."""
         now_s = self.end_s
-        step = self._step + self._run_steps
+        step = self.step + self._run_steps
         if self._prefilled:
             self._give_first_tokens(step, now_s)
         elif not self._step_s:
             self._idle_s += now_s - self._start_s
             if self.config.prefill_wait_steps > 1:  # idle ranks keep stepping, and keep count
                 step += int((now_s - self._start_s) / self.times.decode_s(1, 0))
-        self._step, self._start_s = step, now_s
+        self.step, self._start_s = step, now_s
         if self._loading:
             self._take_loaded(now_s)
 
@@ -85,7 +85,7 @@ class Replica:
             running = rank.decoding
             while running and running[0][0] <= step:
                 request = heappop(running)[2]
-                rank.release(request, step, now_s)
+                rank.release(request, step, now_s, request.output - 1)
                 self.done(request, now_s)
             if running:
                 decoding = True
@@ -99,7 +99,10 @@ class Replica:
             if wait_steps := -step % self.config.prefill_wait_steps:
                 steps = min(steps, wait_steps)
             else:
-                if self._start_prefill(step, now_s, now_s - self._step_s + 1e-9 if decoding else now_s):
+                if self._start_prefill(step, now_s, now_s - self._step_s + 1e-9):
+                    return self.end_s
+                # With nothing to schedule ahead, the engine has waited for the last step's results.
+                if not decoding and self._step_s and self._start_prefill(step, now_s, now_s):
                     return self.end_s
                 # What is left came too late for this step.
                 pending = any(rank.waiting and not rank.blocked for rank in self.ranks)
@@ -123,7 +126,7 @@ class Replica:
             if request.steps:
                 rank.start_decoding(request, step)
             else:
-                rank.release(request, step, now_s)
+                rank.release(request, step, now_s, 0)
                 self.done(request, now_s)
         self._prefilled.clear()
 
@@ -140,21 +143,22 @@ class Replica:
         """Fill each rank's token budget in order of arrival. False if no rank has a chunk."""
         config = self.config
         batches: list[RankBatch] = []
-        any_chunk, vision_s = False, 0.0
+        any_chunk, vision_s, multiple = False, 0.0, config.chunk_multiple_tokens
         for rank in self.ranks:
             prefilling, waiting = rank.prefilling, rank.waiting
             budget = config.max_batched_tokens
-            if config.mixes:
+            if config.mixes and multiple == 1:  # an engine that fills whole pages gives prompts all of it
                 budget -= len(rank.decoding) * config.rows_per_decode
             tokens = chunks = past = 0  # `past` sums the positions before each chunk, times its tokens
-            while tokens < budget:
+            before = rank.chunk_tokens if rank.chunk_end_s == now_s else 0
+            while budget >= multiple:
                 if prefilling:
                     request = prefilling.popleft()
                 elif not waiting or rank.blocked or waiting[0].ready_s > scheduled_s:
                     break
                 else:
                     request = waiting[0]
-                    if not rank.admit(request, step, now_s):
+                    if not rank.admit(request, step, now_s, before + tokens, scheduled_s < now_s):
                         break
                     if not request.todo:
                         rank.start_decoding(request, step)
@@ -163,8 +167,8 @@ class Replica:
                         self._loading.append((rank, request))
                         continue
                 chunk = request.todo
-                if chunk > budget - tokens:
-                    chunk = budget - tokens
+                if chunk + -chunk % multiple > budget:
+                    chunk = budget - budget % multiple
                     prefilling.appendleft(request)
                 else:
                     self._prefilled.append((rank, request))
@@ -173,17 +177,23 @@ class Replica:
                 past += chunk * (request.prompt - request.todo)
                 request.todo -= chunk
                 tokens += chunk
+                budget -= chunk + -chunk % multiple
                 chunks += 1
             decodes = len(rank.decoding) if config.mixes else 0
             context = (rank.context_base + rank.rate * step) / decodes if decodes else 0.0
             if tokens:
                 any_chunk = True
                 rank.prefilled_tokens += tokens
+                if config.prefill_tokens_ratio:
+                    rank.hold_windows(before + tokens, step, now_s)
             batches.append((decodes, context, tokens, past // tokens if past > 0 else 0, chunks))
         if any_chunk:
             self._run_steps = 1 if config.mixes else 0
             self._step_s = self.times.step_s(batches) + vision_s
             self.end_s = now_s + self._step_s
+            if config.prefill_tokens_ratio:
+                for rank, batch in zip(self.ranks, batches, strict=True):
+                    rank.chunk_tokens, rank.chunk_end_s = batch[2], self.end_s
         return any_chunk
 
     def _start_decode(self, step: int, now_s: float, steps: int) -> bool:

@@ -18,12 +18,12 @@ class Request:
     known_hit: int
     tail: int = 0  # cacheable tokens after its path, which no other request has
     vision_s: float = 0.0  # to encode its images, while that is still to do
-    opens_conversation: bool = False
     ready_s: float = 0.0  # reached its rank's queue; once admitted, when its KV is on the GPU
     admitted_s: float = -1.0
     first_token_s: float = -1.0
     rank: int = -1  # that prefilled it
     place: int = -1  # where its router last sent it
+    api_server: int = -1  # that chose its rank, where the engine balances by load
     hit: int = 0
     hit_tier: int = 0  # 0 is the GPU
     gpu_hit: int = 0
@@ -34,5 +34,6 @@ class Request:
     todo: int = 0  # prompt tokens still to compute
     held: Path | None = None  # pinned in the rank's cache; None if none of it will stay there
     private: float = 0.0  # pool room outside the cache
+    added: float = 0.0  # pool room that its admission took, cached or not
     rate: float = 0.0  # tokens per decode step
     start_step: int = 0

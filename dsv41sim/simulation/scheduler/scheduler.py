@@ -29,9 +29,12 @@ class Scheduler:
         self.decoding: list[tuple[int, int, Request]] = []  # heap by last step
         self.running = 0
         self.blocked = False  # the head of the queue does not fit until something leaves
+        # Room left were every running request at its end and sharing nothing, and the most windows in use.
         self.spare_tokens = int(
-            config.kv_tokens
-        )  # were every running request at its end, and sharing nothing
+            config.kv_tokens - 4 * config.prefill_tokens_ratio * config.max_batched_tokens
+        )
+        self.chunk_tokens = 0  # of the prefill step that ends at `chunk_end_s`
+        self.chunk_end_s = -1.0
         self.rate = 0.0
         self.context_base = 0.0
         self.private_base = 0.0
@@ -39,26 +42,47 @@ class Scheduler:
         self.prefilled_tokens = 0
         self._fixed_tokens = config.request_tokens + config.snapshot_tokens  # of each running request
         self._overhead_tokens = ceil(self._fixed_tokens)
+        self._not_decoding: set[Request] = set()  # running requests, kept only to reserve their output
+        self._freed_s = -1.0  # when requests last ended, how many, and their room
+        self._freed_requests = 0
+        self._freed_tokens = 0.0
 
     def free_tokens(self, step: int) -> float:
         """WorkerPool room that no running request needs. Cached prefixes give way."""
         used = self.cache.pinned_tokens + self.private_base + self.rate * step
         return self.config.kv_tokens - used + SLACK_TOKENS
 
-    def admit(self, request: Request, step: int, now_s: float) -> bool:
-        """Start the head of the queue, if its whole prompt fits."""
+    def admit(self, request: Request, step: int, now_s: float, in_flight: int, overlapped: bool) -> bool:
+        """Start the head of the queue, if its whole prompt fits.
+
+        `in_flight` counts the prompt tokens of the step before and of this one so far. An `overlapped` step
+        was scheduled while the one before ran, and so cannot use what that one freed.
+        """
         config = self.config
-        spare_tokens = self.spare_tokens - (request.prompt + request.output + self._overhead_tokens)
-        if self.running >= config.max_requests or (spare_tokens < 0 and not self._fits(request, step, now_s)):
+        running, passing = self.running, config.prefill_tokens_ratio * in_flight
+        if running >= config.max_requests:
             self.blocked = True
             return False
+        private = self.private_base + self.rate * step
+        room = config.kv_tokens - private - passing  # for the cache
+        if overlapped and self._freed_s == now_s:
+            running += self._freed_requests
+            passing += self._freed_tokens
+            if running >= config.max_requests:
+                return False
+        spare_tokens = self.spare_tokens - (request.prompt + request.output + self._overhead_tokens)
+        if spare_tokens < passing and running:  # a lone request always starts
+            left = self.free_tokens(step + 1) - self._needed_tokens(request, step, now_s)
+            if left < passing:
+                self.blocked = left < 0 and self.running > 0
+                return False
         self.waiting.popleft()
         self.spare_tokens = spare_tokens
 
-        cache, private = self.cache, self.private_base + self.rate * step
-        room = config.kv_tokens - private  # for the cache
+        cache = self.cache
         shared = missed = with_window = 0
-        if caches := config.keeps_prefixes and (request.path or request.tail):
+        pinned = cache.pinned_tokens
+        if config.keeps_prefixes and (request.path or request.tail):
             if cache.cached_tokens > room or config.prefix_lifetime_s < inf:
                 cache.trim(room, now_s)
             if config.windows:
@@ -71,6 +95,9 @@ class Scheduler:
         )
         self.private_base += own
         self.running += 1
+        if config.reserves_output:
+            request.added = own + cache.pinned_tokens - pinned
+            self._not_decoding.add(request)
         if request.received:
             request.received, request.todo = False, 0
             return True
@@ -79,18 +106,47 @@ class Scheduler:
         if not request.preemptions:
             request.admitted_s = now_s
             request.memory_share = (private + own + cache.pinned_tokens) / config.kv_tokens
-        if caches and config.prefill_tokens_ratio:
-            batches = 2 * config.max_batched_tokens  # are in flight
-            room -= own + config.prefill_tokens_ratio * (request.todo if request.todo < batches else batches)
-            if cache.cached_tokens > room:
-                cache.trim(room, now_s)
         return True
 
-    def _fits(self, request: Request, step: int, now_s: float) -> bool:
-        """Whether there is room for its prompt and for everyone's next step. A lone request always starts."""
+    def hold_windows(self, in_flight: int, step: int, now_s: float) -> None:
+        """Evict cached prefixes for the windows of all prompt tokens in flight, which share their pool."""
+        config = self.config
+        room = (
+            config.kv_tokens - self.private_base - self.rate * step - config.prefill_tokens_ratio * in_flight
+        )
+        if self.cache.cached_tokens > room:
+            self.cache.trim(room, now_s)
+
+    def _needed_tokens(self, request: Request, step: int, now_s: float) -> float:
+        """The free room without which the engine does not admit a request."""
+        config = self.config
         prompt = max(request.prompt, sum(tokens for _, tokens in request.path))
-        needed = self._fixed_tokens + prompt - self.cache.match(request.path, now_s)[2]
-        return not self.running or needed + self.config.rows_per_decode <= self.free_tokens(step + 1)
+        cached, _, pinned = self.cache.match(request.path, now_s)
+        needed = self._fixed_tokens + prompt - pinned
+        if config.reserves_output:
+            return needed + max(config.rows_per_decode, self._peak_growth(request.output, needed, step))
+        if not request.received:
+            # Its last window is part of its fixed room already.
+            computed = max(prompt - max(cached, request.known_hit, config.window_tokens), 0)
+            needed += config.prefill_tokens_ratio * min(computed, 2 * config.max_batched_tokens)
+        return needed + config.rows_per_decode
+
+    def _peak_growth(self, output: int, added: float, step: int) -> float:
+        """The most that the pool's use will grow with one more request, as answers lengthen and end."""
+        ends: list[tuple[float, float]] = [(output, added)]
+        ends += [(request.output, request.added) for request in self._not_decoding]
+        for last_step, _, request in self.decoding:
+            ends.append(
+                (
+                    request.rate * (last_step - step),
+                    request.added + request.rate * (step - request.start_step),
+                )
+            )
+        peak = freed = 0.0
+        for done, (tokens_left, tokens_held) in enumerate(sorted(ends)):
+            peak = max(peak, tokens_left * (len(ends) - done) - freed)
+            freed += tokens_held
+        return peak
 
     def _reuse(self, request: Request, hit: int, with_window: int, now_s: float) -> None:
         """Settle what a request must load and compute, given its match on the GPU."""
@@ -98,11 +154,13 @@ class Scheduler:
         replay = config.replay_tokens
         if replay is None:
             hit, replay = with_window, 0
+        hit -= hit % config.page_tokens
         if known > hit and config.keeps_prefixes:
             hit, with_window = known, known if config.windows else 0
         gpu_hit, source = hit, 0
         for tier in self.tiers:
             found, found_window = tier.match(request.path, now_s)
+            found -= found % config.page_tokens
             if known > found:
                 found, found_window = known, known if tier.cache.windows else 0
             with_window = max(with_window, found_window)
@@ -120,6 +178,7 @@ class Scheduler:
     def start_decoding(self, request: Request, step: int) -> None:
         request.rate = rate = (request.output - 1) / request.steps
         request.start_step = step
+        self._not_decoding.discard(request)
         self.rate += rate
         self.context_base += request.prompt - rate * step
         self.private_base -= rate * step
@@ -136,34 +195,53 @@ class Scheduler:
         self.decoding.remove(entry)
         heapify(self.decoding)
         request = entry[2]
-        steps_done, rate = step - request.start_step, request.rate
-        if request.tail and request.held is not None:  # it will be back for its tail, so that needs a name
-            span = (NO_BRANCH - 1 - request.index, request.tail)
-            self.cache.pin((span,))
-            self.private_base -= request.tail
-            request.private -= request.tail
-            request.path = request.held = (*request.held, span)
-            request.tail = 0
-        self.release(request, step, now_s)
-        produced = 1 + int(rate * steps_done)
+        steps_done = step - request.start_step
+        produced = 1 + int(request.rate * steps_done)
+        if self.config.keeps_prefixes:
+            self._cache_own_tokens(
+                request, request.prompt + (produced if self.config.resumes_first else 0), now_s
+            )
+        self.release(request, step, now_s, answer_tokens=0)
         request.prompt += produced
         request.output -= produced
         request.steps = min(request.steps - steps_done, request.output - 1)
         request.preemptions += 1
-        self.waiting.appendleft(request)
+        if self.config.resumes_first:
+            self.waiting.appendleft(request)
+        else:
+            self.waiting.append(request)
         self.blocked = True
 
-    def release(self, request: Request, step: int, now_s: float) -> None:
-        """Free a request's memory. Its prompt stays cached until the room is needed."""
+    def _cache_own_tokens(self, request: Request, tokens: int, now_s: float) -> None:
+        """Give a request's first `tokens` a path in the cache, so that it can find them when it resumes."""
+        cache, own_branch = self.cache, NO_BRANCH - 1 - request.index
+        path = tuple(span for span in request.path if span[0] != own_branch)
+        if (own_tokens := tokens - 1 - sum(length for _, length in path)) > 0:
+            path += ((own_branch, own_tokens),)
+        pinned = cache.pinned_tokens
+        cache.pin(path)
+        cache.release(request.held or (), now_s)
+        self.private_base -= cache.pinned_tokens - pinned
+        request.private -= cache.pinned_tokens - pinned
+        request.path = request.held = path
+        request.tail = 0
+
+    def release(self, request: Request, step: int, now_s: float, answer_tokens: int) -> None:
+        """Free a request's memory. Its prompt and answer stay cached until the room is needed."""
         cache, rate = self.cache, request.rate
         private = self.private_base + self.rate * step
-        if cache.pinned_tokens + private > self.peak_tokens:
-            self.peak_tokens = cache.pinned_tokens + private
+        pinned = cache.pinned_tokens
+        if pinned + private > self.peak_tokens:
+            self.peak_tokens = pinned + private
         if request.held is not None:
             if cache.cached_tokens + private > self.config.kv_tokens:  # what decoding has pushed out
                 cache.trim(self.config.kv_tokens - private, now_s)
-            cache.release(request.held, now_s, request.tail + self.config.snapshot_tokens)
+            cache.release(request.held, now_s, request.tail + answer_tokens + self.config.snapshot_tokens)
             request.held = None
+        if self._freed_s != now_s:
+            self._freed_s, self._freed_requests, self._freed_tokens = now_s, 0, 0.0
+        self._freed_requests += 1
+        self._freed_tokens += pinned - cache.pinned_tokens + request.private + answer_tokens
         self.running -= 1
         self.spare_tokens += request.prompt + request.output + self._overhead_tokens
         self.blocked = False
@@ -172,5 +250,7 @@ class Scheduler:
             self.rate -= rate
             self.context_base -= request.prompt - rate * request.start_step
             request.rate = 0.0
+        else:
+            self._not_decoding.discard(request)
         if not self.running:  # start afresh, so that rounding never adds up
             self.rate = self.context_base = self.private_base = 0.0
