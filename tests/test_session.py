@@ -107,3 +107,9 @@ def test_a_deployment_that_does_not_fit_is_a_no(cli):
 def test_refusals(fields, message):
     with pytest.raises(InputError, match=message):
         dsv41sim.session(**fields)
+
+
+@pytest.mark.parametrize("command", ["session", "speculate"])
+def test_users_are_not_mistaken_for_one_request(command):
+    with pytest.raises(dsv41sim.InputError, match="concurrency in place of users"):
+        getattr(dsv41sim, command)(users=64)

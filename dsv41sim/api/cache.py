@@ -6,7 +6,7 @@ from dsv41sim.api.inputs import ScenarioLike, merged
 from dsv41sim.api.traffic import Number, TraceLike, recorded_trace, whole
 from dsv41sim.errors import InputError
 from dsv41sim.progress import working
-from dsv41sim.report.results.cache import CacheResult
+from dsv41sim.report.results.cache import CacheResult, cache_notes
 from dsv41sim.simulation import sizing
 from dsv41sim.simulation.cache.reuse import measure_reuse
 from dsv41sim.simulation.cache.tiers import CacheTiers
@@ -59,8 +59,9 @@ def cache(
         time_unit=time_unit,
         date_order=date_order,
     )
-    traffic = without(given, *LENGTH_FIELDS, "concurrency") if recorded else generated_traffic(given)
-    count = whole("requests", requests) or max(GENERATED_REQUESTS, 100 * min(traffic.concurrency or 0, 2000))
+    traffic = without(given, *LENGTH_FIELDS, "concurrency", "users") if recorded else generated_traffic(given)
+    clients = traffic.users or traffic.concurrency or 0
+    count = whole("requests", requests) or given.requests or max(GENERATED_REQUESTS, 100 * min(clients, 2000))
     played = Experiment((), traffic, recorded, requests=count, seed=seed).trace
     prices = {"usd_per_host_gb_hour": usd_per_host_gb_hour, "usd_per_store_gb_hour": usd_per_store_gb_hour}
     options = {
@@ -81,18 +82,7 @@ def cache(
     target = target_hit_rate or DEFAULT_TARGET_SHARE * hit_rate
     timed = played.timed or bool(traffic.request_rate)
     sized = timed and reuse.hit_tokens and 0 < target <= hit_rate
-    notes = list(pool.deployment.notes)
-    if not played.has_prefixes:
-        notes = [
-            "This traffic does not say which prompts share a prefix, so no cache can be sized. Use a trace "
-            "with block ids (Mooncake, Weka, Bailian) or a multi-turn workload such as coding-agent."
-        ]
-    elif reuse.hit_tokens:
-        notes.append(
-            "This is one cache that every request reaches. `simulate` adds routing and running requests."
-        )
-        if not timed:
-            notes.append("The trace has no times. For lifetimes and tiers, give --request-rate.")
+    notes = cache_notes(pool.deployment.notes, played.has_prefixes, reuse.hit_tokens > 0, timed)
     return CacheResult(
         trace=played.name,
         scenario=pool.deployment.scenario,

@@ -30,6 +30,8 @@ def session(
         raise InputError(
             "A session runs both phases under a closed load. Give concurrency, and no role or rate."
         )
+    if given.users:
+        raise InputError("A task sets its own pauses. Give concurrency in place of users.")
     model = scenario_model(given)
     sees = bool(model.vision_num_hidden_layers) and given.vision is not False
     traffic = first_turn(given, DEFAULT_TRAFFIC | {"images": int(sees)})

@@ -78,6 +78,8 @@ def _with_drafter(given: Scenario) -> Scenario:
         raise InputError(f"{model.name} has no drafter. Choose a model with one.")
     if given.role in ("prefill", "vision"):
         raise InputError(f"A {given.role} pool does not speculate. Use role both or decode.")
+    if given.users:
+        raise InputError("Drafts pay by the requests in flight. Give concurrency in place of users.")
     changes = {name: getattr(given, name) or default for name, default in DEFAULT_LENGTHS.items()}
     return given.model_copy(update=changes | {"draft_tokens": given.draft_tokens or default_drafts(model)})
 

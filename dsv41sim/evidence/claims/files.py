@@ -58,6 +58,6 @@ def _read_yaml(path: Path) -> list[Located]:
 
 
 def _claim_lines(text: str) -> list[int]:
-    root = yaml.compose(text, Loader=yaml.CBaseLoader)
+    root: Any = yaml.compose(text, Loader=yaml.CBaseLoader)
     entries = next(value for key, value in root.value if plain_key(key.value) == "claims")
     return [entry.start_mark.line + 1 for entry in entries.value]

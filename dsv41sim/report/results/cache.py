@@ -136,6 +136,22 @@ class CacheResult(Result):
         return charts if ages else charts[:1]
 
 
+def cache_notes(of_deployment: Sequence[str], has_prefixes: bool, hits: bool, timed: bool) -> list[str]:
+    notes = list(of_deployment)
+    if not has_prefixes:
+        notes = [
+            "This traffic does not say which prompts share a prefix, so no cache can be sized. Use a trace "
+            "with block ids (Mooncake, Weka, Bailian) or a multi-turn workload such as coding-agent."
+        ]
+    elif hits:
+        notes.append(
+            "This is one cache that every request reaches. `simulate` adds routing and running requests."
+        )
+        if not timed:
+            notes.append("The trace has no times. For lifetimes and tiers, give --request-rate.")
+    return notes
+
+
 def _few(curve: list[sizing.CapacityPoint]) -> list[sizing.CapacityPoint]:
     """The points where the curve does its rising."""
     first = sum(point.hit_rate < 0.02 * curve[-1].hit_rate for point in curve)
