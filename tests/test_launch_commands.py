@@ -87,6 +87,7 @@ def test_lines_as_people_type_them(text):
     assert reading.fields == {
         "engine": "vllm",
         "model": "deepseek-v4.1-flash",
+        "moe_backend": "auto",
         **{"tp": 4, "pp": 1, "dp": 1, "ep": 1, "cp": 1, "max_requests": 8, "max_context": 131072},
     }
     assert not reading.notes
@@ -109,9 +110,9 @@ def test_json_arguments_whole_or_dotted():
 
 
 def test_unmodelled_flags_are_named_and_options_win(cli):
-    line = f"VLLM_USE_X=1 vllm serve {MODEL} -tp 4 --block-size 64 --port 1 --max-num-seqs 8"
+    line = f"VLLM_USE_X=1 vllm serve {MODEL} -tp 4 --stream-interval 4 --port 1 --max-num-seqs 8"
     answer = json.loads(cli("fit", "--command", line, "--max-requests", 16, "--json").stdout)
-    assert "--block-size, VLLM_USE_X." in answer["notes"][0]
+    assert "--stream-interval, VLLM_USE_X." in answer["notes"][0]
     assert answer["scenario"]["max_requests"] == 16
 
 
@@ -188,9 +189,23 @@ def test_a_lone_config_is_not_served_as_a_checkpoint(shared, tmp_path):
     assert f"serve {tmp_path} " in dsv41sim.fit(model=tmp_path / "config.json").command
 
 
-@pytest.mark.parametrize("engine", ["vllm", "sglang"])
-def test_attention_dp_on_blackwell_asks_for_the_fused_kernel(engine):
-    fused = dsv41sim.fit(engine=engine, gpu="gb300", dp=16).command
-    assert "mega" in fused and ("--headless" in fused) == (engine == "vllm")
-    assert parse_command(fused).notes == []
-    assert "mega" not in dsv41sim.fit(engine=engine, gpu="h200", dp=8).command
+@pytest.mark.parametrize(("engine", "kernel"), [("vllm", "deep_gemm_mega_moe"), ("sglang", "megamoe")])
+def test_the_expert_kernel_is_printed_if_asked_for_and_read_back(engine, kernel):
+    fused = dsv41sim.fit(engine=engine, gpu="gb300", dp=16, moe_backend=kernel).command
+    assert kernel in fused and ("--headless" in fused) == (engine == "vllm")
+    assert (read_command(fused)["moe_backend"], parse_command(fused).notes) == (kernel, [])
+    assert "mega" not in dsv41sim.fit(engine=engine, gpu="b200", dp=16).command
+    with pytest.raises(InputError, match="NVLink"):
+        dsv41sim.fit(command=fused, gpu="b200")
+
+
+def test_deepinfer_is_given_a_folder_and_an_address():
+    one_node, two_nodes = (dsv41sim.fit(engine="deepinfer", dp=dp).command for dp in (8, 16))
+    assert "export MASTER_ADDR=127.0.0.1" in one_node and 'export MASTER_ADDR="$HEAD_HOST"' in two_nodes
+    assert "LLM(model=snapshot_download('deepseek-ai/" in one_node
+    compile(one_node.partition("\n")[2], "command", "exec")
+
+
+def test_sglang_is_told_to_capture_no_graphs_in_flags_that_it_has():
+    command = dsv41sim.fit(engine="sglang", tp=8, max_graph_tokens=0).command
+    assert "--disable-decode-cuda-graph" in command and "--disable-cuda-graph" not in command

@@ -1,34 +1,29 @@
 """From what users pass to one scenario."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import with_workload
 
+if TYPE_CHECKING:
+    from dsv41sim.memory.logged import Comparison
+    from dsv41sim.readers.launch.interpret import Reading
+
 ScenarioLike = Scenario | Mapping[str, Any] | PathLike | None
 LOAD_FIELDS = ("arrivals", "concurrency", "request_rate")
 SOURCES = ("command", "log", "server")  # keys beside a scenario's fields, which say where to read more
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """A figure of a start-up log, beside the prediction."""
-
-    name: str
-    unit: str  # bytes or tokens
-    logged: int
-    predicted: int
+_AS_GIVEN = {"tune_limits": False}  # a server that exists is answered as it is
 
 
 @dataclass(frozen=True)
 class Inputs:
     scenario: Scenario
     notes: list[str]
-    comparisons: list[Comparison] = field(default_factory=list)
+    comparisons: "list[Comparison]" = field(default_factory=list)
 
 
 def scenario_from(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario:
@@ -47,21 +42,50 @@ def read_inputs(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Inputs:
     """Each of these is laid over the one before: a log, the scenario, a launch command, the other fields."""
     command, log, server = (fields.get(name) for name in SOURCES)
     own = _own(fields)
-    notes: list[str] = []
-    if command is not None:
-        from dsv41sim.readers.launch.command import parse_command
+    if command is None:
+        if server is not None and log is None:
+            raise InputError(
+                "server chooses among the servers of a launch file or log. Give --command or --log too."
+            )
+        asked = laid_over(scenario, own)
+        return Inputs(asked, []) if log is None else _with_log(log, asked, own, server)
+    from dsv41sim.readers.launch.command import parse_command
 
-        reading = parse_command(command, own, server)
-        scenario, notes = laid_over(scenario, reading.fields), reading.notes
-    elif server is not None:
-        raise InputError("server chooses among the servers of a launch file. Give --command too.")
-    asked = laid_over(scenario, own)
+    reading = parse_command(command, own, server)
     if log is None:
-        return Inputs(asked, notes)
-    from dsv41sim.api.fit_log import explain_log
+        return _launched(scenario, reading, own)
+    logged = _with_log(log, laid_over(laid_over(scenario, reading.fields), own), own, server)
+    return Inputs(logged.scenario, reading.notes + logged.notes, logged.comparisons)
 
-    explained = explain_log(log, asked, own)
-    return replace(explained, notes=notes + explained.notes)
+
+def _launched(scenario: ScenarioLike, reading: "Reading", own: Mapping[str, Any]) -> Inputs:
+    from dsv41sim.memory.launched import as_launched
+
+    launched, notes = as_launched(laid_over(laid_over(scenario, reading.fields | _AS_GIVEN), own), reading)
+    return Inputs(launched, reading.notes + notes)
+
+
+def _with_log(path: PathLike, asked: Scenario, own: Mapping[str, Any], server: object) -> Inputs:
+    """The log's server, with `asked` laid over it."""
+    from dsv41sim.memory.logged import explain_log
+    from dsv41sim.readers.launch.log import read_log
+
+    stated = {name: getattr(asked, name) for name in asked.model_fields_set & {"gpu", "engine_version"}}
+    if "model" in own or asked.model != Scenario().model:
+        stated["model"] = asked.model
+    log = read_log(path, {**own, **stated}, server)
+    if not (log.has_arguments or asked.tp or asked.dp or asked.pp):
+        raise InputError(
+            f"{path} lacks the line with the server's arguments. Give the log from its first line, "
+            "or give --command or --tp beside it."
+        )
+    logged = laid_over(None if log.has_arguments else asked, log.fields | stated)
+    explained, notes, comparisons = explain_log(logged, log)
+    changed = laid_over(explained, _AS_GIVEN | asked.set_fields())
+    # Experts that were distributed over every rank still are, in the layout that is asked for.
+    if asked.ep is None and 1 < (logged.ep or 1) == (logged.tp or 1) * (logged.dp or 1):
+        changed = laid_over(changed, {"ep": (changed.tp or 1) * (changed.dp or 1)})
+    return Inputs(changed, notes, comparisons)
 
 
 def launched_pools(scenario: ScenarioLike, fields: Mapping[str, Any]) -> list[Scenario]:
@@ -71,8 +95,12 @@ def launched_pools(scenario: ScenarioLike, fields: Mapping[str, Any]) -> list[Sc
     from dsv41sim.readers.launch.command import parse_pools
 
     readings = parse_pools(fields["command"], _own(fields))
-    _announce(note for reading in readings for note in reading.notes)
-    return [laid_over(scenario, reading.fields) for reading in readings]
+    machine = {
+        name: value for name, value in _own(fields).items() if name in ("gpu", "model", "engine_version")
+    }
+    pools = [_launched(scenario, reading, machine) for reading in readings]
+    _announce(note for pool in pools for note in pool.notes)
+    return [pool.scenario for pool in pools]
 
 
 def laid_over(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario:

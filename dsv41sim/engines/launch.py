@@ -10,12 +10,12 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from dsv41sim.engines.flags import Settings
+from dsv41sim.spec.gpu import GIB
 
 Fields = dict[str, Any]
-GIB = 2**30
 NUMBER = r"(-?\d[\d,]{0,18}(?:\.\d{1,9})?)"
 _PLACEHOLDERS = ("$NODE_RANK", "$HEAD_HOST", "$HEAD_ADDRESS", "$MODEL")
 
@@ -39,6 +39,28 @@ class Stated:
     notes: list[str] = field(default_factory=list)
     replicas: int = 1  # that this one command starts
     speculates: bool = False  # even if it names no drafter
+    shortens_context: bool = False  # until one request fits
+    page_tokens: Any = None  # if it sets the size of the cache's pages
+
+    def take(self, name: str) -> Any:
+        """Remove a setting and return it. One whose value is unknown stays."""
+        return None if isinstance(self.settings.get(name), Unknown) else self.settings.pop(name, None)
+
+
+class Unmodelled(NamedTuple):
+    """A setting that no field holds, and that changes memory or the layout too much to be ignored."""
+
+    effect: str
+    field: str | None = None  # by which a user can state its effect
+    default: Any = False
+
+
+class Lifetime(NamedTuple):
+    """The releases that accept a setting."""
+
+    instead: str
+    since: str = "0"
+    before: str = "999"
 
 
 @dataclass(frozen=True)
@@ -46,9 +68,18 @@ class Syntax:
     program: str  # of an engine with no server: a Python class, whose keywords are its flags
     launchers: str  # a pattern of the word, or two, that its arguments follow
     images: str  # a pattern of its makers' images, whose tags name releases
+    image_variables: tuple[str, ...] = ()  # which those images set where they are needed
     binary_capitals: bool = False  # `128K` is 131,072
     short_flags: Mapping[str, str] = field(default_factory=dict)
-    other_flags: tuple[str, ...] = ()  # not modelled, but would pass for typos of those that are
+    other_flags: tuple[str, ...] = ()  # outside the table, but would pass for typos of those in it
+    list_flags: tuple[str, ...] = ()  # these take several numbers
+    unmodelled: Mapping[str, Unmodelled] = field(default_factory=dict)
+    lifetimes: Mapping[str, Lifetime] = field(default_factory=dict)
+
+    def knows(self, flag: str) -> bool:
+        return any(
+            flag in each for each in (self.other_flags, self.list_flags, self.unmodelled, self.lifetimes)
+        )
 
 
 class LogFormat(ABC):
@@ -59,6 +90,10 @@ class LogFormat(ABC):
     @abstractmethod
     def version(self, text: str) -> str | None:
         """The release that the lines around the arguments name."""
+
+    @abstractmethod
+    def as_typed(self, arguments: Mapping[str, Any], text: str) -> Fields:
+        """The logged arguments, without defaults that would mean something else as flags."""
 
     @abstractmethod
     def resolved(self, arguments: Mapping[str, Any], text: str) -> Fields:
@@ -92,6 +127,12 @@ class Dialect(ABC):
 
 def sizes(fields: Fields) -> list[int]:
     return [fields.get(name, 1) for name in ("tp", "dp", "ep", "cp")]
+
+
+def largest(sizes: Any) -> Any:
+    """The largest of a list of graph sizes. Anything else is left for the table to refuse."""
+    is_list = isinstance(sizes, list) and sizes and all(isinstance(size, int) for size in sizes)
+    return max(sizes) if is_list else sizes
 
 
 def above_one(**counts: int) -> Fields:

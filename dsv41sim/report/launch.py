@@ -28,6 +28,7 @@ _OPTIONS = (
     "kv_cache_bytes",
     "kv_cache_blocks",
     "cpu_offload_gb",
+    "moe_backend",
 )
 _LABELS = {"name", "aliases", "source"}
 FUSED_TOKENS = 8192  # of a rank in one step: SGLang's default bound for MegaMoE
@@ -39,6 +40,7 @@ def launch_command(deployment: Deployment) -> str:
     fields = dialect.to_engine(_fields(deployment))
     settings = write_flags(deployment.engine.flags, fields)
     settings |= deployment.kv_record.needs | deployment.index_record.needs
+    settings |= deployment.engine.required_settings(deployment)
     text = dialect.command(settings, fields)
     unprinted = _unprinted(deployment, fields)
     return f"{text}  {REMARK} {' '.join(unprinted)}" if unprinted else text
@@ -48,8 +50,8 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
     """What the flag table is asked to write: the limits, the layout, and all that is not a default."""
     scenario, model, engine = deployment.scenario, deployment.model, deployment.engine
     fields = {name: getattr(scenario, name) for name in _LIMITS}
-    if getattr(engine, "mem_fraction", None) == scenario.mem_fraction == 1 and not deployment.gpu.unified_memory:
-        del fields["mem_fraction"]  # left unset, vLLM sizes the cache from what it measures
+    if scenario.mem_fraction == 1 and defaults_of(deployment, ["mem_fraction"]).mem_fraction == 1:
+        del fields["mem_fraction"]  # left unset, the engine sizes the cache from what it measures
     usual = vars(defaults_of(deployment, _OPTIONS))
     usual = usual | {"role": "both", "draft_tokens": engine.draft_tokens, "redundant_experts": 0}
     fields |= {name: value for name, value in vars(scenario).items() if value != usual[name]}
@@ -59,12 +61,10 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
         fields |= {"max_graph_tokens": None, "graphs": False}
     if scenario.draft_tokens:
         fields |= {"drafter": model.drafter, "verified_tokens": scenario.draft_tokens + 1}
-    if scenario.moe_backend == "marlin":
-        fields["expert_kernel"] = "marlin"
-    elif _fuses_experts(deployment):
+    if deployment.fuses_experts:
         verified_tokens = scenario.max_requests * (1 + scenario.draft_tokens)
         chunk_tokens = 0 if scenario.role == "decode" else scenario.max_batched_tokens
-        fields |= {"expert_kernel": "fused", "fused_tokens": max(verified_tokens, chunk_tokens, FUSED_TOKENS)}
+        fields["fused_tokens"] = max(verified_tokens, chunk_tokens, FUSED_TOKENS)
     if scenario.images or scenario.role == "vision":
         fields["image_role"] = scenario.role
     stock = load_model(scenario.model)
@@ -78,15 +78,6 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
         "nodes": deployment.nodes if deployment.nodes > 1 else None,
     }
     return fields | deployment.layout._asdict()
-
-
-def _fuses_experts(deployment: Deployment) -> bool:
-    """Whether to ask for MegaMoE. Blackwell's times under attention DP are fitted to runs that use it."""
-    layout, model = deployment.layout, deployment.model
-    supported = model.architecture in ("v4", "v4.1") and model.expert_dtype == "mxfp4" and layout.cp == 1
-    return (
-        supported and deployment.gpu.generation == "blackwell" and layout.dp > 1 and layout.expert_shards == 1
-    )
 
 
 def _checkpoint(name: str, model: Model) -> str:

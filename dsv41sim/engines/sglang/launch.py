@@ -3,11 +3,65 @@
 from collections.abc import Mapping
 
 from dsv41sim.engines.flags import Settings, whole_number
-from dsv41sim.engines.launch import Dialect, Fields, Stated, Syntax, Unknown, above_one, shell_line, sizes
+from dsv41sim.engines.launch import (
+    Dialect,
+    Fields,
+    Lifetime,
+    Stated,
+    Syntax,
+    Unknown,
+    Unmodelled,
+    above_one,
+    largest,
+    shell_line,
+    sizes,
+)
 from dsv41sim.engines.sglang.log import SglangLog
 from dsv41sim.errors import InputError
+from dsv41sim.spec.scenario import DEFAULT_MODEL
 
 _EP_OVER_ALL = "ep over all ranks"  # stands among the settings where both sizes are the same variable
+_UNMODELLED = {
+    "--dcp-size": Unmodelled("shards the KV cache over ranks", default=1),
+    "--attn-cp-size": Unmodelled("splits attention by tokens, without --enable-prefill-cp", default=1),
+    "--moe-dp-size": Unmodelled("replicates the experts", default=1),
+    "--dwdp-size": Unmodelled("fetches experts from other GPUs", default=1),
+    "--enable-kv-cache-sharding": Unmodelled("shards the KV cache over ranks"),
+    "--enable-dsa-cache-layer-split": Unmodelled("shards the KV cache over ranks"),
+    "--enable-hisparse": Unmodelled("keeps KV in host memory"),
+    "--disable-hybrid-swa-memory": Unmodelled("keeps the windows of every token"),
+    "--swa-full-tokens-ratio": Unmodelled("sizes the window pool by the main pool", "swa_prefix_tails"),
+    "--enable-encoder-swa-bounded-replay": Unmodelled("shrinks the window pool", "swa_prefix_tails"),
+    "--offload-group-size": Unmodelled("keeps layers in host memory", "cpu_offload_gb", default=-1),
+    "--kt-weight-path": Unmodelled("runs experts on the CPU"),
+    "--enable-paged-experts": Unmodelled("keeps experts in host memory", "cpu_offload_gb"),
+    "--enable-hi-engram": Unmodelled("moves Engram to a storage backend", "engram"),
+    "--enable-lora": Unmodelled("takes memory for adapters", "unexplained_bytes"),
+    "--lora-paths": Unmodelled("takes memory for adapters", "unexplained_bytes"),
+    "--max-running-requests-cap": Unmodelled("caps the running requests", "max_requests"),
+    "--modelopt-quant": Unmodelled("changes the weights' formats", "model"),
+}
+_LIFETIMES = {
+    "--cuda-graph-max-bs": Lifetime("--cuda-graph-max-bs-decode", before="0.5.20"),
+    "--cuda-graph-bs": Lifetime("--cuda-graph-bs-decode", before="0.5.20"),
+    "--disable-cuda-graph": Lifetime("--disable-decode-cuda-graph", before="1.0.0"),
+    "--enable-dp-attention": Lifetime("--attn-dp-size in place of it and --dp-size", before="1.0.0"),
+    "--enable-flashinfer-allreduce-fusion": Lifetime(
+        "--flashinfer-allreduce-fusion-backend auto", before="1.0.0"
+    ),
+    "--show-time-cost": Lifetime("no flag", before="1.0.0"),
+    "SGLANG_ENABLE_DSV41_ENGRAM_HOST_TABLE": Lifetime("--engram-config", before="1.0.0"),
+    "SGLANG_DSV41_ENGRAM_HOST_TABLE_LAYOUT": Lifetime("--engram-config", before="1.0.0"),
+    "--attn-dp-size": Lifetime("--dp-size with --enable-dp-attention", since="0.5.22"),
+    "--engram-config": Lifetime("SGLANG_ENABLE_DSV41_ENGRAM_HOST_TABLE", since="1.0.0"),
+}
+_REFUSED_FOR_V41 = (
+    "--enable-two-batch-overlap",
+    "--enable-unified-memory",
+    "--language-only",
+    "--encoder-only",
+)
+_KV_LAYOUTS = {"flashmla": "v4", "flashmla_mega": "v41"}  # of each attention backend
 
 
 class SglangDialect(Dialect):
@@ -15,17 +69,15 @@ class SglangDialect(Dialect):
         program="sglang serve",
         launchers=r"sglang serve|sglang(_router)?\.launch_server|dynamo\.sglang",
         images=r"(^|/)sglang$",
-        other_flags=(
-            "--attn-cp-size",
-            "--cuda-graph-bs",
-            "--cuda-graph-bs-decode",
-            "--dcp-size",
-            "--dwdp-size",
-            "--hi-engram-config",
-            "--enable-encoder-swa-bounded-replay",
-            "--max-running-requests-cap",
-            "--moe-data-parallel-size",
-        ),
+        short_flags={
+            "--decode-context-parallel-size": "--dcp-size",
+            "--attention-context-parallel-size": "--attn-cp-size",
+            "--moe-data-parallel-size": "--moe-dp-size",
+        },
+        other_flags=("--hi-engram-config", "--disable-prefill-cuda-graph", "--language-only"),
+        list_flags=("--cuda-graph-bs", "--cuda-graph-bs-decode"),
+        unmodelled=_UNMODELLED,
+        lifetimes=_LIFETIMES,
     )
     log = SglangLog()
 
@@ -33,9 +85,16 @@ class SglangDialect(Dialect):
         settings = stated.settings
         if str(settings.get("--speculative-algorithm")).upper() == "NEXTN":  # its older name
             settings["--speculative-algorithm"] = "EAGLE"
-        decode_graphs = settings.get("--cuda-graph-config.decode")
-        if isinstance(decode_graphs, dict) and decode_graphs.get("max_bs"):
-            settings.setdefault("--cuda-graph-max-bs-decode", decode_graphs["max_bs"])
+        if settings.get("--enable-prefill-cp") is True:  # which then sets this size itself
+            settings.pop("--attn-cp-size", None)
+        if settings.get("--chunked-prefill-size") == -1:
+            del settings["--chunked-prefill-size"]
+            stated.unread["max_batched_tokens"] = "--chunked-prefill-size -1 runs each prompt in one step"
+        if (backend := str(stated.take("--dsv4-attn-backend"))) in _KV_LAYOUTS:
+            settings.setdefault("SGLANG_DSV4_KV_LAYOUT", _KV_LAYOUTS[backend])
+        elif backend == "trtllm":
+            stated.unread["kv_dtype"] = "--dsv4-attn-backend trtllm has a KV format that is not modelled"
+        _take_graphs(stated)
         _take_replicas(stated)
         tp_size = settings.get("--tp-size")
         if not isinstance(tp_size, Unknown):
@@ -60,6 +119,9 @@ class SglangDialect(Dialect):
         fields |= {"tp": tp, "dp": dp, "ep": ep, "cp": tp if context_parallel else 1}
         if "drafter" not in fields:
             fields.pop("draft_tokens", None)
+        for flag in _REFUSED_FOR_V41 if fields.get("model", DEFAULT_MODEL) == DEFAULT_MODEL else ():
+            if stated.settings.get(flag) is True:
+                raise InputError(f"SGLang refuses {flag} for DeepSeek-V4.1. Leave it out.")
 
     def to_engine(self, fields: Fields) -> Fields:
         tp, dp, ep, cp = sizes(fields)
@@ -67,6 +129,19 @@ class SglangDialect(Dialect):
 
     def command(self, settings: Settings, fields: Fields) -> str:
         return shell_line(self.syntax.program, settings, fields["nodes"])
+
+
+def _take_graphs(stated: Stated) -> None:
+    """The JSON argument overrules the single flags."""
+    settings = stated.settings
+    decode = stated.take("--cuda-graph-config.decode")
+    decode = decode if isinstance(decode, dict) else {}
+    listed = settings.pop("--cuda-graph-bs-decode", None) or settings.pop("--cuda-graph-bs", None)
+    if size := decode.get("max_bs") or largest(decode.get("bs") or listed):
+        settings["--cuda-graph-max-bs-decode"] = size
+    backend = stated.take("--cuda-graph-backend-decode")
+    if decode.get("backend", backend) == "disabled":
+        settings["--disable-decode-cuda-graph"] = True
 
 
 def _take_replicas(stated: Stated) -> None:

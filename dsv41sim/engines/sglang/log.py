@@ -6,6 +6,9 @@ from typing import Any
 
 from dsv41sim.engines.launch import NUMBER, Fields, LogFormat, logged_figures, logged_numbers
 
+# What SGLang chooses for itself, and would choose again for another layout.
+_CHOSEN = (("moe_runner_backend", "flashinfer_mxfp4"), ("dsv4_attn_backend", "flashmla"))
+
 
 class SglangLog(LogFormat):
     arguments_mark = "server_args="
@@ -15,6 +18,14 @@ class SglangLog(LogFormat):
 
     def version(self, text: str) -> str | None:
         return None
+
+    def as_typed(self, arguments: Mapping[str, Any], text: str) -> Fields:
+        typed = {name: value for name, value in arguments.items() if (name, value) not in _CHOSEN}
+        if "SWA sizing: mode=ratio" not in text and not arguments.get(
+            "_swa_full_tokens_ratio_explicitly_set"
+        ):
+            typed.pop("swa_full_tokens_ratio", None)
+        return typed
 
     def resolved(self, arguments: Mapping[str, Any], text: str) -> Fields:
         chunk = arguments.get("chunked_prefill_size")  # logged after its division among the ranks

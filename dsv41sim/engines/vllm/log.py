@@ -21,6 +21,9 @@ class VllmLog(LogFormat):
         found = re.search(r"(?:version | engine \(v)(\d+\.\d+\.\d+)", text)
         return found[1] if found else None
 
+    def as_typed(self, arguments: Mapping[str, Any], text: str) -> Fields:
+        return dict(arguments)
+
     def resolved(self, arguments: Mapping[str, Any], text: str) -> Fields:
         found = {name: logged_numbers(pattern, text) for name, pattern in _RESOLVED.items()}
         return {name: int(values[-1]) for name, values in found.items() if values}

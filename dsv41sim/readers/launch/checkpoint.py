@@ -7,7 +7,7 @@ from typing import Any
 from dsv41sim.errors import InputError
 from dsv41sim.readers.config import HUB_ID
 from dsv41sim.readers.launch.server import Place
-from dsv41sim.readers.launch.unknown import MARK, is_unknown
+from dsv41sim.readers.launch.unknown import MARK, is_unknown, name_in
 from dsv41sim.readers.model_names import model_in_name
 from dsv41sim.spec.scenario import DEFAULT_MODEL
 
@@ -22,6 +22,8 @@ def checkpoint_fields(path: str, served_as: str, place: Place, notes: list[str])
     """`served_as` is what else the server says of its model: the name that it is served under, for one."""
     if not path:
         return model_in_name(served_as) or {}
+    if "://" in path:  # a URL's user and query may be secrets
+        path = re.sub(r"(?<=://)[^/]*@|\?.*", "", path)
     here = place.on_disk(path)
     if os.path.isfile(os.path.join(here, "config.json")) or (
         here.endswith((".json", ".yaml")) and os.path.isfile(here)
@@ -41,6 +43,6 @@ def checkpoint_fields(path: str, served_as: str, place: Place, notes: list[str])
         )
     if found := model_in_name(served_as):
         return found
-    cause = "is not set" if is_unknown(path) else "holds no config.json here"
-    notes.append(f"{path[:80]} {cause}, so the model is {DEFAULT_MODEL} unless you set it.")
+    cause = f"${name_in(path)} is not set" if is_unknown(path) else f"{path[:80]} holds no config.json here"
+    notes.append(f"{cause}, so the model is {DEFAULT_MODEL} unless you set it.")
     return {}

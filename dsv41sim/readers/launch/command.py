@@ -10,21 +10,18 @@ from dsv41sim.engines.base import Engine
 from dsv41sim.engines.registry import all_engines, load_engine
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike, read_text
+from dsv41sim.readers.config import load_model
 from dsv41sim.readers.launch.find import find_servers
 from dsv41sim.readers.launch.flags import grouped
-from dsv41sim.readers.launch.interpret import Reading, interpret, with_replicas
-from dsv41sim.readers.launch.programs import engine_of_image
+from dsv41sim.readers.launch.interpret import Reading, complete, interpret, with_replicas
+from dsv41sim.readers.launch.releases import accepting_release, dated_settings, image_release, pinned_releases
 from dsv41sim.readers.launch.server import MAX_FILE_CHARACTERS, Place, Server
 from dsv41sim.readers.launch.settings import field_of, full_name, stated_by
 from dsv41sim.spec.gpu import load_gpu
-from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.scenario import DEFAULT_MODEL, Scenario
 
 REMARK = "# no flag sets this, so use a checkpoint or patch that does:"
 MAX_SERVERS = 256
-_RELEASE = re.compile(r"(?:^v?|[-_]v)(\d{1,2}\.\d{1,3}(?:\.\d{1,3})?)")
-_INSTALL = re.compile(r"(?m)^[^#\n]{0,200}\bpip3? install (.*)")
-_PIN = re.compile(r"\b(\w{1,30})(?:\[[\w,]{1,60}\])?==(\d{1,2}\.\d{1,3}(?:\.\d{1,3})?)")
-_NEWEST = re.compile(r"(latest.*|nightly|dev)?(-(x86_64|aarch64|amd64|arm64|cu\d+))*")
 _RANK_FLAGS = ("--node-rank", "--data-parallel-start-rank", "--data-parallel-rank")
 # Dynamo's own flags, which it does not hand to the engine.
 _ROLE_SWITCHES = {"--is-prefill-worker": "prefill", "--is-decode-worker": "decode"}
@@ -54,13 +51,13 @@ def parse_command(command: PathLike, given: Mapping[str, Any] = {}, server: obje
             f"The launch file has {len(pools)} different servers ({_listed(pools)}). "
             f"Choose one with --server, by number, name or role.{together}"
         )
-    return _whole(pools[0].reading)
+    return complete(pools[0].reading)
 
 
 def parse_pools(command: PathLike, given: Mapping[str, Any] = {}) -> list[Reading]:
     """The pools of a file that splits prefill from decode; none for any other."""
     pools = _pools(command, given, None)
-    return [_whole(pool.reading) for pool in pools] if _is_split(pools) else []
+    return [complete(pool.reading) for pool in pools] if _is_split(pools) else []
 
 
 def _is_split(pools: list[Pool]) -> bool:
@@ -77,19 +74,6 @@ def _described(pool: Pool) -> str:
     return ", ".join([pool.names[0][:40], *({pool.role} - {"both", pool.names[0]}), *sizes])
 
 
-def _whole(reading: Reading) -> Reading:
-    if reading.refusal:
-        raise InputError(reading.refusal)
-    if not reading.unread:
-        return reading
-    options = ["--set" if name == "overrides" else f"--{name.replace('_', '-')}" for name in reading.unread]
-    causes = "; ".join(dict.fromkeys(reading.unread.values()))
-    raise InputError(
-        f"The launch command does not say all that decides the answer: {causes}. "
-        f"Give {' and '.join(options)} beside it, or set that in the command."
-    )
-
-
 def _pools(command: PathLike, given: Mapping[str, Any], wanted: object) -> list[Pool]:
     text, folder = _text(command)
     servers = find_servers(text, Place(folder))
@@ -101,10 +85,12 @@ def _pools(command: PathLike, given: Mapping[str, Any], wanted: object) -> list[
         )
     if len(servers) > MAX_SERVERS:
         raise InputError(f"The launch file starts over {MAX_SERVERS} servers. Give one server's command.")
-    servers = [server for server in servers if not _joins_another(server)] or servers
+    servers = [
+        server for server in servers if not (_joins_another(server) or _only_embeds(server))
+    ] or servers
     remark = text.replace("\n# ", " ").partition(REMARK[2:])[2].partition("\n")[0]
     remarked = dict(re.findall(r"\b(\w{1,30})=(\w+)", remark))
-    pinned = {name: release for line in _INSTALL.findall(text) for name, release in _PIN.findall(line)}
+    pinned = pinned_releases(text)
     overruled = given if wanted is None else {}  # servers keep their numbers, whatever is set beside them
     members: list[tuple[Reading, list[Server]]] = []
     for server, role in zip(servers, _roles(servers), strict=True):
@@ -146,6 +132,16 @@ def _joins_another(server: Server) -> bool:
     )
 
 
+def _only_embeds(server: Server) -> bool:
+    """An embedding or ranking server often stands beside the one that generates."""
+    flags = _flags(server)
+    return "--is-embedding" in flags or flags.get("--runner", flags.get("--task")) in (
+        "pooling",
+        "embed",
+        "score",
+    )
+
+
 def _roles(servers: list[Server]) -> list[str | None]:
     """Roles that Dynamo's flags or the servers' names give. A lone `decode` service serves everything."""
     roles: list[str | None] = []
@@ -167,17 +163,32 @@ def _read(
     remarked: dict[str, str],
     pinned: dict[str, str],
 ) -> Reading:
-    name = server.engine or _engine_name(server, given)
-    fields, unread, notes = _from_place(server.place, name, pinned.get(name))
-    engine = load_engine(name, fields.get("engine_version"))
-    stated = stated_by(server, engine)
-    stated.unread |= unread
-    reading = interpret(engine, stated, server.place, given)
-    fields |= ({"role": role} if role else {}) | reading.fields | remarked
-    if str(given.get("engine", name)).strip().lower() != name:  # the release is not the asked engine's
-        fields.pop("engine_version", None)
-    notes = [] if "engine_version" in given else notes
-    return replace(reading, fields=fields, notes=[*server.notes, *reading.notes, *notes])
+    engine = load_engine(server.engine or _engine_name(server, given))
+    stated, place = stated_by(server, engine), server.place
+    fields: dict[str, Any] = {"role": role} if role else {}
+    if place.gpu:
+        try:
+            fields["gpu"] = load_gpu(re.sub(r"(?i)\.ya?ml$", "", place.gpu)).name
+        except InputError:
+            stated.unread["gpu"] = f"the node's GPU, {place.gpu[:60]}, is no preset's name"
+    # A release that is asked for, or that of another engine, leaves the file's own aside.
+    is_asked_engine = str(given.get("engine", engine.name)).strip().lower() == engine.name
+    release = None
+    if is_asked_engine and "engine_version" in given:
+        release = Scenario.parse_field("engine_version", given["engine_version"])
+    elif is_asked_engine:
+        release = pinned.get(engine.name) or image_release(place.image, engine, stated)
+    dated = dated_settings(engine, stated) if is_asked_engine else {}
+    reading = interpret(engine, stated, place, given)
+    notes = [*server.notes, *reading.notes]
+    is_stock = given.get("model", reading.fields.get("model", DEFAULT_MODEL)) == DEFAULT_MODEL
+    architecture = load_model(DEFAULT_MODEL).architecture if is_stock and dated else ""
+    release = accepting_release(engine, dated, release, architecture, notes) or release
+    if release:
+        fields["engine_version"] = release
+    if engine.has_server and is_asked_engine:
+        fields["moe_backend"] = "auto"  # unless a flag names one; none is chosen on the user's behalf
+    return replace(reading, fields=fields | reading.fields | remarked, notes=notes)
 
 
 def _engine_name(server: Server, given: Mapping[str, Any]) -> str:
@@ -196,32 +207,6 @@ def _engine_name(server: Server, given: Mapping[str, Any]) -> str:
 
 def _serving_engines() -> list[Engine]:
     return [engine for engine in all_engines() if engine.has_server]
-
-
-def _from_place(
-    place: Place, engine: str, installed: str | None
-) -> tuple[dict[str, Any], dict[str, str], list[str]]:
-    """The fields that a container's image and node give, those that they leave unread, and notes.
-
-    `installed` is the release that the file installs with pip, over any in the image.
-    """
-    fields, unread, notes = dict[str, Any](), dict[str, str](), []
-    tag = "".join(re.split("[:@]", place.image.rpartition("/")[2], maxsplit=1)[1:])
-    if installed:
-        fields["engine_version"] = installed
-    elif engine_of_image(place.image) != engine:
-        if ":" in place.image:
-            notes.append(f"{place.image[:80]} does not name its engine's release, so the newest is taken.")
-    elif release := _RELEASE.search(tag):
-        fields["engine_version"] = release[1]
-    elif not _NEWEST.fullmatch(tag):
-        unread["engine_version"] = f"the image tag {tag[:60]} names no release"
-    if place.gpu:
-        try:
-            fields["gpu"] = load_gpu(re.sub(r"(?i)\.ya?ml$", "", place.gpu)).name
-        except InputError:
-            unread["gpu"] = f"the node's GPU, {place.gpu[:60]}, is no preset's name"
-    return fields, unread, notes
 
 
 def _settles(reading: Reading, given: Mapping[str, Any]) -> object:
@@ -245,7 +230,7 @@ def _pool(reading: Reading, servers: list[Server], given: Mapping[str, Any]) -> 
     if any(place.copies < 0 for place in places) and "n_gpus" not in given:
         unread["n_gpus"] = "the number of replicas is not stated"
     fields = with_replicas(reading.fields, count * reading.replicas)
-    return Pool(names, Reading(fields, reading.notes, unread))
+    return Pool(names, replace(reading, fields=fields, unread=unread))
 
 
 def _named(pools: list[Pool], wanted: str) -> list[Pool]:

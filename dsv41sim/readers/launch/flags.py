@@ -14,6 +14,7 @@ from dsv41sim.readers.launch.documents import word
 from dsv41sim.readers.launch.unknown import MARK, is_unknown, unknowable
 
 _FLAG = re.compile(r"(?s)(-{1,3}[A-Za-z][\w.+-]*)(.*)")
+_SECRET_FLAG = re.compile(r"(key|token|password|secret)$")
 _SIZE = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?)([kmgtKMGT])(i?)")
 
 
@@ -33,7 +34,8 @@ def grouped(arguments: list[str]) -> list[list[str]]:
     groups = [["--model"]]
     for argument in (part for each in arguments if each != "--" for part in _parted(each)):
         found = _FLAG.fullmatch(argument.strip())
-        if found is None:
+        is_secret = len(groups[-1]) == 1 and _SECRET_FLAG.search(groups[-1][0]) and argument[:2] != "--"
+        if found is None or is_secret:  # a key may begin with a dash
             groups[-1].append(argument)
         elif found[2].startswith("="):
             groups.append([found[1], found[2][1:]])
@@ -102,12 +104,14 @@ def call_values(source: str) -> dict[str, Any]:
         tree = None
     if not isinstance(tree, dict):
         raise InputError(
-            "Cannot read the engine's arguments as Python. Check that their line is not cut off."
+            "Cannot read the engine's arguments as Python. Check that their line is not cut off or wrapped."
         )
     return tree
 
 
 def _literal(node: ast.expr) -> Any:
+    if isinstance(node, ast.Call) and node.args and ast.unparse(node.func).endswith("snapshot_download"):
+        return _literal(node.args[0])
     if isinstance(node, ast.Call):
         model = {"model": _literal(node.args[0])} if node.args else {}
         return model | {str(keyword.arg): _literal(keyword.value) for keyword in node.keywords}

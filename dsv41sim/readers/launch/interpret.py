@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dsv41sim.engines.base import Engine
@@ -28,12 +28,15 @@ _HARMLESS = re.compile(
     r"|load-format|safetensors-.*|model-loader-.*|.*log-(level|requests|stats|interval).*|.*metrics.*|ssl-.*"
     r"|.*timeout.*|node-rank|master-addr|dist-init-addr|engine-rank|headless|hf-token|generation-config|nnodes"
     r"|data-parallel-(address|size-local|start-rank|rank)|kv-transfer-config\..*|disaggregation-(ib-device|mode)"
-    r"|is-(prefill|decode)-worker|enable-chunked-prefill|enable-cache-report|engram-config\.use_thp)"
+    r"|is-(prefill|decode)-worker|enable-chunked-prefill|dtype|enable-cache-report|engram-config\.use_thp)"
 )
-_HARMLESS_VARIABLE = re.compile(r"LOG|TIMEOUT|API_KEY|HOST|PORT$|_DIR|CACHE_ROOT|ARGS|IMAGE|VERSION")
-_OTHER_BUILD = re.compile(r"(?i)awq|gptq|gguf|bitsandbytes|exl|w4a|int4|fp4$|compressed")
+_HARMLESS_VARIABLE = re.compile(
+    r"LOG|TIMEOUT|API_KEY|HOST|PORT$|_DIR|CACHE_ROOT|ARGS|IMAGE|VERSION|USE_AITER$|EXPERT_TP1"
+)
+_STOCK_BUILD = re.compile(r"(?i)|none|true|(deepseek\w*_)?fp8|mxfp4")
 _LAYOUT = ("tp", "dp", "pp")
-_DERIVED = ("nodes", "expert_kernel", "fused_tokens", "image_role", "drafter", "verified_tokens", "graphs")
+_CHOICES = ("drafter", "kv_dtype", "engram", "verify")  # a value that the table lacks cannot be ignored
+_DERIVED = ("nodes", "fused_tokens", "image_role", "drafter", "verified_tokens", "graphs")
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,9 @@ class Reading:
     unread: dict[str, str] = field(default_factory=dict)  # fields that the user must give, and why
     replicas: int = 1
     nodes: int = 1
+    shortens_context: bool = False
+    page_tokens: Any = None
+    variables: frozenset[str] = frozenset()  # the names in its environment
     refusal: str = ""  # why this server could not be read; it matters only if it is the one asked about
 
 
@@ -53,7 +59,29 @@ def reported(
     engine = load_engine(engine_name, version)
     settings = {full_name(engine, name): value for name, value in settings_of(values).items()}
     reading = interpret(engine, Stated(settings), Place(), given)
-    return Reading(with_replicas(reading.fields, reading.replicas), reading.notes, reading.unread)
+    return replace(reading, fields=with_replicas(reading.fields, reading.replicas))
+
+
+def complete(reading: Reading, subject: str = "launch command") -> Reading:
+    """The reading, unless something that decides the answer is missing from it."""
+    if reading.refusal:
+        raise InputError(reading.refusal)
+    if not reading.unread:
+        return reading
+    *others, last = [
+        "--set" if name == "overrides" else f"--{name.replace('_', '-')}" for name in reading.unread
+    ]
+    options = f"{', '.join(others)} and {last}" if others else last
+    causes = "; ".join(dict.fromkeys(reading.unread.values()))
+    variables = (
+        ', or give a script its variables: --command "NAME=value bash FILE"'
+        if " depends on " in causes
+        else ""
+    )
+    raise InputError(
+        f"The {subject} does not say all that decides the answer: {causes}. "
+        f"Give {options} beside it{variables}."
+    )
 
 
 def with_replicas(fields: dict[str, Any], replicas: int) -> dict[str, Any]:
@@ -64,17 +92,22 @@ def with_replicas(fields: dict[str, Any], replicas: int) -> dict[str, Any]:
 def interpret(engine: Engine, stated: Stated, place: Place, given: Mapping[str, Any]) -> Reading:
     """`given` has the fields that the user sets beside the file."""
     settings, notes = stated.settings, stated.notes
+    for flag in engine.flags:
+        if flag.field == "moe_backend" and settings.get(flag.name) in ("auto", "none"):
+            del settings[flag.name]
     asked = {name: Scenario.parse_field(name, given[name]) for name in _LAYOUT if name in given}
     engine.launch.prepare(stated)
     model = _take_model(engine, stated, place, given, notes)
+    refusal = _take_unmodelled(engine, stated)
     _take_unknown(engine, stated)
     overrides = model.pop("overrides", {}) | _take_overrides(engine, settings)
     fields: dict[str, Any] = {"engine": engine.name, **model}
     if "dp" in stated.unread and "dp" in asked:
         fields["dp"] = asked["dp"]
     notes += read_flags(engine.flags, settings, fields)
-    for flag in (flag for flag in engine.flags if flag.field == "drafter" and flag.name in settings):
-        stated.unread["draft_tokens"] = f"the drafter {str(settings[flag.name])[:40]} is not modelled"
+    for flag in (flag for flag in engine.flags if flag.field in _CHOICES and flag.name in settings):
+        value = str(settings.pop(flag.name))[:40]
+        stated.unread[field_of(flag.name, engine) or flag.field] = f"{flag.name} {value} is not modelled"
     _settle_hidden(stated, fields, given, notes)
     engine.launch.to_scenario(fields, stated, asked)
     fields["pp"] = asked.get("pp", fields.get("pp", 1))
@@ -91,6 +124,10 @@ def interpret(engine: Engine, stated: Stated, place: Place, given: Mapping[str, 
         {name: why for name, why in stated.unread.items() if name not in given},
         stated.replicas,
         nodes if isinstance(nodes, int) and nodes > 0 else 1,
+        stated.shortens_context,
+        stated.page_tokens,
+        frozenset(place.environment),
+        refusal,
     )
 
 
@@ -110,13 +147,33 @@ def _take_model(
     fields = checkpoint_fields(_text(paths[-1]) if paths else "", served_as, place, notes)
     method = _text(settings.get("--quantization", ""))
     is_stock = fields.get("model", DEFAULT_MODEL) in model_names() and "expert_dtype" not in fields
-    if is_stock and _OTHER_BUILD.search(method) and "mxfp4" not in method:
+    if is_stock and not _STOCK_BUILD.fullmatch(method):
         stated.unread["model"] = f"--quantization {method[:40]} needs a checkpoint other than the stock one"
+    if settings.get("--dtype") in ("float", "float32"):
+        stated.unread["unexplained_bytes"] = (
+            "--dtype float32 doubles the unquantised weights and the activations"
+        )
     return fields
 
 
 def _text(value: object) -> str:
     return value.text if isinstance(value, Unknown) else str(value)
+
+
+def _take_unmodelled(engine: Engine, stated: Stated) -> str:
+    """Ask for the fields that stand for such settings. Return a refusal if one has no such field."""
+    refusal = ""
+    for name in list(stated.settings):
+        flag = name.partition(".")[0]
+        known = engine.launch.syntax.unmodelled.get(flag)
+        if known is None or not (value := stated.settings.pop(name)) or value == known.default:
+            continue
+        cause = f"{flag} {known.effect}, which is not modelled"
+        if known.field:
+            stated.unread[known.field] = cause
+        else:
+            refusal = f"{cause}. Leave it out to get an answer for the server without it."
+    return refusal
 
 
 def _take_unknown(engine: Engine, stated: Stated) -> None:

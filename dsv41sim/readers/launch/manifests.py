@@ -11,6 +11,7 @@ from typing import Any
 from dsv41sim.readers.launch.docker import split_words
 from dsv41sim.readers.launch.documents import copies, mapping, sequence, variables, word
 from dsv41sim.readers.launch.flags import arguments_of, flag_name
+from dsv41sim.readers.launch.machines import with_node
 from dsv41sim.readers.launch.programs import (
     engine_of_image,
     has_settings,
@@ -24,13 +25,6 @@ from dsv41sim.spec.presets import engine_names
 
 _DATA_KINDS = ("ConfigMap", "Secret")
 _SKIPPED = ("metadata", "status", "initContainers", "lifecycle", "resources", "parallelism", "benchmark")
-_GPU_LABELS = (
-    "nvidia.com/gpu.product",
-    "cloud.google.com/gke-accelerator",
-    "gpu.nvidia.com/model",
-    "gpu_type",
-    "accelerators",
-)
 _MODEL_KEYS = (
     "modelURL",
     "modelArtifacts",
@@ -134,9 +128,7 @@ def _entered(node: dict[str, Any], context: Context) -> Context:
             place = replace(place, copies=copies(node[key]), copies_are_pods=not is_group)
     if "workerTemplate" in node or "leaderTemplate" in node:
         place = place.with_environment({"LWS_GROUP_SIZE": word(node.get("size", 1)), "LWS_WORKER_INDEX": "0"})
-    wishes = mapping(node, "nodeSelector") | mapping(node, "resources")
-    gpus = [word(value).partition(":")[0] for key, value in wishes.items() if key in _GPU_LABELS]
-    place = replace(place, image=_image(node) or place.image, gpu="".join(gpus[:1]) or place.gpu)
+    place = replace(with_node(node, place), image=_image(node) or place.image)
     said = " ".join(word(node.get(key)) for key in ("engine", "backend", "framework", "backendFramework"))
     siblings = (*mapping(node, "resources").items(), *node.items())
     return replace(

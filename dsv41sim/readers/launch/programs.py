@@ -8,6 +8,7 @@ from functools import cache
 
 from dsv41sim.engines.launch import Syntax
 from dsv41sim.engines.registry import all_engines
+from dsv41sim.readers.launch.machines import with_slurm_job
 from dsv41sim.readers.launch.server import Place, Server
 from dsv41sim.readers.launch.shell.commands import Shell
 from dsv41sim.readers.launch.unknown import is_unknown, unset
@@ -45,7 +46,7 @@ def engine_of_image(image: str) -> str | None:
 
 
 def run_script(text: str, place: Place, arguments: Sequence[str] = ()) -> list[Server]:
-    shell = Shell(place, started_by, arguments)
+    shell = Shell(with_slurm_job(text, place), started_by, arguments)
     shell.run_text(text)
     return shell.servers
 
@@ -72,6 +73,8 @@ def started_by(words: list[str], place: Place, given: str | None) -> list[Server
             place = place.with_environment({assignment[1]: assignment[2]})
         elif word.startswith(("--export=", "--container-image=")):
             place = _slurm_option(word, place)
+        elif word.startswith("docker://"):  # Apptainer's and Enroot's name for an image
+            place = replace(place, image=word.removeprefix("docker://"))
         elif (script := _script_file(word, place)) is not None:
             return run_script(script, replace(place, script=word), words[index + 1 :])
         elif launched := _launcher(name, following):

@@ -38,6 +38,8 @@ def stated_by(server: Server, engine: Engine) -> Stated:
         value = typed(name, values[0], engine.launch.syntax.binary_capitals) if values else True
         if values and name in _spellings(engine, "model"):
             value = values[0]
+        elif name in engine.launch.syntax.list_flags and values[1:]:
+            value = next(filter(is_unknown, values), None) or [typed(name, each) for each in values]
         store(stated.settings, name, value)
     known = {flag.name for flag in engine.flags}
     for name, text in server.place.environment.items():
@@ -65,7 +67,7 @@ def full_name(engine: Engine, name: str) -> str:
         + key
     )
     longer = {full for each, full in spellings.items() if each.startswith(name) and "." not in each}
-    is_prefix = len(longer) == 1 and len(name) > 8 and name not in syntax.other_flags
+    is_prefix = len(longer) == 1 and len(name) > 8 and not syntax.knows(name)
     return spellings.get(name) or (longer.pop() if is_prefix else name)
 
 
@@ -129,7 +131,7 @@ def _check_spelling(name: str, engine: Engine, stated: Stated, is_mapping: bool)
     """One engine's flags are often handed to the other, which then does not start."""
     flag = name.partition(".")[0]
     own = [each.partition(".")[0] for each in _spellings(engine)]
-    if flag in own or flag in engine.launch.syntax.other_flags or flag.replace("--no-", "--") in own:
+    if flag in own or engine.launch.syntax.knows(flag) or flag.replace("--no-", "--") in own:
         return
     for other in all_engines():
         wanted = next((each.field for each in other.flags if flag in _names(each)), None)

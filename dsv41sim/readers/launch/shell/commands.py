@@ -21,6 +21,7 @@ from dsv41sim.readers.launch.unknown import UNSEEN, is_unknown, unknowable
 Finder = Callable[[list[str], Place, str | None], list[Server]]
 # Scripts ask these a question. Any other program is taken to succeed, unless an `if` asks.
 _PROBES = ("grep", "egrep", "which", "command", "type", "hash", "nvidia-smi", "rocm-smi", "pgrep")
+_HOLDS_FUNCTIONS = re.compile(r"lib|util|func|helper|conda|profile|bashrc|modules")  # and no settings
 _DEMAND = re.compile(r"(check|require|assert)_(env|vars?)\w*")  # the variables that it names are set outside
 
 
@@ -221,7 +222,7 @@ class Shell(Script):
                 self.run_text(f"(({', '.join(arguments)}))")
             case ["source" | ".", path, *rest]:
                 text = "" if path.endswith("/activate") else self.place.read(path)
-                if text is None and re.search(r"env|conf|settings|vars", posixpath.basename(path)):
+                if text is None and not _HOLDS_FUNCTIONS.search(posixpath.basename(path)):
                     self.variables |= UNSEEN
                 self._call(partial(self.run_text, text or ""), rest or None)
             case ["set", "--", *rest]:

@@ -48,7 +48,7 @@ def _flat(node: Node, expander: Expander) -> Iterator[str]:
         for child in node.children:
             yield from _flat(child, expander)
     else:
-        yield expander.text(node)
+        yield expander.tested_text(node)
 
 
 def outcome_of(words: list[str]) -> Outcome:
@@ -71,4 +71,4 @@ def outcome_of(words: list[str]) -> Outcome:
             return negated(matches(left, right))
         case [left, sign, right] if sign in _COMPARISONS:
             return is_nonzero(operate(left.strip(), _COMPARISONS[sign], right.strip()))
-    return unknowable(next(filter(is_unknown, words), "test"))
+    return unknowable(next(filter(is_unknown, words), "condition"))

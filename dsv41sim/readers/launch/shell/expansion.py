@@ -47,6 +47,7 @@ def counted(first: int, last: int, step: int = 1) -> list[str]:
 class Expander:
     def __init__(self, variables: dict[str, Value], output_of: Callable[[Node], str], budget: Budget) -> None:
         self.variables = variables
+        self.is_given_variables = False
         self._output_of = output_of
         self._budget = budget
 
@@ -72,6 +73,11 @@ class Expander:
 
     def text(self, node: Node | None) -> str:
         return _joined(self._pieces(node)) if node else ""
+
+    def tested_text(self, node: Node) -> str:
+        """A word in a condition. Once a script is given variables, others are empty, bar the layout's."""
+        text = self.text(node)
+        return "" if self.is_given_variables and is_blank(text) and not is_unset_layout(text) else text
 
     def inside(self, text: str) -> str:
         """`text` with its variables filled in, as in a here-document."""

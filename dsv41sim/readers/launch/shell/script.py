@@ -20,7 +20,7 @@ from dsv41sim.readers.launch.shell.conditions import (
 )
 from dsv41sim.readers.launch.shell.expansion import Expander, Value
 from dsv41sim.readers.launch.shell.syntax import parse, parts, source, unreadable
-from dsv41sim.readers.launch.unknown import is_unknown, unknowable, unset
+from dsv41sim.readers.launch.unknown import UNSEEN, is_unknown, unknowable, unset
 
 MAX_TURNS = 64  # of a loop with no known end
 Branch = Callable[[], object]
@@ -34,6 +34,9 @@ class Script:
         self.variables: dict[str, Value] = {"0": place.script, "BASH_SOURCE": place.script, "PWD": "."}
         self.variables |= place.environment | ({"@": list(arguments)} if arguments else {})
         self.expander = Expander(self.variables, self._output_of, place.budget)
+        self.expander.is_given_variables = (
+            bool(place.environment) and not UNSEEN.keys() <= place.environment.keys()
+        )
         self.functions: dict[str, Node] = {}
         self.servers: list[Server] = []
         self.output: list[str] = []
@@ -78,7 +81,7 @@ class Script:
             case "if_statement":
                 self._if([node, *(child for child in children if child.type.endswith("_clause"))])
             case "case_statement" if children:
-                self._case(self.expander.text(children[0]), children[1:])
+                self._case(self.expander.tested_text(children[0]), children[1:])
             case "for_statement" | "c_style_for_statement" | "while_statement" if children:
                 self._loop(node, children[-1])
             case "subshell":

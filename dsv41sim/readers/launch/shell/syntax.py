@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from itertools import count
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -10,6 +11,8 @@ from dsv41sim.errors import InputError
 from dsv41sim.readers.launch.unknown import unset
 
 MAX_CHARACTERS = 100_000
+# The grammar takes quadratic time on long runs of operators. The longest script needs a tenth of these.
+MAX_PIPES, MAX_READS, READ_BYTES = 3000, 30_000, 64
 _PLACEHOLDER = re.compile(r"(?<![<\w])<([A-Za-z][\w./:-]{0,60})>|\{\{ ?([A-Za-z][\w.]{0,60}) ?\}\}")
 
 
@@ -25,7 +28,23 @@ def parse(text: str) -> Node:
         )
     # A manual's `<model>` would otherwise be two redirections, which swallow the flag after it.
     text = _PLACEHOLDER.sub(lambda found: unset(re.sub(r"\W", "_", found[1] or found[2])), text)
-    return Parser(_language()).parse(text.encode(errors="replace") + b"\n").root_node
+    data = text.encode(errors="replace") + b"\n"
+    if len(data) > MAX_PIPES and (text.replace("||", "").count("|") > MAX_PIPES or _is_tangled(data)):
+        raise InputError(
+            "The launch command has too many shell operators to read. Give the server's part alone."
+        )
+    return Parser(_language()).parse(data).root_node
+
+
+def _is_tangled(data: bytes) -> bool:
+    """Parse with a count of the reads, and end the text early once there are too many."""
+    reads = count()
+
+    def read(start: int, _: object) -> bytes:
+        return data[start : start + READ_BYTES] if next(reads) < MAX_READS else b""
+
+    Parser(_language()).parse(read)
+    return next(reads) > MAX_READS
 
 
 def source(node: Node, start: int | None = None, end: int | None = None) -> str:

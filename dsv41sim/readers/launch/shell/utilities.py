@@ -20,6 +20,13 @@ def printed(words: list[str], given: str | None, place: Place) -> str | None:
             return given
         case ["cat", path]:
             return place.read(path) or unknowable("cat")
+        case ["tr", ",", "\\n" | " " as blank] if given is not None:
+            return given.replace(",", blank.replace("\\n", "\n"))
+        case ["wc", "-l" | "-w" as unit] if given is not None:
+            size = given.count("\n") if unit == "-l" else len(given.split())
+            return unknowable(given) if is_unknown(given) else str(size)
+        case ["awk", "-F,", "{print NF}"] if given is not None:
+            return unknowable(given) if is_unknown(given) else str(given.count(",") + 1)
         case ["pwd"]:
             return "."
         case ["cd", *_]:

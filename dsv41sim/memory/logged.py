@@ -1,29 +1,24 @@
 """A start-up log set beside the prediction for the same server."""
 
+import contextlib
 from bisect import bisect_left
-from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
 
-from dsv41sim.api.inputs import Comparison, Inputs, laid_over
 from dsv41sim.engines.base import Deployment
-from dsv41sim.engines.launch import GIB
 from dsv41sim.engines.registry import engine_versions
 from dsv41sim.errors import InputError
-from dsv41sim.files import PathLike
 from dsv41sim.memory.budget import logged_tokens, memory
 from dsv41sim.memory.resolve import DEFAULT_GPU, resolve
-from dsv41sim.readers.launch.log import StartupLog, read_log
-from dsv41sim.spec.gpu import gpu_names
+from dsv41sim.readers.launch.log import StartupLog
+from dsv41sim.spec.gpu import GIB, gpu_names
 from dsv41sim.spec.scenario import Scenario
 
-# A log rarely names these, so the values that explain it best are taken.
-_GUESSED = ("gpu", "engine_version", "engram")
 _COMMON_GPUS = (DEFAULT_GPU, "h200", "h100", "b300", "mi355x")
 _OFFLOAD_GPUS = ("gb300", "gb200", "gh200")  # they read host memory fast enough to serve weights from it
 BUDGET_AGREEMENT = 0.01  # a logged budget within this share of its tokens' is the final one
 COMMON_GPU_MARGIN = 0.01  # of memory: a rarer GPU must explain the log better by this much
+MAX_MISFIT = 0.15  # a GPU that leaves more of its memory unexplained is not the log's
 _LABELS = {
     "free_before_load": "free before loading",
     "weights_bytes": "weights",
@@ -36,19 +31,19 @@ _LABELS = {
 }
 
 
-def explain_log(path: PathLike, asked: Scenario, given: Mapping[str, Any]) -> Inputs:
-    """The log's server, with `asked` laid over it. `given` has the fields that the user typed."""
-    stated = {name: getattr(asked, name) for name in asked.model_fields_set & {"gpu", "engine_version"}}
-    if "model" in given or asked.model != Scenario().model:
-        stated["model"] = asked.model
-    log = read_log(path, stated)
-    if not (log.has_arguments or asked.tp or asked.dp or asked.pp):
-        raise InputError(
-            f"{path} lacks the line with the server's arguments. Give the log from its first line, "
-            "or give --command or --tp beside it."
-        )
-    logged = laid_over(None if log.has_arguments else asked, log.fields | stated)
-    guesses = _best_guesses(logged, log)
+@dataclass(frozen=True)
+class Comparison:
+    """A figure of a start-up log, beside the prediction."""
+
+    name: str
+    unit: str  # bytes or tokens
+    logged: int
+    predicted: int
+
+
+def explain_log(logged: Scenario, log: StartupLog) -> tuple[Scenario, list[str], list[Comparison]]:
+    """The log's server, with what the log leaves out and its measured KV budget filled in; and notes."""
+    guesses, notes = _best_guesses(logged, log)
     deployment = resolve(logged.model_copy(update=guesses))
     log = _settled(deployment, log)
     predicted = _predicted(deployment, log)
@@ -60,14 +55,10 @@ def explain_log(path: PathLike, asked: Scenario, given: Mapping[str, Any]) -> In
         for key, label in _LABELS.items()
         if figures.get(key) and key in predicted
     ]
-    notes = list(log.notes)
-    if guesses:
-        listed = ", ".join(f"{name} {value}" for name, value in guesses.items())
-        notes.append(f"The log does not say, so this takes what explains it best: {listed}.")
     budget = _budget(deployment, log)
     unexplained = 0 if budget is None else predicted["kv_bytes"] - budget
     anchored = logged.model_copy(update=guesses | {"unexplained_bytes": round(unexplained) or None})
-    return Inputs(_changed(anchored, asked), notes, comparisons)
+    return anchored, log.notes + notes, comparisons
 
 
 def _settled(deployment: Deployment, log: StartupLog) -> StartupLog:
@@ -84,14 +75,6 @@ def _settled(deployment: Deployment, log: StartupLog) -> StartupLog:
     )
     figures = {name: size for name, size in log.figures.items() if name != "kv_bytes"}
     return replace(log, figures=figures, notes=[*log.notes, note])
-
-
-def _changed(logged: Scenario, asked: Scenario) -> Scenario:
-    """Experts that were dealt over every rank still are, in the layout that is asked for."""
-    changed = laid_over(logged, asked.set_fields())
-    if asked.ep is None and 1 < (logged.ep or 1) == (logged.tp or 1) * (logged.dp or 1):
-        return laid_over(changed, {"ep": (changed.tp or 1) * (changed.dp or 1)})
-    return changed
 
 
 def _is_capped(scenario: Scenario) -> bool:
@@ -140,22 +123,50 @@ def _likely_gpus(scenario: Scenario) -> tuple[str, ...]:
     return _OFFLOAD_GPUS if scenario.cpu_offload_gb else _COMMON_GPUS
 
 
-def _best_guesses(logged: Scenario, log: StartupLog) -> dict[str, str]:
+def _best_guesses(logged: Scenario, log: StartupLog) -> tuple[dict[str, str], list[str]]:
+    """A log rarely names its GPU or release, so the values that explain it best are taken."""
     choices = {
-        "gpu": tuple(dict.fromkeys((*_likely_gpus(logged), *gpu_names()))),
+        "gpu": _possible_gpus(logged, log) if logged.gpu is None else (),
         "engine_version": engine_versions(str(logged.engine)),
-        # SGLang once took Engram's place from the environment, which it does not log.
-        "engram": ("gpu", "host") if logged.engine == "sglang" else (),
+        **log.unlogged,
     }
-    open_fields = [name for name in _GUESSED if getattr(logged, name) is None and choices[name]]
-    misfits = []
+    open_fields = [name for name in choices if getattr(logged, name) is None]
+    trials = []
     for values in product(*(choices[name] for name in open_fields)):
         guesses = dict(zip(open_fields, values, strict=True))
-        try:
-            misfits.append((_misfit(resolve(logged.model_copy(update=guesses)), log), guesses))
-        except InputError:
-            continue
-    return min(misfits, key=lambda pair: pair[0], default=(0, {}))[1]
+        with contextlib.suppress(InputError):
+            trials.append((_misfit(resolve(logged.model_copy(update=guesses)), log), guesses))
+    if not (trials and open_fields):
+        return {}, []
+    trials.sort(key=lambda trial: trial[0])
+    best = trials[0][1]
+    listed = ", ".join(f"{name} {value}" for name, value in best.items())
+    notes = [f"The log does not say, so this takes what explains it best: {listed}."]
+    if "gpu" in best and (rivals := _rival_gpus(trials, logged, log)):
+        notes.append(f"It could as well be from {' or '.join(rivals)}; set gpu if it is.")
+    return best, notes
+
+
+def _possible_gpus(logged: Scenario, log: StartupLog) -> list[str]:
+    telling = (
+        {"free_before_load"} if _is_capped(logged) else {"free_before_load", "kv_bytes", "logged_kv_tokens"}
+    )
+    if not (telling & log.figures.keys() or log.gpus):
+        raise InputError("The log neither names its GPU nor has figures that tell its memory. Give --gpu.")
+    ordered = dict.fromkeys((*_likely_gpus(logged), *gpu_names()))
+    return [name for name in ordered if name in log.gpus or not log.gpus]
+
+
+def _rival_gpus(trials: list[tuple[float, dict[str, str]]], logged: Scenario, log: StartupLog) -> list[str]:
+    """Rarer GPUs that explain the log as well as the best. Refuse if a likely one does, or if none fits."""
+    (least, best), *others = trials
+    close = [guesses["gpu"] for misfit, guesses in others if misfit < least + 2 * COMMON_GPU_MARGIN]
+    rivals = [name for name in dict.fromkeys(close) if name != best["gpu"]]
+    if least > MAX_MISFIT and len(log.gpus) != 1:
+        raise InputError("The log does not name its GPU, and no preset explains its figures. Give --gpu.")
+    if set(rivals) & set(_likely_gpus(logged)):
+        raise InputError(f"The log could be from {' or '.join([best['gpu'], *rivals])}. Give --gpu.")
+    return rivals
 
 
 def _misfit(deployment: Deployment, log: StartupLog) -> float:
