@@ -40,11 +40,12 @@ class CacheAwareRouter:
 
 @dataclass(frozen=True)
 class WindowTails:
-    """A pool of windows, counted in prompts' tails. Running requests and cached prefixes share it."""
+    """A pool of window slots, which running requests share with the tails of cached prefixes."""
 
-    fixed: float = 0
-    per_kv_token: float = 0
-    per_running_request: float = 0  # what each of them takes
+    slots: float
+    slots_per_kv_token: float  # more of them, where the pool is sized by a ratio
+    tail_slots: int
+    request_slots: float  # that a decoding request holds besides its tail
 
 
 @dataclass(frozen=True)

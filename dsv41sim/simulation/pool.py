@@ -72,6 +72,7 @@ class WorkerPool:
             max_batched_tokens=scenario.max_batched_tokens,
             request_tokens=pages.request_bytes / self.bytes_per_token + pages.page_tokens / 2,
             prefill_tokens_ratio=self._window_tokens_per_chunk_token(),
+            window_tails=policy.window_tails,
             window_tokens=self.deployment.model.sliding_window or 0,
             page_tokens=pages.page_tokens,
             chunk_multiple_tokens=min(policy.chunk_multiple_tokens, scenario.max_batched_tokens),
@@ -83,11 +84,8 @@ class WorkerPool:
             keeps_prefixes=self.tiers.gpu_cache,
             prefix_lifetime_s=endless(self.tiers.gpu_cache_lifetime_s),
         )
-        if tails := policy.window_tails:
-            windows = tails.fixed + tails.per_kv_token * config.kv_tokens
-            return replace(config, windows=windows, windows_per_request=tails.per_running_request)
         if policy.window_recovery == "replay":
-            return replace(config, windows=0, replay_tokens=policy.hit_replay_tokens)
+            return replace(config, replay_tokens=policy.hit_replay_tokens)
         if policy.window_recovery == "in_pool":
             return replace(config, snapshot_tokens=ceil(pages.request_bytes / self.bytes_per_token))
         return config

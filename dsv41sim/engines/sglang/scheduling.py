@@ -1,16 +1,23 @@
 """SGLang's scheduler (srt/managers/scheduler.py)."""
 
 from dsv41sim.engines.base import Deployment
+from dsv41sim.engines.kv_pool import round_up
 from dsv41sim.engines.scheduling import SchedulingPolicy, WindowTails
-from dsv41sim.engines.sglang.kv_pool import V4_WINDOW_RATIO
+from dsv41sim.engines.sglang.kv_pool import RETIRE_STEPS, V4_WINDOW_RATIO
 
 
 def scheduling(deployment: Deployment) -> SchedulingPolicy:
     return SchedulingPolicy(
         # A prompt gets steps of its own, but under attention DP the other ranks go on decoding.
-        mixes_prefill=deployment.layout.dp > 1,
+        # With drafts they do not, unless SGLANG_ENABLE_DP_SPEC_PREFILL_COORDINATION is set.
+        mixes_prefill=deployment.layout.dp > 1 and not deployment.scenario.draft_tokens,
         prefill_wait_steps=max(deployment.scenario.prefill_wait_steps, 1),
         steps_in_flight=2,
+        chunk_multiple_tokens=1 if deployment.gpu.generation == "cdna4" else deployment.kv_record.page_tokens,
+        reserves_output=True,
+        resumes_first=False,
+        tokenisers=1,
+        router=CacheAwareRouter("python -m sglang_router.launch_router --dp-aware", spreads_ties=False),
         rank_balancing="round_robin",
         window_recovery="tails" if deployment.model.sliding_window else "none",
         hit_replay_tokens=0,
@@ -20,11 +27,10 @@ def scheduling(deployment: Deployment) -> SchedulingPolicy:
 
 
 def _window_tails(deployment: Deployment) -> WindowTails:
-    scenario, tail_tokens = (
-        deployment.scenario,
-        deployment.model.sliding_window + deployment.kv_record.page_tokens,
+    page, by_ratio = deployment.kv_record.page_tokens, deployment.model.architecture == "v4"
+    return WindowTails(
+        slots=0 if by_ratio else deployment.kv_pool.window_slots,
+        slots_per_kv_token=V4_WINDOW_RATIO if by_ratio else 0,
+        tail_slots=round_up(deployment.model.sliding_window + page, page),
+        request_slots=page + RETIRE_STEPS * deployment.scenario.draft_tokens / 2,
     )
-    if deployment.model.architecture == "v4":
-        return WindowTails(per_kv_token=V4_WINDOW_RATIO / tail_tokens)
-    tails = deployment.kv_pool.window_slots / tail_tokens
-    return WindowTails(tails, per_running_request=(tails - scenario.swa_prefix_tails) / scenario.max_requests)

@@ -24,8 +24,8 @@ class _Piece:
 class PrefixCache:
     """Least recently used, a prompt's tail before its head. Running requests pin their prompts.
 
-    Of each branch it holds the front: first what is pinned, then ever older pieces. Sliding windows
-    are saved apart from the banks, one per request, with their own capacity and lifetime.
+    Of each branch it holds the front: first what is pinned, then ever older pieces. A tier saves
+    sliding windows apart from the banks, one per request, with their own capacity and lifetime.
     """
 
     def __init__(self, lifetime_s: float = inf, windows: float = inf, window_lifetime_s: float = inf) -> None:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from math import inf
 
+from dsv41sim.engines.scheduling import WindowTails
+
 
 @dataclass(frozen=True)
 class SchedulerConfig:
@@ -24,6 +26,5 @@ class SchedulerConfig:
     prefill_wait_steps: int = 1  # prefill starts only on every so many steps
     keeps_prefixes: bool = True
     prefix_lifetime_s: float = inf
-    windows: float = inf  # cached prompts whose sliding windows are kept too
-    windows_per_request: float = 0  # of those, what a running request takes
-    replay_tokens: int | None = None  # rebuild a lost window; None if the hit is lost with it
+    window_tails: WindowTails | None = None  # where a hit needs its window in a pool of their own
+    replay_tokens: int | None = None  # rebuild a hit's window; None if windows are kept

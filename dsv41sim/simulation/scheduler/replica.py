@@ -144,12 +144,15 @@ class Replica:
         config = self.config
         batches: list[RankBatch] = []
         any_chunk, vision_s, multiple = False, 0.0, config.chunk_multiple_tokens
+        holds_windows = config.prefill_tokens_ratio or config.window_tails
         for rank in self.ranks:
             prefilling, waiting = rank.prefilling, rank.waiting
             budget = config.max_batched_tokens
             if config.mixes and multiple == 1:  # an engine that fills whole pages gives prompts all of it
                 budget -= len(rank.decoding) * config.rows_per_decode
-            tokens = chunks = past = 0  # `past` sums the positions before each chunk, times its tokens
+            tokens = chunks = unfinished = past = (
+                0  # `past` sums the positions before each chunk, times its tokens
+            )
             before = rank.chunk_tokens if rank.chunk_end_s == now_s else 0
             while budget >= multiple:
                 if prefilling:
@@ -170,12 +173,15 @@ class Replica:
                 if chunk + -chunk % multiple > budget:
                     chunk = budget - budget % multiple
                     prefilling.appendleft(request)
+                    unfinished = chunk
                 else:
                     self._prefilled.append((rank, request))
                 if request.vision_s:  # with no vision pool, images hold up the step
                     vision_s, request.vision_s = vision_s + request.vision_s, 0.0
                 past += chunk * (request.prompt - request.todo)
                 request.todo -= chunk
+                if rank.tails:
+                    rank.leave_tail(request, request.prompt - request.todo)
                 tokens += chunk
                 budget -= chunk + -chunk % multiple
                 chunks += 1
@@ -184,16 +190,18 @@ class Replica:
             if tokens:
                 any_chunk = True
                 rank.prefilled_tokens += tokens
-                if config.prefill_tokens_ratio:
-                    rank.hold_windows(before + tokens, step, now_s)
+                if holds_windows:
+                    rank.hold_windows(before + tokens, chunks, step, now_s)
+            # SGLang frees the windows of an unfinished prompt before it schedules the next step.
+            rank.chunk_tokens = tokens - unfinished if rank.tails else tokens
             batches.append((decodes, context, tokens, past // tokens if past > 0 else 0, chunks))
         if any_chunk:
             self._run_steps = 1 if config.mixes else 0
             self._step_s = self.times.step_s(batches) + vision_s
             self.end_s = now_s + self._step_s
-            if config.prefill_tokens_ratio:
-                for rank, batch in zip(self.ranks, batches, strict=True):
-                    rank.chunk_tokens, rank.chunk_end_s = batch[2], self.end_s
+            if holds_windows:
+                for rank in self.ranks:
+                    rank.chunk_end_s = self.end_s
         return any_chunk
 
     def _start_decode(self, step: int, now_s: float, steps: int) -> bool:

@@ -6,6 +6,7 @@ from math import ceil, inf
 
 from dsv41sim.simulation.cache.prefix_cache import NO_BRANCH, PrefixCache
 from dsv41sim.simulation.cache.tiers import OffloadTier
+from dsv41sim.simulation.cache.window_tails import WindowTailCache
 from dsv41sim.simulation.scheduler.config import SchedulerConfig
 from dsv41sim.simulation.scheduler.request import Request
 
@@ -23,7 +24,8 @@ class Scheduler:
         self.number = number
         self.config = config
         self.tiers = tiers
-        self.cache = PrefixCache(config.prefix_lifetime_s, config.windows)
+        self.cache = PrefixCache(config.prefix_lifetime_s)
+        self.tails = WindowTailCache() if config.window_tails and config.keeps_prefixes else None
         self.waiting: deque[Request] = deque()
         self.prefilling: deque[Request] = deque()
         self.decoding: list[tuple[int, int, Request]] = []  # heap by last step
@@ -41,8 +43,9 @@ class Scheduler:
         self.peak_tokens = 0.0
         self.prefilled_tokens = 0
         self._fixed_tokens = config.request_tokens + config.snapshot_tokens  # of each running request
-        self._overhead_tokens = ceil(self._fixed_tokens)
+        self._overhead_tokens = ceil(self._fixed_tokens) + 2 * config.page_tokens  # at the most
         self._not_decoding: set[Request] = set()  # running requests, kept only to reserve their output
+        self._admitted_s = -1.0
         self._freed_s = -1.0  # when requests last ended, how many, and their room
         self._freed_requests = 0
         self._freed_tokens = 0.0
@@ -70,24 +73,25 @@ class Scheduler:
             passing += self._freed_tokens
             if running >= config.max_requests:
                 return False
+        if config.reserves_output:  # each prompt of this step has a spare page until it is done
+            passing += config.page_tokens * len(self._not_decoding)
         spare_tokens = self.spare_tokens - (request.prompt + request.output + self._overhead_tokens)
         if spare_tokens < passing and running:  # a lone request always starts
+            if config.reserves_output and self._admitted_s == now_s and self._is_overbooked(step):
+                return False  # SGLang then admits one request a step
             left = self.free_tokens(step + 1) - self._needed_tokens(request, step, now_s)
             if left < passing:
                 self.blocked = left < 0 and self.running > 0
                 return False
         self.waiting.popleft()
-        self.spare_tokens = spare_tokens
+        self.spare_tokens, self._admitted_s = spare_tokens, now_s
 
         cache = self.cache
-        shared = missed = with_window = 0
+        shared = missed = 0
         pinned = cache.pinned_tokens
         if config.keeps_prefixes and (request.path or request.tail):
             if cache.cached_tokens > room or config.prefix_lifetime_s < inf:
                 cache.trim(room, now_s)
-            if config.windows:
-                cache.windows = config.windows - self.running * config.windows_per_request
-                with_window = cache.match(request.path, now_s)[1]
             shared, missed = cache.pin(request.path)
             request.held = request.path
         own = request.private = self._fixed_tokens + (
@@ -96,21 +100,31 @@ class Scheduler:
         self.private_base += own
         self.running += 1
         if config.reserves_output:
-            request.added = own + cache.pinned_tokens - pinned
+            request.added = own - self._fixed_tokens + cache.pinned_tokens - pinned
             self._not_decoding.add(request)
         if request.received:
             request.received, request.todo = False, 0
             return True
 
-        self._reuse(request, shared - missed, with_window, now_s)
+        self._reuse(request, shared - missed, now_s)
         if not request.preemptions:
             request.admitted_s = now_s
             request.memory_share = (private + own + cache.pinned_tokens) / config.kv_tokens
         return True
 
-    def hold_windows(self, in_flight: int, step: int, now_s: float) -> None:
+    def leave_tail(self, request: Request, position: int) -> None:
+        """Keep the window before the last whole page of a prompt's first `position` tokens."""
+        if self.tails and position >= self.config.page_tokens:
+            self.tails.save(request.path, position - position % self.config.page_tokens)
+
+    def hold_windows(self, in_flight: int, chunks: int, step: int, now_s: float) -> None:
         """Evict cached prefixes for the windows of all prompt tokens in flight, which share their pool."""
         config = self.config
+        if self.tails and (pool := config.window_tails):
+            slots = pool.slots + pool.slots_per_kv_token * config.kv_tokens
+            slots -= in_flight + len(self.decoding) * pool.request_slots
+            self.tails.trim(slots / pool.tail_slots + chunks)  # the newest tails lie in the chunks' own slots
+            return
         room = (
             config.kv_tokens - self.private_base - self.rate * step - config.prefill_tokens_ratio * in_flight
         )
@@ -124,39 +138,49 @@ class Scheduler:
         cached, _, pinned = self.cache.match(request.path, now_s)
         needed = self._fixed_tokens + prompt - pinned
         if config.reserves_output:
-            return needed + max(config.rows_per_decode, self._peak_growth(request.output, needed, step))
+            return self._reserved_tokens(prompt - pinned, request.output, step)
         if not request.received:
             # Its last window is part of its fixed room already.
             computed = max(prompt - max(cached, request.known_hit, config.window_tokens), 0)
             needed += config.prefill_tokens_ratio * min(computed, 2 * config.max_batched_tokens)
         return needed + config.rows_per_decode
 
-    def _peak_growth(self, output: int, added: float, step: int) -> float:
-        """The most that the pool's use will grow with one more request, as answers lengthen and end."""
-        ends: list[tuple[float, float]] = [(output, added)]
-        ends += [(request.output, request.added) for request in self._not_decoding]
+    def _is_overbooked(self, step: int) -> bool:
+        """Whether the pool could not hold all running requests at their ends at once."""
+        to_come = sum(request.rate * (last_step - step) for last_step, _, request in self.decoding)
+        to_come += sum(request.output + self.config.page_tokens for request in self._not_decoding)
+        return to_come >= self.free_tokens(step)
+
+    def _reserved_tokens(self, prompt: int, output: int, step: int) -> float:
+        """A prompt's pages and a spare one, and the peak growth as all answers lengthen and end."""
+        config, page = self.config, self.config.page_tokens
+        needed: float = prompt + -prompt % page + page
+        ends: list[tuple[float, float]] = [(output, prompt)]
+        for request in self._not_decoding:
+            needed += -request.prompt % page - page / 2
+            ends.append((request.output, request.added))
         for last_step, _, request in self.decoding:
-            ends.append(
-                (
-                    request.rate * (last_step - step),
-                    request.added + request.rate * (step - request.start_step),
-                )
-            )
+            grown = request.rate * (step - request.start_step)
+            needed += -(request.prompt + grown) % page - page / 2  # the sums take a last page to be half full
+            ends.append((request.rate * (last_step - step), request.added + grown))
         peak = freed = 0.0
         for done, (tokens_left, tokens_held) in enumerate(sorted(ends)):
             peak = max(peak, tokens_left * (len(ends) - done) - freed)
             freed += tokens_held
-        return peak
+        return max(needed + peak, prompt + self._fixed_tokens + config.rows_per_decode)
 
-    def _reuse(self, request: Request, hit: int, with_window: int, now_s: float) -> None:
+    def _reuse(self, request: Request, hit: int, now_s: float) -> None:
         """Settle what a request must load and compute, given its match on the GPU."""
         config, known = self.config, request.known_hit
-        replay = config.replay_tokens
-        if replay is None:
-            hit, replay = with_window, 0
+        kept, replay = config.replay_tokens is None, config.replay_tokens or 0
         hit -= hit % config.page_tokens
+        if self.tails:
+            cached, hit = hit, self.tails.match(request.path, hit)
+            self.leave_tail(request, hit)
+            self.leave_tail(request, cached)  # where prompts part, for the next one that parts there
+        with_window = hit if kept else 0
         if known > hit and config.keeps_prefixes:
-            hit, with_window = known, known if config.windows else 0
+            hit, with_window = known, known if kept else 0
         gpu_hit, source = hit, 0
         for tier in self.tiers:
             found, found_window = tier.match(request.path, now_s)
@@ -238,6 +262,8 @@ class Scheduler:
                 cache.trim(self.config.kv_tokens - private, now_s)
             cache.release(request.held, now_s, request.tail + answer_tokens + self.config.snapshot_tokens)
             request.held = None
+        if self.tails and answer_tokens:  # it was locked until now
+            self.leave_tail(request, request.prompt)
         if self._freed_s != now_s:
             self._freed_s, self._freed_requests, self._freed_tokens = now_s, 0, 0.0
         self._freed_requests += 1
