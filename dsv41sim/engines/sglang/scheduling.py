@@ -2,7 +2,7 @@
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.kv_pool import round_up
-from dsv41sim.engines.scheduling import SchedulingPolicy, WindowTails
+from dsv41sim.engines.scheduling import CacheAwareRouter, SchedulingPolicy, WindowTails
 from dsv41sim.engines.sglang.kv_pool import RETIRE_STEPS, V4_WINDOW_RATIO
 
 
