@@ -63,8 +63,7 @@ def estimate(
     )
     if not memory.fits:
         return result
-    traffic = predict.traffic_of(resolved)
-    load = predict.replica_load(traffic, deployment.replicas, predict.slots(deployment, memory, traffic))
+    load = predict.load_on((deployment, memory), predict.traffic_of(resolved))
     return _timed(result, StepModel([deployment]), load)
 
 

@@ -11,6 +11,7 @@ from dsv41sim.engines.base import Deployment
 from dsv41sim.memory.budget import SAFE_HEADROOM
 from dsv41sim.memory.startup import Started
 from dsv41sim.queueing import predict
+from dsv41sim.queueing.hits import routed_hit_tokens
 from dsv41sim.queueing.load import Load
 from dsv41sim.spec.workload import load_workload
 from dsv41sim.timing.step import StepModel
@@ -56,6 +57,7 @@ class ReplicaTypes:
         self.deployments = [deployment for deployment, _ in started]
         self.steps = StepModel(self.deployments, live=True)
         self.traffic = traffic
+        self._hit_tokens = np.array([routed_hit_tokens(each, traffic) for each in self.deployments])
         workload = self.deployments[0].scenario.workload
         self._tool_s = load_workload(workload).tool_s if workload else 0
         self.gpus = np.array([deployment.layout.gpus for deployment in self.deployments])
@@ -86,7 +88,8 @@ class ReplicaTypes:
     def load(self, at: Any, replicas: Any, stressed: bool) -> Load:
         """The busiest replica's load. Slower GPUs at one rate are as busy as these at a higher one."""
         rate = self.traffic["request_rate"] * (self.margins["output_tok_s"][at] if stressed else 1)
-        return predict.replica_load(self.traffic | {"request_rate": rate}, replicas, self.slots[at])
+        traffic = self.traffic | {"request_rate": rate, "cached_tokens": self._hit_tokens[at]}
+        return predict.replica_load(traffic, replicas, self.slots[at])
 
 
 def replica_counts(gpus: Any, limits: Constraints) -> tuple[Any, Any]:

@@ -118,7 +118,7 @@ def _servers(scenario: Scenario, lengths: Any, batches: Any, points: Any) -> lis
 
 def _figures(started: Started, steps: StepModel, traffic: Mapping[str, Any]) -> Figures:
     deployment, mode = started[0], predict.mode_of(started[0].scenario)
-    load = predict.replica_load(traffic, deployment.replicas, predict.slots(*started, traffic))
+    load = predict.load_on(started, traffic)
     state = steady(steps, load, mode, _kinds(load) if mode == "poisson" else None)
     found = predict.totals(state, traffic, deployment.replicas, mode)
     hourly = deployment.usd_per_hour or np.nan

@@ -27,7 +27,7 @@ def one_pool_candidates(types: ReplicaTypes, mode: str, limits: Constraints) -> 
         queued = np.where(
             limits.ttft_ms == inf, state.saturated | state.backlog, state.saturated & (mode == "poisson")
         )
-        users = state.running if mode == "poisson" else load.requests
+        users = state.running if mode == "poisson" else load.concurrency
         kept = types.sessions(users, replicas) <= types.prefixes[kinds]
         keeps_up = (~queued & kept) | (mode == "burst")
         return (

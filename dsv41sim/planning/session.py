@@ -15,6 +15,7 @@ from dsv41sim.queueing.closed_loop import closed
 from dsv41sim.queueing.predict import replica_load, slots, totals
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.task import DEFAULT_EFFORT, Task
+from dsv41sim.timing.kv_transfer import store_bytes_s
 from dsv41sim.timing.step import StepModel
 
 TWO_PASS_TRAFFIC = 2  # V4's mHC moves (4n + 4) d activations where V4.1's moves (2n + 2) d
@@ -116,6 +117,7 @@ def timing(
             "images": images,
             "concurrency": float(scenario.concurrency),
             "request_rate": 0.0,
+            "requests": 0.0,
             "varied": 1.0,
         }
         load = replica_load(traffic, deployment.replicas, slots(deployment, memory, traffic))
@@ -141,7 +143,8 @@ def timing(
     before_decode = np.where(turns.output_tokens > 1, whole["prefill_share"], 1)
     usd = {name: turn_usd * before_decode * on_gpus[name] / firsts_s[0] for name in on_gpus}
     usd["decode"] = turn_usd * (1 - before_decode)
-    transfer_s = transfer_bytes / (1e9 * (task.transfer_gb_s or deployment.gpu.scale_out_gb_s))
+    bytes_s = 1e9 * task.transfer_gb_s if task.transfer_gb_s else store_bytes_s(deployment.gpu)
+    transfer_s = transfer_bytes / bytes_s
     queue = {"queue": queue_s(whole)} if whole["saturated"].any() else {}
     seconds = {**queue, "transfer": transfer_s, **on_gpus, "tools": turns.tool_s}
     return Timing(seconds, usd, replay_rows, transfer_bytes)

@@ -8,6 +8,7 @@ from typing import Any
 
 from dsv41sim.engines.defaults import default_drafts
 from dsv41sim.engines.layout import Layout
+from dsv41sim.engines.registry import all_engines, load_engine
 from dsv41sim.errors import InputError
 from dsv41sim.ledger.weights import tensors
 from dsv41sim.memory.resolve import resolve, scenario_model
@@ -15,13 +16,11 @@ from dsv41sim.memory.startup import Started, runnable
 from dsv41sim.spec.gpu import GIB, Gpu, gpu_names, load_gpu
 from dsv41sim.spec.scenario import Scenario
 
-SERVER_ENGINES = ("vllm", "sglang")  # DeepInfer ships no server
 REPLICA_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 TP_SIZES = (1, 2, 4, 8)
 CHUNKS = (None, 2048, 8192)  # None is the engine's default
 BALANCED_EP = 16  # from here one spare expert on each rank is worth its memory
 MAX_PREFILL_GPUS = 8  # wider prefill ranks only wait for each other
-SGLANG_RANK_REQUESTS = 128  # its default of 256 is shared by all the attention ranks
 
 
 @dataclass
@@ -42,7 +41,8 @@ def hardware(given: Scenario) -> list[tuple[str, str]]:
     if given.engine_version and not given.engine:
         raise InputError("engine_version is a release of one engine. Name it with engine.")
     gpus = [given.gpu] if given.gpu else [name for name in gpu_names() if load_gpu(name).usd_per_hour]
-    return list(product(gpus, [given.engine] if given.engine else SERVER_ENGINES))
+    engines = [given.engine] if given.engine else [each.name for each in all_engines() if each.has_server]
+    return list(product(gpus, engines))
 
 
 def space(given: Scenario, length: int, roles: tuple[str, ...], max_gpus: int, allow_patches: bool) -> Space:
@@ -71,11 +71,18 @@ def space(given: Scenario, length: int, roles: tuple[str, ...], max_gpus: int, a
     return found
 
 
-_SEARCHED = ("engram", "draft_tokens", "max_batched_tokens", "max_requests", "prefill_wait_steps")
+_SEARCHED = (
+    "redundant_experts",
+    "engram",
+    "draft_tokens",
+    "max_batched_tokens",
+    "max_requests",
+    "prefill_wait_steps",
+)
 
 
 def _trials(given: Scenario, role: str, max_gpus: int, found: Space) -> Iterator[Scenario]:
-    model = scenario_model(given)
+    model, engine = scenario_model(given), load_engine(str(given.engine))
     most_drafts = default_drafts(model) if model.drafter else 0
     drafts = sorted({0, (most_drafts + 1) // 2, most_drafts})
     if given.accept_length:  # a stated length belongs to the stock number of drafts
@@ -89,16 +96,13 @@ def _trials(given: Scenario, role: str, max_gpus: int, found: Space) -> Iterator
             "engram": ("host", "gpu") if model.engram_layer_ids else (None,),
             "draft_tokens": drafts[-1:] if role == "prefill" else drafts,
             "max_batched_tokens": {"both": CHUNKS, "prefill": (None, CHUNKS[-1])}.get(role, (None,)),
-            "max_requests": (None, SGLANG_RANK_REQUESTS)
-            if given.engine == "sglang" and layout.dp > 1
-            else (None,),
-            "redundant_experts": (layout.ep if layout.ep >= BALANCED_EP else None,),
+            "redundant_experts": (layout.ep, None) if layout.ep >= BALANCED_EP else (None,),
+            # The engines balance their ranks blind to caches, so hits need a router that names ranks.
+            "router": (
+                "prefix_aware" if layout.dp > 1 and role != "decode" and given.cached_tokens else None,
+            ),
         }
-        if given.engine == "deepinfer":  # its defaults suit offline work
-            choices |= {
-                "bounded_replay": (True,),
-                "prefill_wait_steps": (None, 16, 2) if role == "both" else (2,),
-            }
+        choices |= engine.plan_choices(role, layout)
         free = {name: values for name, values in choices.items() if getattr(given, name) is None}
         for values in product(*free.values()):
             yield base.model_copy(update=layout._asdict() | dict(zip(free, values, strict=True)))

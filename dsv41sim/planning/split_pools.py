@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.ledger.caches import sequence_bytes
 from dsv41sim.planning.candidates import (
     Candidates,
     Constraints,
@@ -16,12 +15,11 @@ from dsv41sim.planning.candidates import (
     replica_counts,
 )
 from dsv41sim.queueing.closed_loop import closed
-from dsv41sim.queueing.load import Load, Steady
+from dsv41sim.queueing.load import Load, Steady, constant
 from dsv41sim.queueing.steady import fixed_batch, poisson
+from dsv41sim.timing.kv_transfer import HANDOVER_S, send_s
 from dsv41sim.timing.step import StepModel
 
-LINK_EFFICIENCY = 0.7  # of a link's datasheet rate, for the KV transfer
-HANDOVER_MS = 10  # routing a request on to its decode rank; not fitted
 MAX_USE = 0.8  # of a link or a vision GPU; beyond it their queues would matter
 # Requests that an arrival finds in a prefill replica, at which its latency is tabulated.
 _WAITING = np.concatenate([[0], np.geomspace(0.02, 256, 40)])
@@ -29,23 +27,25 @@ _WAITING = np.concatenate([[0], np.geomspace(0.02, 256, 40)])
 
 def decoding(steps: StepModel, load: Load) -> Steady:
     """A decode replica under a closed loop of requests whose prompts are done."""
-    running = np.minimum(load.requests, load.slots * steps.layout.dp)
-    state = fixed_batch(steps, replace(load, requests=running), "decode")
+    running = np.minimum(load.concurrency, load.slots * steps.layout.dp)
+    state = fixed_batch(steps, replace(load, concurrency=running), "decode")
     spread = 1 + steps.constants.acceptance_spread * (steps.drafting.draft_tokens > 0)
-    queued = load.requests > running
-    return replace(state, ttft_ms=state.step_ms, request_rate=state.request_rate / spread, saturated=queued)
+    queued = load.concurrency > running
+    return replace(
+        state,
+        ttft_quantiles_ms=constant(state.step_ms),
+        ttft_mean_ms=state.step_ms,
+        request_rate=state.request_rate / spread,
+        saturated=queued,
+    )
 
 
 def _transfer_ms(types: ReplicaTypes) -> Any:
-    """For each replica: a whole sequence's state, over one GPU's link between nodes or within its rack."""
-    first, tokens = types.deployments[0], int(types.traffic["input_tokens"])
-    formats = [deployment.formats for deployment in types.deployments]
-    size_bytes = {each: sequence_bytes(first.model, tokens, each) for each in set(formats)}
-    return (
-        1e3
-        * np.array([size_bytes[each] for each in formats])
-        / (LINK_EFFICIENCY * first.gpu.link_bytes_s(16))
-    )
+    """For each replica, how long a prompt's KV keeps one GPU's link busy."""
+    tokens = int(types.traffic["input_tokens"])
+    by_formats = {deployment.formats: deployment for deployment in types.deployments}
+    seconds = {formats: send_s(deployment, tokens) for formats, deployment in by_formats.items()}
+    return 1e3 * np.array([seconds[deployment.formats] for deployment in types.deployments])
 
 
 class PrefillCurves:
@@ -54,7 +54,9 @@ class PrefillCurves:
     def __init__(self, types: ReplicaTypes, images: float) -> None:
         kinds = np.repeat(np.arange(len(types.deployments)), len(_WAITING))
         waiting = np.tile(_WAITING, len(types.deployments))
-        load = replace(types.load(kinds, 1, stressed=False), requests=1 + waiting, output_tokens=1, varied=1)
+        load = replace(
+            types.load(kinds, 1, stressed=False), concurrency=1 + waiting, output_tokens=1, varied=1
+        )
         state = closed(types.steps.take(kinds), replace(load, images=images))
         shape = (len(types.deployments), len(_WAITING))
         transfer_ms = _transfer_ms(types)
@@ -62,7 +64,7 @@ class PrefillCurves:
         rates = (waiting / (1 + waiting) * state.request_rate).reshape(shape)  # by Little's law
         self.rates = np.minimum(np.maximum.accumulate(rates, axis=1), link_rate[:, None])
         self.ttft_ms = np.maximum.accumulate(state.ttft_ms.reshape(shape), axis=1)
-        self.ttft_ms += transfer_ms[:, None] + HANDOVER_MS
+        self.ttft_ms += transfer_ms[:, None] + 1e3 * HANDOVER_S
 
     def along(self, wanted: Any, known: Any, x: Any, left: float, right: Any) -> Any:
         """`wanted` where `known` equals `x`, which is (candidate, replica)."""
@@ -73,11 +75,13 @@ class PrefillCurves:
 
 
 def _can_pair(prefill: ReplicaTypes, decode: ReplicaTypes) -> Any:
-    """(decode replica, prefill replica). With DSpark, SGLang wants one attention TP in both."""
-    first, steps = decode.deployments[0], decode.steps
-    strict = first.engine.name == "sglang" and first.model.drafter == "dspark"
-    return (steps.layout.tp[:, None] == prefill.steps.layout.tp) | ~(
-        strict & (steps.drafting.draft_tokens[:, None] > 0)
+    """(decode replica, prefill replica): whether the engine lets one hand requests to the other."""
+    engine = decode.deployments[0].engine
+    return np.array(
+        [
+            [engine.pairing_refusal(front, back) is None for front in prefill.deployments]
+            for back in decode.deployments
+        ]
     )
 
 

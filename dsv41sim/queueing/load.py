@@ -8,6 +8,10 @@ import numpy as np
 from dsv41sim.timing.batch import Batch
 from dsv41sim.timing.step import StepModel
 
+# A latency is held as its values at these quantiles, on a first axis. Their average is its mean.
+QUANTILES = np.array([[0.1], [0.3], [0.5], [0.7], [0.9]])
+MEDIAN = 2
+
 
 @dataclass(frozen=True)
 class Load:
@@ -18,16 +22,19 @@ class Load:
     output_tokens: Any
     images: Any
     slots: Any  # requests that one attention rank can run at once
-    varied: Any  # lengths differ between requests, so they do not move in waves
-    requests: Any = 1.0
+    varied: Any  # lengths differ between requests
+    concurrency: Any = 1.0
     request_rate: Any = 0.0  # per second
+    requests: Any = 0.0  # in a benchmark's run; 0 for a load that lasts
 
 
 @dataclass(frozen=True)
 class Steady:
     step_ms: Any  # a step without prompts; in a prefill or vision pool, that pool's step
-    ttft_ms: Any
-    tpot_ms: Any
+    ttft_quantiles_ms: Any
+    tpot_quantiles_ms: Any
+    ttft_mean_ms: Any
+    tpot_mean_ms: Any
     request_rate: Any  # completed per second
     running: Any  # requests admitted at once
     prefill_share: Any  # of the GPUs' busy time
@@ -37,6 +44,19 @@ class Steady:
     prefill_step_share: Any  # of the time, in steps that hold prompts
     backlog: Any = False  # prompts stand in a queue that never drains
 
+    @property
+    def ttft_ms(self) -> Any:
+        return self.ttft_quantiles_ms[MEDIAN]
+
+    @property
+    def tpot_ms(self) -> Any:
+        return self.tpot_quantiles_ms[MEDIAN]
+
+
+def constant(latency_ms: Any) -> Any:
+    """The quantiles of a latency that is the same for every request."""
+    return latency_ms + 0 * QUANTILES
+
 
 def new_tokens(steps: StepModel, load: Load) -> Any:
     """Rows that prefill computes. A full hit still computes its last token."""
@@ -45,20 +65,25 @@ def new_tokens(steps: StepModel, load: Load) -> Any:
 
 
 def decode_batch(steps: StepModel, load: Load, requests: Any, whole: bool = False) -> Batch:
-    """`requests` of the replica, dealt round its ranks."""
+    """`requests` of the replica, spread evenly over its ranks."""
     per_rank = requests / steps.layout.dp
     per_rank = np.ceil(per_rank) if whole else np.maximum(per_rank, np.minimum(requests, 1))
     ranks = np.maximum(requests / np.maximum(per_rank, 1e-9), 1)
     return Batch(per_rank, load.input_tokens + load.output_tokens / 2, decode_ranks=ranks)
 
 
-def prefill_batch(steps: StepModel, load: Load, tokens: Any, ranks: Any, riders: Any = 0.0) -> Batch:
-    """The mean step of a prefill, with `riders` of the replica's requests decoding in it."""
+def prefill_batch(
+    steps: StepModel, load: Load, tokens: Any, ranks: Any, decoding: Any = 0.0, progress: Any = 0.5
+) -> Batch:
+    """A step with `tokens` of prompts on each of `ranks`, and `decoding` of the replica's other requests.
+
+    `progress` says how far a prompt of several chunks has come, from 0 at its first to 1 at its last.
+    """
     new = new_tokens(steps, load)
     return replace(
-        decode_batch(steps, load, riders),
+        decode_batch(steps, load, decoding),
         prefill_tokens=tokens,
-        prefill_past_tokens=load.input_tokens - (new + np.minimum(tokens, new)) / 2,
+        prefill_past_tokens=load.input_tokens - new + progress * np.maximum(new - tokens, 0),
         prefill_requests=np.maximum(tokens / new, 1),
         prefill_ranks=np.clip(ranks, 1, steps.layout.dp),
     )
@@ -67,27 +92,3 @@ def prefill_batch(steps: StepModel, load: Load, tokens: Any, ranks: Any, riders:
 def prefill_step_ms(steps: StepModel, load: Load, batch: Batch) -> Any:
     images = load.images * batch.prefill_tokens / new_tokens(steps, load)
     return steps.step_ms(batch) + images * steps.image_ms
-
-
-def answer_steps(steps: StepModel, load: Load) -> Any:
-    """The first token comes from prefill."""
-    return (load.output_tokens - 1) / steps.drafting.accept_length
-
-
-def median_tpot_ms(steps: StepModel, load: Load, decode_ms: Any, step_ms: Any) -> Any:
-    return np.maximum(
-        decode_ms / np.maximum(load.output_tokens - 1, 1), step_ms / steps.drafting.accept_length
-    )
-
-
-def mean_prefill_ms(steps: StepModel, load: Load, mean: Batch, riders: Any, ending: Any) -> Any:
-    """Time is far from linear in tokens, so the share of steps `ending` a lone prompt is priced apart."""
-    chunk, tokens = steps.scheduling.chunk_tokens, mean.prefill_tokens
-    last = np.minimum((new_tokens(steps, load) - 1) % chunk + 1, tokens)
-    ending = np.minimum(ending, np.maximum(chunk - tokens, 0) / np.maximum(chunk - last, 1e-9))
-    fuller = last + (tokens - last) / np.maximum(1 - ending, 1e-6)
-    return sum(
-        share * prefill_step_ms(steps, load, prefill_batch(steps, load, size, mean.prefill_ranks, riders))
-        for share, size in ((ending, last), (1 - ending, fuller))
-        if share.any()
-    )

@@ -8,6 +8,7 @@ import numpy as np
 from dsv41sim.engines.base import Deployment
 from dsv41sim.memory.budget import Memory
 from dsv41sim.memory.startup import Started
+from dsv41sim.queueing.hits import routed_hit_tokens
 from dsv41sim.queueing.load import Load, Steady
 from dsv41sim.queueing.steady import steady
 from dsv41sim.spec.scenario import Scenario
@@ -27,6 +28,7 @@ def traffic_of(scenario: Scenario) -> dict[str, float]:
     found = {field: float(getattr(scenario, field) or 0) for field in TRAFFIC_FIELDS}
     return found | {
         "cached_tokens": float(hit_tokens(scenario)),
+        "requests": float(scenario.requests or 0),
         "varied": float(scenario.lengths == "varied"),
     }
 
@@ -47,14 +49,23 @@ def slots(deployment: Deployment, memory: Memory, traffic: Mapping[str, Any]) ->
 
 
 def replica_load(traffic: Mapping[str, Any], replicas: Any, slots: Any) -> Load:
-    """The busiest replica's share: whole requests are dealt round."""
+    """The busiest replica's share: whole requests are spread evenly."""
+    concurrency = np.maximum(np.ceil(traffic["concurrency"] / replicas), 1)
     return Load(
         **{field: traffic[field] for field in ("input_tokens", "cached_tokens", "output_tokens", "images")},
         slots=slots,
         varied=traffic["varied"],
-        requests=np.maximum(np.ceil(traffic["concurrency"] / replicas), 1),
+        concurrency=concurrency,
+        requests=traffic["requests"] * concurrency / np.maximum(traffic["concurrency"], 1),
         request_rate=traffic["request_rate"] / replicas,
     )
+
+
+def load_on(started: Started, traffic: Mapping[str, Any]) -> Load:
+    """The busiest replica's load, with the hits that the deployment's routing leaves."""
+    deployment = started[0]
+    routed = {**traffic, "cached_tokens": routed_hit_tokens(deployment, traffic)}
+    return replica_load(routed, deployment.replicas, slots(*started, traffic))
 
 
 def totals(state: Steady, traffic: Mapping[str, Any], replicas: Any, mode: str) -> dict[str, Any]:
@@ -68,6 +79,8 @@ def totals(state: Steady, traffic: Mapping[str, Any], replicas: Any, mode: str) 
         "step_ms": state.step_ms,
         "ttft_ms": state.ttft_ms,
         "tpot_ms": state.tpot_ms,
+        "ttft_mean_ms": state.ttft_mean_ms,
+        "tpot_mean_ms": state.tpot_mean_ms,
         "output_tok_s": rate * traffic["output_tokens"] * (mode not in ("prefill", "vision")),
         "input_tok_s": rate * input_tokens * (mode != "decode"),
         "requests_s": rate,

@@ -1,5 +1,6 @@
 """Sentences that `estimate` and `plan` share."""
 
+from dsv41sim.engines.base import Deployment
 from dsv41sim.planning.prices import ApiBill
 from dsv41sim.report.view import number, usd
 from dsv41sim.spec.scenario import Scenario
@@ -36,6 +37,12 @@ def traffic_text(scenario: Scenario) -> str:
     burst = " in one burst" if scenario.arrivals == "burst" else ""
     lengths = f"{scenario.input_tokens:,} tokens in{cached} and {scenario.output_tokens:,} out"
     return f"{load}{burst}, {lengths}{images}"
+
+
+def rank_router_text(deployment: Deployment) -> str:
+    command = deployment.engine.scheduling(deployment).router.command
+    text = "Its hits need a router in front that names attention ranks by prefix"
+    return f"{text}: `{command}`." if command else f"{text}."
 
 
 def limits_text(max_ttft_ms: float | None, max_tpot_ms: float | None) -> str:

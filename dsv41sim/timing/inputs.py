@@ -18,7 +18,7 @@ from dsv41sim.moe.load import ExpertLoad, expert_load
 from dsv41sim.spec.gpu import Gpu
 from dsv41sim.timing.datasheet import HEAD, datasheet_times
 from dsv41sim.timing.kernel import kernels
-from dsv41sim.timing.speculation import accept_length
+from dsv41sim.timing.speculation import accept_length, overshoot_tokens
 
 FAMILIES = ("gemm", "moe", "attention", "indexer", "topk", "mhc", "allreduce", "alltoall")
 # The kernels that run each expert format, best first.
@@ -44,6 +44,7 @@ class Parallelism(NamedTuple):
 class Drafting(NamedTuple):
     draft_tokens: Any
     accept_length: Any
+    overshoot_tokens: Any  # that an answer's last step yields past its end
 
 
 class Schedule(NamedTuple):
@@ -51,6 +52,9 @@ class Schedule(NamedTuple):
     mixes: Any
     wait_steps: Any
     replay_rows: Any
+    tokenisers: Any
+    round_robin: Any
+    chunk_multiple_tokens: Any
 
 
 def rig(deployments: Sequence[Deployment], live: bool) -> Rig:
@@ -142,6 +146,7 @@ def _facts(deployment: Deployment, live: bool) -> dict[str, float]:
     tail_rows = DEEPINFER_TAIL_ROWS if engine.name == "deepinfer" else model.sliding_window
     engram_bytes_s = {"gpu": 1e9 * gpu.hbm_gb_s, "host": 1e9 * gpu.host_link_gb_s, "disk": DISK_BYTES_S}
     prefill_graphs = engine.name == "vllm"
+    policy = engine.scheduling(deployment)
     return {
         "tp": tp,
         "pp": pp,
@@ -172,6 +177,10 @@ def _facts(deployment: Deployment, live: bool) -> dict[str, float]:
         "draft_passes": scenario.draft_tokens if model.drafter == "mtp" else min(scenario.draft_tokens, 1),
         "adaptive": scenario.verify == "adaptive",
         "accept_length": accepted_tokens(deployment),
+        "overshoot_tokens": overshoot_tokens(scenario.draft_tokens, accepted_tokens(deployment)),
+        "tokenisers": policy.tokenisers,
+        "round_robin": policy.rank_balancing == "round_robin",
+        "chunk_multiple_tokens": policy.chunk_multiple_tokens,
         "live": live,
         # A replayed decoder has a fixed shape, so vLLM runs it as a graph in any step.
         "graphs_decoder": prefill_graphs and scenario.bounded_replay,
@@ -182,6 +191,6 @@ def _facts(deployment: Deployment, live: bool) -> dict[str, float]:
         "chunk_tokens": scenario.max_batched_tokens,
         "wait_steps": max(scenario.prefill_wait_steps, 1),
         # SGLang gives a prompt its own step, but under attention DP the other ranks go on decoding.
-        "mixes": engine.name == "vllm" or (engine.name == "sglang" and dp > 1),
+        "mixes": policy.mixes_prefill,
         **offload_time(deployment)._asdict(),
     }

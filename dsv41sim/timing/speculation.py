@@ -65,6 +65,16 @@ def position_rates(
     return tuple(scaled)
 
 
+@lru_cache(maxsize=256)
+def overshoot_tokens(draft_tokens: int, accept_length: float) -> float:
+    """The mean tokens that an answer's last step yields past its end."""
+    if not draft_tokens:
+        return 0.0
+    survival = np.cumprod([1.0, *position_rates(draft_tokens, accept_length)])
+    square = float((survival * (2 * np.arange(draft_tokens + 1) + 1)).sum())
+    return (square - accept_length) / (2 * accept_length)
+
+
 def conditional_rates(survival: Sequence[float]) -> tuple[float, ...]:
     """From each draft's chance that it and all before it are accepted, as engines log it."""
     pairs = pairwise([1.0, *survival])

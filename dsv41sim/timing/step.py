@@ -48,7 +48,15 @@ class StepModel:
         self.constants = constants(listed)
         rigged = self.rig
         rigged.mhc_traffic_us = rigged.mhc_traffic_us * mhc_passes
-        self.scheduling = Schedule(rigged.chunk_tokens, rigged.mixes, rigged.wait_steps, rigged.replay_rows)
+        self.scheduling = Schedule(
+            rigged.chunk_tokens,
+            rigged.mixes,
+            rigged.wait_steps,
+            rigged.replay_rows,
+            rigged.tokenisers,
+            rigged.round_robin,
+            rigged.chunk_multiple_tokens,
+        )
 
     @property
     def layout(self) -> Parallelism:
@@ -56,7 +64,7 @@ class StepModel:
 
     @property
     def drafting(self) -> Drafting:
-        return Drafting(self.rig.drafts, self.rig.accept_length)
+        return Drafting(self.rig.drafts, self.rig.accept_length, self.rig.overshoot_tokens)
 
     @property
     def prompt_graph_tokens(self) -> Any:

@@ -28,6 +28,8 @@ class Estimate(Result):
     step_ms: float | None = None
     ttft_ms: float | None = None
     tpot_ms: float | None = None
+    ttft_mean_ms: float | None = None
+    tpot_mean_ms: float | None = None
     output_tok_s: float | None = None
     input_tok_s: float | None = None
     requests_s: float | None = None

@@ -1,7 +1,7 @@
 """What `plan` returns, and how it is shown."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dsv41sim.memory.budget import memory
@@ -20,6 +20,7 @@ from dsv41sim.report.serving import (
     counted,
     evidence_text,
     limits_text,
+    rank_router_text,
     span,
     traffic_text,
 )
@@ -58,6 +59,9 @@ class Plan(Result):
     api: prices.ApiBill | None
     nearest_run: trust.NearestRun | None
     limits: dict[str, Any]
+    version: int = field(
+        default=2, kw_only=True
+    )
     rejected_share: float  # of the requests, which are longer than a stated or the model's max_context
     scenario: Scenario
 
@@ -213,8 +217,10 @@ def _needs_text(option: Option) -> str:
     if host_bytes := sum(found.host_bytes for found in memories):
         holder = "With offloaded weights, it" if first.scenario.cpu_offload_gb else "Engram"
         text += f" {holder} pins {gib(host_bytes)} of host RAM."
+    if first.layout.dp > 1 and first.scenario.router == "prefix_aware":
+        text += f" {rank_router_text(first)}"
     if len(deployments) > 1:
         return f"{text} The pools need {first.engine.title}'s disaggregation router in front."
-    if first.replicas > 1 and predict.hit_tokens(first.scenario):
+    if first.replicas > 1 and first.layout.dp == 1 and predict.hit_tokens(first.scenario):
         return f"{text} Route by prefix."
     return text
