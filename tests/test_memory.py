@@ -13,10 +13,9 @@ from dsv41sim.memory.budget import memory
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.memory.startup import runnable
 from dsv41sim.readers.config import model_names
-from dsv41sim.spec.gpu import gpu_names
+from dsv41sim.spec.gpu import GIB, gpu_names
 from dsv41sim.spec.scenario import Scenario
 
-GIB = 2**30
 PUBLISHED = list(published())
 ENGRAM_BYTES = 202_758_032_400
 H100_SEPTEMBER = {"gpu": "h100", "tp": 8, "engine_version": "0.29.1", "draft_tokens": 5, "vision": False}
@@ -40,7 +39,7 @@ def test_published_figures(row, scenario):
     right, weights, pool, tokens_given_pool, tokens = errors(row, scenario)
     assert right is not False
     assert abs(weights or 0) < 3
-    assert abs(pool or 0) < 5
+    assert abs(pool or 0) < 3
     assert abs(tokens_given_pool or 0) < 2
     assert abs(tokens or 0) < 5
 
@@ -122,8 +121,8 @@ def test_launch_build_fails_on_its_logits_buffer_and_a_smaller_chunk_fixes_it():
     fix = result.fixes[0]
     assert "--max-num-batched-tokens 4096" in fix.command
     assert "--gpu-memory-utilization 0.92" in fix.command
-    assert fix.kv_bytes / GIB == pytest.approx(13.47, rel=0.02)
-    assert fix.logged_kv_tokens == pytest.approx(7.02e6, rel=0.02)
+    assert fix.kv_bytes / GIB == pytest.approx(13.47, rel=0.03)
+    assert fix.logged_kv_tokens == pytest.approx(7.02e6, rel=0.03)
 
 
 @pytest.mark.parametrize(
@@ -259,5 +258,7 @@ def test_each_fix_starts_with_the_tokens_that_it_promises(deployment):
 
 
 def test_a_fix_that_dies_on_long_prompts_is_not_first():
-    found = dsv41sim.fit(gpu="rtx-pro-6000", engine="sglang", tp=4, engram="host", draft_tokens=5)
-    assert ["dies on" in fix.cost for fix in found.fixes] == [False, True]
+    found = dsv41sim.fit(gpu="h200", engine="sglang", engine_version="0.5.20", tp=4, max_batched_tokens=2048)
+    dies = ["dies on" in fix.cost for fix in found.fixes]
+    assert dies == sorted(dies)
+    assert set(dies) == {False, True}

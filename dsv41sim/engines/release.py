@@ -72,6 +72,7 @@ class Release(Record):
     offload: Literal["read_in_place", "copied", "none"]  # how a step gets weights kept on the host
 
     engram: Literal["gpu", "host"]
+    engram_in_shm: bool = False  # attention ranks share the host's copy through /dev/shm
     bounded_replay: bool
     draft_tokens: int
     prefill_wait_steps: int

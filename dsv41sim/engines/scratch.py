@@ -29,10 +29,9 @@ def usual_scratch(
     parts = {"activations": max(step_tokens * token_bytes, logit_bytes)}
     if scenario.role != "vision":
         parts |= {"indexer scratch": indexer_bytes, "graphs": _graph_bytes(deployment)}
-        # A named kernel that is not fused gathers tokens with plain collectives, which keep no buffers.
-        if deployment.fuses_experts or (
-            scenario.moe_backend == AUTO and deployment.layout.sends_tokens_to_experts
-        ):
+        # On CUDA, the known kernels that are not fused gather tokens with no buffers of their own.
+        gathers = scenario.moe_backend != AUTO and not deployment.gpu.is_amd
+        if deployment.fuses_experts or (deployment.layout.sends_tokens_to_experts and not gathers):
             parts["exchange buffers"] = ALL_TO_ALL_GIB * GIB
     return {name: size for name, size in parts.items() if size}
 
@@ -64,7 +63,8 @@ def score_bytes(deployment: Deployment, cap_gib: float) -> float:
 def live_token_bytes(deployment: Deployment, with_experts: bool = True) -> float:
     """One token's activations at the peak of a step."""
     model = deployment.model
-    streams = max(model.hc_mult, 1) * model.hidden_size
+    kept_for_drafter = len(model.dspark_target_layer_ids) if deployment.scenario.draft_tokens else 0
+    streams = (max(model.hc_mult, 1) + kept_for_drafter) * model.hidden_size
     queries = model.num_attention_heads * (model.head_dim or model.qk_nope_head_dim + model.qk_rope_head_dim)
     if not model.sliding_window:  # sparse kernels pad a rank's heads back up
         queries //= deployment.attention_tp

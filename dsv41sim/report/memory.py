@@ -100,3 +100,5 @@ def engram_notes(deployment: Deployment) -> Iterator[str]:
             f"Engram is {tables} tables, {gib(size)} in all. A quoted {size / tables / GIB:.0f} GiB is one "
             "table: logs give a line for each."
         )
+    if tables and scenario.engram == "host" and deployment.engine.engram_in_shm and scenario.dp > 1:
+        yield f"Attention ranks on a node share one copy of Engram, which can need {gib(size)} of /dev/shm."

@@ -10,6 +10,7 @@ usual_tp: 8
 offload: read_in_place
 
 engram: host
+engram_in_shm: true
 draft_tokens: 0
 prefill_wait_steps: 0
 bounded_replay: true
@@ -74,9 +75,9 @@ compact_kv_dtypes: [nvfp4_ds_mla, fp8]
 
 load_buffers_gib: 0.9
 context_gib: 1.7
-# Both are set from two MI355X logs. No log gives an MI300's budget, and its expert kernels are other ones.
-extra_context_gib: {cdna3: 5.4, cdna4: 5.4}
-activation_growth: {cdna4: 1.93}
+# Both are set from two MI355X logs. No log gives an MI300's budget, and one start on MI325X bounds its context.
+extra_context_gib: {cdna3: 4, cdna4: 5.4}
+activation_growth: {cdna4: 1.67}
 expands_dense: true
 engram_over_dp: true
 workspace_keys: 16

@@ -79,7 +79,9 @@ class Vllm(Engine):
     def _default_fraction(self, setup: Setup) -> float:
         """NIXL can share a growing cache only in an NVIDIA rack that has IMEX (config/vllm.py)."""
         given, gpu = setup.given, setup.gpu
-        transfers = setup.role in ("prefill", "decode") and (gpu.is_amd or gpu.scale_up_domain <= node_gpus(gpu))
+        transfers = setup.role in ("prefill", "decode") and (
+            gpu.is_amd or gpu.scale_up_domain <= node_gpus(gpu)
+        )
         if transfers or given.kv_cache_bytes or given.kv_cache_blocks:
             return min(self.mem_fraction, FIXED_CACHE_FRACTION)
         return self.mem_fraction
@@ -106,11 +108,9 @@ class Vllm(Engine):
         return {"VLLM_ROCM_USE_AITER": 1} if deployment.gpu.is_amd else {}
 
     def notes(self, given: Scenario, deployment: Deployment) -> Iterator[str]:
-        scenario, layout = deployment.scenario, deployment.layout
+        scenario = deployment.scenario
         if scenario.bounded_replay and scenario.role != "decode" and (obstacle := _skip_obstacle(deployment)):
             yield f"vLLM does not skip the decoder {obstacle}, so prefill takes about twice the work."
-        if scenario.engram == "host" and deployment.model.engram_layer_ids and layout.dp > 1:
-            yield "Attention ranks on a node share one copy of Engram, which can need its size in /dev/shm."
 
     def skips_decoder(self, deployment: Deployment) -> bool:
         able = deployment.scenario.bounded_replay and deployment.gpu.generation in self.decoder_skip
