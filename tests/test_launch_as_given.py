@@ -54,6 +54,18 @@ def test_an_automatic_context_is_shortened_until_it_fits():
         (f"{VLLM} --disable-extensible-kv-cache", {"mem_fraction": 0.92}),
         (f"{VLLM} --cudagraph-capture-sizes 1 48 2", {"max_graph_tokens": 48}),
         (f"""{VLLM} -cc '{{"cudagraph_capture_sizes": [1, 64]}}'""", {"max_graph_tokens": 64}),
+        (
+            f"{VLLM} --kv-transfer-config.kv_connector NixlConnector --kv-transfer-config.kv_role kv_both",
+            {"mem_fraction": 0.92},
+        ),
+        (
+            "sglang serve --model-path deepseek-ai/DeepSeek-V4-Flash --tp 4 --swa-full-tokens-ratio 0.1",
+            {"tp": 4},
+        ),
+        (
+            f"services:\n  a: {{command: {VLLM}, profiles: [x]}}\n  b: {{command: {VLLM}, profiles: [y]}}",
+            {"n_gpus": None},
+        ),
         (f"{VLLM} --optimization-level 0", {"max_graph_tokens": 0}),
         (f"""{VLLM} --limit-mm-per-prompt '{{"image": 0}}'""", {"vision": False}),
         (f"{VLLM} --attention-backend FLASHMLA_SPARSE_DSV41", {"kv_dtype": "fp8_ds_mla"}),
@@ -117,6 +129,8 @@ def test_what_is_not_modelled_is_asked_for(command, given):
         (f"{VLLM} --disable-hybrid-kv-cache-manager", {}, "windows"),
         (f"{VLLM} --block-size 256", {}, "--block-size 128"),
         (f"{VLLM} --enable-dbo", {}, "refuses --enable-dbo"),
+        (f"{SGLANG} --moe-a2a-backend deepep", {}, "megamoe"),
+        (f"{SGLANG} --speculative-algo DSPARK --speculative-num-draft-tokens 4", {}, "block size of 3"),
         (f"{SGLANG} --attn-cp-size 2", {}, "not modelled"),
         (f"{SGLANG} --enable-two-batch-overlap", {}, "refuses"),
         (f"{SGLANG} --cuda-graph-max-bs 64", {}, "Use --cuda-graph-max-bs-decode"),
@@ -196,6 +210,13 @@ def test_a_logs_gpu_is_taken_only_from_evidence(log):
     assert dsv41sim.fit(log=log([*LOG[:3], "device_name=NVIDIA_H20-3e.json"])).scenario.gpu == "h20-3e"
     failed = [*LOG[:2], "OutOfMemoryError: GPU 0 has a total capacity of 79.18 GiB"]
     assert (dsv41sim.fit(log=log(failed)).scenario.gpu, dsv41sim.fit(log=log(failed)).fits) == ("h100", False)
+
+
+def test_a_server_that_died_is_not_said_to_start(log):
+    path = log([*LOG, "torch.OutOfMemoryError: CUDA out of memory."])
+    with pytest.raises(InputError, match="ran out of memory"):
+        dsv41sim.fit(log=path)
+    assert dsv41sim.fit(log=path, max_batched_tokens=4096).fits
 
 
 def test_secrets_are_neither_shown_nor_saved(cli, log, tmp_path):

@@ -32,14 +32,14 @@ INFO [model.py:3] Resolved architecture: DeepseekV41ForCausalLM
 
 def read_back(deployment):
     fields = read_command(launch_command(deployment))
-    same = {"gpu": deployment.gpu.name, "engine_version": deployment.engine.version}
+    same = {"gpu": deployment.gpu.name, "engine_version": deployment.scenario.engine_version}
     return resolve(Scenario.parse(fields | same))
 
 
 @given(deployments())
 def test_printed_commands_read_back(deployment):
     assert read_back(deployment).scenario == deployment.scenario
-    assert not parse_command(launch_command(deployment)).notes
+    assert not parse_command(launch_command(deployment), {"engine_version": deployment.engine.version}).notes
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.traffic import LOAD_FIELDS
 from dsv41sim.spec.workload import with_workload
 
 if TYPE_CHECKING:
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from dsv41sim.readers.launch.interpret import Reading
 
 ScenarioLike = Scenario | Mapping[str, Any] | PathLike | None
-LOAD_FIELDS = ("arrivals", "concurrency", "request_rate")
 SOURCES = ("command", "log", "server")  # keys beside a scenario's fields, which say where to read more
 _AS_GIVEN = {"tune_limits": False}  # a server that exists is answered as it is
 
@@ -67,7 +67,7 @@ def _launched(scenario: ScenarioLike, reading: "Reading", own: Mapping[str, Any]
 
 def _with_log(path: PathLike, asked: Scenario, own: Mapping[str, Any], server: object) -> Inputs:
     """The log's server, with `asked` laid over it."""
-    from dsv41sim.memory.logged import explain_log
+    from dsv41sim.memory.logged import check_outcome, explain_log
     from dsv41sim.readers.launch.log import read_log
 
     stated = {name: getattr(asked, name) for name in asked.model_fields_set & {"gpu", "engine_version"}}
@@ -85,6 +85,7 @@ def _with_log(path: PathLike, asked: Scenario, own: Mapping[str, Any], server: o
     # Experts that were distributed over every rank still are, in the layout that is asked for.
     if asked.ep is None and 1 < (logged.ep or 1) == (logged.tp or 1) * (logged.dp or 1):
         changed = laid_over(changed, {"ep": (changed.tp or 1) * (changed.dp or 1)})
+    check_outcome(explained, changed, log)
     return Inputs(changed, notes, comparisons)
 
 
@@ -110,7 +111,7 @@ def laid_over(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario:
         base = scenario if isinstance(scenario, Scenario) else Scenario.load(scenario)
     given = _parse(fields)
     changes = {name: getattr(given, name) for name in given.model_fields_set}
-    if given.concurrency or given.request_rate:  # a new load replaces the old one whole
+    if given.concurrency or given.users or given.request_rate:  # a new load replaces the old one whole
         kept_arrivals = base.arrivals if given.concurrency and base.arrivals != "poisson" else None
         changes = dict.fromkeys(LOAD_FIELDS) | {"arrivals": kept_arrivals} | changes
     return Scenario.parse(base.set_fields() | changes | {"overrides": base.overrides | given.overrides})

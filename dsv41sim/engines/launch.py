@@ -37,6 +37,7 @@ class Stated:
     hidden: list[str] = field(default_factory=list)  # where any flag at all may be
     optional: list[str] = field(default_factory=list)  # variables for extra flags, which are often left empty
     notes: list[str] = field(default_factory=list)
+    role: str | None = None  # that the rest of the file gives it
     replicas: int = 1  # that this one command starts
     speculates: bool = False  # even if it names no drafter
     shortens_context: bool = False  # until one request fits

@@ -61,6 +61,18 @@ def explain_log(logged: Scenario, log: StartupLog) -> tuple[Scenario, list[str],
     return anchored, log.notes + notes, comparisons
 
 
+def check_outcome(logged: Scenario, asked: Scenario, log: StartupLog) -> None:
+    """Never say that a server starts when its log shows that it did not."""
+    if not log.died_starting:
+        return
+    found = memory(resolve(asked))
+    if found.fits and found.breakdown == memory(resolve(logged)).breakdown:
+        raise InputError(
+            "The log shows that the server ran out of memory as it started, which the prediction does not "
+            "explain. Give a change to try, such as --max-graph-tokens or --max-batched-tokens."
+        )
+
+
 def _settled(deployment: Deployment, log: StartupLog) -> StartupLog:
     """An engine may log its budget before warm-up and cut it after. The count of tokens comes last."""
     budget, tokens = log.figures.get("kv_bytes"), log.figures.get("logged_kv_tokens")

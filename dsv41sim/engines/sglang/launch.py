@@ -16,6 +16,7 @@ from dsv41sim.engines.launch import (
     shell_line,
     sizes,
 )
+from dsv41sim.engines.sglang.kv_pool import V4_WINDOW_RATIO
 from dsv41sim.engines.sglang.log import SglangLog
 from dsv41sim.errors import InputError
 from dsv41sim.spec.scenario import DEFAULT_MODEL
@@ -30,7 +31,6 @@ _UNMODELLED = {
     "--enable-dsa-cache-layer-split": Unmodelled("shards the KV cache over ranks"),
     "--enable-hisparse": Unmodelled("keeps KV in host memory"),
     "--disable-hybrid-swa-memory": Unmodelled("keeps the windows of every token"),
-    "--swa-full-tokens-ratio": Unmodelled("sizes the window pool by the main pool", "swa_prefix_tails"),
     "--enable-encoder-swa-bounded-replay": Unmodelled("shrinks the window pool", "swa_prefix_tails"),
     "--offload-group-size": Unmodelled("keeps layers in host memory", "cpu_offload_gb", default=-1),
     "--kt-weight-path": Unmodelled("runs experts on the CPU"),
@@ -74,7 +74,12 @@ class SglangDialect(Dialect):
             "--attention-context-parallel-size": "--attn-cp-size",
             "--moe-data-parallel-size": "--moe-dp-size",
         },
-        other_flags=("--hi-engram-config", "--disable-prefill-cuda-graph", "--language-only"),
+        other_flags=(
+            "--swa-full-tokens-ratio",
+            "--hi-engram-config",
+            "--disable-prefill-cuda-graph",
+            "--language-only",
+        ),
         list_flags=("--cuda-graph-bs", "--cuda-graph-bs-decode"),
         unmodelled=_UNMODELLED,
         lifetimes=_LIFETIMES,
@@ -119,9 +124,14 @@ class SglangDialect(Dialect):
         fields |= {"tp": tp, "dp": dp, "ep": ep, "cp": tp if context_parallel else 1}
         if "drafter" not in fields:
             fields.pop("draft_tokens", None)
-        for flag in _REFUSED_FOR_V41 if fields.get("model", DEFAULT_MODEL) == DEFAULT_MODEL else ():
-            if stated.settings.get(flag) is True:
-                raise InputError(f"SGLang refuses {flag} for DeepSeek-V4.1. Leave it out.")
+        is_v41 = fields.get("model", DEFAULT_MODEL) == DEFAULT_MODEL
+        ratio = stated.settings.pop("--swa-full-tokens-ratio", None)
+        if ratio and (is_v41 or ratio != V4_WINDOW_RATIO):
+            stated.unread["swa_prefix_tails" if is_v41 else "max_kv_tokens"] = (
+                "--swa-full-tokens-ratio sizes the window pool by the main pool, which is not modelled"
+            )
+        if is_v41:
+            _check_v41(fields, stated.settings)
 
     def to_engine(self, fields: Fields) -> Fields:
         tp, dp, ep, cp = sizes(fields)
@@ -129,6 +139,17 @@ class SglangDialect(Dialect):
 
     def command(self, settings: Settings, fields: Fields) -> str:
         return shell_line(self.syntax.program, settings, fields["nodes"])
+
+
+def _check_v41(fields: Fields, settings: Settings) -> None:
+    for flag in _REFUSED_FOR_V41:
+        if settings.get(flag) is True:
+            raise InputError(f"SGLang refuses {flag} for DeepSeek-V4.1. Leave it out.")
+    if isinstance(settings.get("--moe-a2a-backend"), str) and fields.get("vision", True):
+        raise InputError(
+            "With V4.1's vision tower, SGLang takes no --moe-a2a-backend but megamoe. "
+            "Use that, or add --language-model-only."
+        )
 
 
 def _take_graphs(stated: Stated) -> None:

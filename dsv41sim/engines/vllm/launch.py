@@ -8,6 +8,7 @@ from dsv41sim.engines.launch import (
     Fields,
     Stated,
     Syntax,
+    Unknown,
     Unmodelled,
     above_one,
     largest,
@@ -84,7 +85,9 @@ class VllmDialect(Dialect):
         if settings.get("--max-model-len") in ("auto", -1):
             del settings["--max-model-len"]
             stated.shortens_context = True
-        stated.page_tokens = stated.take("--block-size")
+        stated.page_tokens = settings.pop("--block-size", None)
+        if isinstance(backend := settings.get("--attention-config.backend"), Unknown):
+            stated.unread["kv_dtype"] = f"the attention backend depends on {backend.cause}"
         _limits_by_other_flags(stated)
         stated.speculates = any(name.startswith("--speculative-config.") for name in settings)
 
@@ -110,7 +113,12 @@ class VllmDialect(Dialect):
 def _limits_by_other_flags(stated: Stated) -> None:
     """These flags change the defaults of limits that the command leaves unset."""
     settings = stated.settings
-    if stated.take("--enable-extensible-kv-cache") is False:
+    transfer = [settings.get(f"--kv-transfer-config.{key}") for key in ("kv_connector", "kv_role")]
+    is_lone_nixl = (
+        transfer == ["NixlConnector", "kv_both"] and not stated.role
+    )  # a pool has this default anyway
+    extensible = stated.take("--enable-extensible-kv-cache")
+    if extensible is False or (is_lone_nixl and not extensible):
         settings.setdefault("--gpu-memory-utilization", UNEXTENDED_FRACTION)
     if settings.get("--enable-chunked-prefill") is False and "--max-num-batched-tokens" not in settings:
         stated.unread["max_batched_tokens"] = "without chunked prefill, a step must hold the whole context"

@@ -165,6 +165,7 @@ def _read(
 ) -> Reading:
     engine = load_engine(server.engine or _engine_name(server, given))
     stated, place = stated_by(server, engine), server.place
+    stated.role = role
     fields: dict[str, Any] = {"role": role} if role else {}
     if place.gpu:
         try:

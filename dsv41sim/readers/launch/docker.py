@@ -77,7 +77,7 @@ def _exec_form(text: str) -> list[str]:
 def in_compose(document: dict[str, Any], host: Place) -> list[Server]:
     values = (host.read_variables(".env") if host.read(".env") else {}) | host.environment
     services = mapping(_interpolated(document["services"], values, host))
-    servers = []
+    servers: dict[str, list[Server]] = {}  # by profile
     for name in services:
         service = _extended(services, name)
         environment: dict[str, str] = {}
@@ -101,10 +101,15 @@ def in_compose(document: dict[str, Any], host: Place) -> list[Server]:
             mounts=mounts,
             copies=copies(mapping(service, "deploy").get("replicas", service.get("scale"))),
         )
-        servers += run_container(
-            _words(service.get("entrypoint")), _words(service.get("command")) or [], place
-        )
-    return servers
+        found = run_container(_words(service.get("entrypoint")), _words(service.get("command")) or [], place)
+        if found:
+            servers.setdefault(word(service.get("profiles")), []).extend(found)
+    are_alternatives = len(servers.keys() - {""}) > 1
+    return [
+        replace(server, beside_others=False) if profile and are_alternatives else server
+        for profile, found in servers.items()
+        for server in found
+    ]
 
 
 def _keys(value: Any) -> list[Any]:

@@ -26,7 +26,7 @@ _HARMLESS = re.compile(
     r"--(host|port|.*-port|api-key|served-model-name|trust-remote-code|tokenizer.*|model-tag|revision|seed"
     r"|random-seed|.*-parser|enable-auto-tool-choice|chat-template.*|default-chat-template.*|download-dir"
     r"|load-format|safetensors-.*|model-loader-.*|.*log-(level|requests|stats|interval).*|.*metrics.*|ssl-.*"
-    r"|.*timeout.*|node-rank|master-addr|dist-init-addr|engine-rank|headless|hf-token|generation-config|nnodes"
+    r"|.*timeout.*|node-rank|master-addr|dist-init-addr|engine-rank|headless|hf-token|admin-api-key|disaggregation-transfer-backend|generation-config|nnodes"
     r"|data-parallel-(address|size-local|start-rank|rank)|kv-transfer-config\..*|disaggregation-(ib-device|mode)"
     r"|is-(prefill|decode)-worker|enable-chunked-prefill|dtype|enable-cache-report|engram-config\.use_thp)"
 )
@@ -149,6 +149,8 @@ def _take_model(
     is_stock = fields.get("model", DEFAULT_MODEL) in model_names() and "expert_dtype" not in fields
     if is_stock and not _STOCK_BUILD.fullmatch(method):
         stated.unread["model"] = f"--quantization {method[:40]} needs a checkpoint other than the stock one"
+    if any(name.endswith(".quantization_config") for name in settings):
+        stated.unread["model"] = "the command overrides the checkpoint's quantization_config"
     if settings.get("--dtype") in ("float", "float32"):
         stated.unread["unexplained_bytes"] = (
             "--dtype float32 doubles the unquantised weights and the activations"
@@ -214,6 +216,15 @@ def _count_drafts(fields: dict[str, Any], speculates: bool, model_name: str) -> 
     if (drafter or speculates) and "draft_tokens" not in fields:
         model = load_model(model_name if model_name in model_names() else DEFAULT_MODEL)
         fields["draft_tokens"] = (verified and verified - 1) or model.dspark_block_size or MTP_DRAFTS
+        if (
+            drafter == "dspark"
+            and model_name == DEFAULT_MODEL
+            and fields["draft_tokens"] != model.dspark_block_size
+        ):
+            raise InputError(
+                f"{verified} verified tokens need a DSpark block size of {fields['draft_tokens']}, and the "
+                f"checkpoint's is {model.dspark_block_size}. Set the block size in the command."
+            )
     if graph_requests := fields.pop("graph_requests", None):
         fields["max_graph_tokens"] = graph_requests * (1 + fields.get("draft_tokens", 0))
     if drafter == "mtp" and fields.get("model") == DEFAULT_MODEL:

@@ -28,9 +28,11 @@ _ENUM = re.compile(r"<\w+\.(\w+): [^<>]{0,300}>")
 _OBJECT = re.compile(r"<[^<>]{0,300}>")
 _GPU_NAME = re.compile(r"(?:NVIDIA|Instinct)[ _]([A-Z]{1,2}\d{2,3}X?(?:-3e)?)(?![\dA-Za-z]|[ _](?:NVL|PCIe))")
 _AMD = re.compile(r"\[rocm\.py|\[aiter\]|HIP out of memory")
+_OUT_OF_MEMORY = re.compile(r"OutOfMemoryError|out of memory")
+_SERVING = re.compile(r"startup complete|ready to roll|throughput|HTTP/1")
 _CAPACITY = r"(?:total capacity of |Free memory on device [\w: ]{0,10}\([\d.]{1,9}/)# GiB"
 # A logged count of tokens already has their effect in it.
-_MEASURED = ("unexplained_bytes", "swa_prefix_tails")
+_MEASURED = ("unexplained_bytes", "swa_prefix_tails", "max_kv_tokens")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class StartupLog:
     has_arguments: bool  # then a field that it does not set was at its default
     unlogged: Mapping[str, tuple[str, ...]]  # fields that it may not show, and their values
     gpus: tuple[str, ...] = ()  # the presets that its words allow; empty if it has no such words
+    died_starting: bool = False  # for want of memory
 
 
 def read_log(path: PathLike, given: Mapping[str, Any] = {}, server: object = None) -> StartupLog:
@@ -144,7 +147,8 @@ def _read(text: str, engine: Engine, log: LogFormat, given: Mapping[str, Any]) -
     )
     # A log lists every setting, so those that are not modelled are not named.
     notes = [note for note in reading.notes if not (note.startswith("Not modelled") or is_v41)]
-    return StartupLog(fields, figures, notes + _failure(after), bool(mark), log.unlogged, _gpus(text))
+    died = _OUT_OF_MEMORY.search(after) is not None and not _SERVING.search(after)
+    return StartupLog(fields, figures, notes + _failure(after), bool(mark), log.unlogged, _gpus(text), died)
 
 
 def _arguments(after_mark: str) -> dict[str, Any]:
@@ -155,7 +159,7 @@ def _arguments(after_mark: str) -> dict[str, Any]:
 
 def _failure(text: str) -> list[str]:
     """An error's own words are not repeated, since they may hold a secret."""
-    if re.search(r"OutOfMemoryError|out of memory", text):
+    if _OUT_OF_MEMORY.search(text):
         return ["The log reports that the server ran out of memory."]
     error = re.search(r"\b(ValueError|RuntimeError):", text)
     return [f"The log reports a {error[1]}."] if error else []
