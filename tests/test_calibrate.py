@@ -14,9 +14,9 @@ METRICS = ("ttft_ms", "tpot_ms", "output_tok_s")
 def site(tmp_path):
     """A site that is slower than the published ones, and a file of three runs on it."""
     truth, runs = tmp_path / "truth.yaml", tmp_path / "runs.csv"
-    Calibration(gpu="h200", engine="vllm", factors={"launch": 1.5, "compute": 0.7, "request_ms": 3}).save(
-        truth
-    )
+    Calibration(
+        gpu="h200", engine="vllm", factors={"launch": 1.5, "compute_overhead": 2, "request_ms": 3}
+    ).save(truth)
     lines = [",".join(["concurrency", *TRAFFIC, *METRICS])]
     for users in (1, 16, 128):
         run = estimate(calibration=truth, concurrency=users, **SERVER, **TRAFFIC)
@@ -75,9 +75,69 @@ def test_format_version_1_opens_and_later_ones_are_refused(tmp_path):
     file.write_text("version: 1\ngpu: b200\nengine: vllm\nfactors: {launch: 2}\nruns: 3\n")
     assert estimate(tp=4, calibration=file).step_ms > estimate(tp=4).step_ms
     for text, message in (
-        ("version: 2", "Upgrade"),
+        ("version: 3", "Upgrade"),
         ("gpu: b200\nengine: vllm\nfactors: {lanch: 2}", "'launch'"),
     ):
         file.write_text(text)
         with pytest.raises(InputError, match=message):
             estimate(calibration=file)
+
+
+def test_the_file_stores_its_runs_and_can_be_fitted_again(site, tmp_path):
+    first = calibrate(site[1], output=tmp_path / "mine.yaml", **SERVER)
+    stored = Calibration.load(first.output)
+    assert [run.scenario["concurrency"] for run in stored.measurements] == [1, 16, 128]
+    assert calibrate(first.output).calibration.factors == pytest.approx(stored.factors, rel=1e-3)
+    with pytest.raises(InputError, match="does not store its runs"):
+        calibrate(site[0])
+
+
+def test_intervals_narrow_near_the_runs_and_nowhere_else(site, tmp_path):
+    file = calibrate(site[1], output=tmp_path / "mine.yaml", **SERVER).output
+
+    def width(**fields):
+        low, high = estimate(**SERVER | TRAFFIC | fields, concurrency=8).intervals["tpot_ms"]
+        return high / low
+
+    assert width(calibration=file) < 0.9 * width()
+    assert width(calibration=file, input_tokens=200_000) == pytest.approx(width(input_tokens=200_000))
+    assert width(calibration=file, tp=1, dp=8) == pytest.approx(width(tp=1, dp=8))
+
+
+def test_a_file_from_another_time_model_says_so_and_narrows_nothing(site, tmp_path):
+    made = calibrate(site[1], **SERVER).calibration
+    made.model_copy(update={"fit_id": "earlier"}).save(file := tmp_path / "old.yaml")
+    found = estimate(calibration=file, **SERVER, **TRAFFIC)
+    assert found.evidence.level != "measured"
+    assert any("fits it again" in note for note in found.notes)
+
+
+@pytest.mark.parametrize("times", [39, 1 / 39, 6])
+def test_a_run_that_is_far_off_is_refused(tmp_path, times):
+    tpot_ms = estimate(**SERVER, **TRAFFIC, concurrency=1).tpot_ms
+    (runs := tmp_path / "runs.csv").write_text(f"concurrency,tpot_ms\n1,{times * tpot_ms}")
+    with pytest.raises(InputError, match="No calibration explains"):
+        calibrate(runs, output=tmp_path / "out.yaml", **SERVER, **TRAFFIC)
+    assert not (tmp_path / "out.yaml").exists()
+
+
+def test_one_stray_run_among_good_ones_is_named(site):
+    site[1].write_text(site[1].read_text() + "\n8,3000,400,9000,300,25")
+    with pytest.raises(InputError, match="row 4 stays"):
+        calibrate(site[1], **SERVER)
+
+
+def test_a_run_given_twice_counts_once(site):
+    once, twice = calibrate(site[1], **SERVER), calibrate(site[1], site[1], **SERVER)
+    assert (twice.calibration, twice.error_left_out) == (once.calibration, once.error_left_out)
+
+
+def test_names_match_in_any_case(tmp_path):
+    (file := tmp_path / "c.yaml").write_text("gpu: B200\nengine: vLLM\nfactors: {launch: 2}\n")
+    assert estimate(tp=4, calibration=file).step_ms > estimate(tp=4).step_ms
+
+
+def test_version_1_efficiencies_become_overheads_and_stand_ins_are_dropped(tmp_path):
+    file = tmp_path / "c.yaml"
+    file.write_text("version: 1\ngpu: b200\nengine: vllm\nfactors: {memory: 0.5, live_prefill: 1.2}\n")
+    assert Calibration.load(file).current_factors() == pytest.approx({"memory_overhead": 6})

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
+from dsv41sim import InputError
 from dsv41sim.ledger import flops
 from dsv41sim.ledger.operators import operators
 from dsv41sim.memory.resolve import resolve
@@ -20,22 +23,33 @@ LAYOUTS = [
     {"tp": 2, "dp": 16},
     {"tp": 2, "pp": 2},
 ]
+FASTER = [
+    ("hbm_gb_s",),
+    ("bf16_tflops", "fp8_tflops", "fp4_tflops"),
+    ("sms",),
+    ("scale_up_gb_s", "scale_out_gb_s"),
+    ("host_link_gb_s",),
+    ("host_speed",),
+]
 
 
 @st.composite
 def deployments(draw):
     model = draw(st.sampled_from(model_names()))
     dense = model == "deepseek-v1"
-    return resolve(
-        Scenario(
-            model=model,
-            gpu=draw(st.sampled_from(gpu_names())),
-            draft_tokens=0 if dense else draw(st.sampled_from([0, 1, 5])),
-            verify=draw(st.sampled_from(["fixed", "adaptive"])),
-            routing=draw(st.sampled_from(["real", "uniform"])),
-            **draw(st.sampled_from(LAYOUTS[:2] if dense else LAYOUTS)),
-        )
+    scenario = Scenario(
+        model=model,
+        gpu=draw(st.sampled_from(gpu_names())),
+        engine=draw(st.sampled_from(["vllm", "vllm", "sglang"])),
+        draft_tokens=0 if dense else draw(st.sampled_from([0, 1, 5])),
+        verify=draw(st.sampled_from(["fixed", "adaptive"])),
+        routing=draw(st.sampled_from(["real", "uniform"])),
+        **draw(st.sampled_from(LAYOUTS[:2] if dense else LAYOUTS)),
     )
+    try:
+        return resolve(scenario)
+    except InputError:
+        reject()
 
 
 def steps_of(**fields):
@@ -113,3 +127,70 @@ def test_bounded_replay_nearly_halves_prefill():
         steps_of(dp=4, bounded_replay=flag).step_ms(Batch(prefill_tokens=16384)) for flag in (True, False)
     )
     assert 1.7 < off / on < 2.1
+
+
+@given(deployments(), st.sampled_from(FASTER), st.floats(1.01, 100))
+def test_a_faster_gpu_never_makes_a_step_slower(deployment, keys, times):
+    gpu = deployment.gpu
+    faster = gpu.model_copy(update={key: times * getattr(gpu, key) for key in keys if getattr(gpu, key)})
+    requests, tokens = np.array([0, 1, 7, 300])[:, None], np.array([0, 100, 1000, 8192, 30000])
+    batch = Batch(requests, 50_000, prefill_tokens=tokens, prefill_past_tokens=20_000)
+    before, after = (StepModel(replace(deployment, gpu=each)).step_ms(batch) for each in (gpu, faster))
+    assert (after <= before * (1 + 1e-9)).all()
+
+
+def test_a_gpus_file_sets_its_host_and_launch_costs():
+    deployment = resolve(Scenario(engine="sglang", tp=4))
+
+    def times_ms(**keys):
+        steps = StepModel(replace(deployment, gpu=deployment.gpu.model_copy(update=keys)))
+        return steps.step_ms(Batch(prefill_tokens=64)), steps.step_ms(Batch(1, 1000))
+
+    eager_ms, decode_ms = times_ms()
+    assert times_ms(host_speed=2)[0] == pytest.approx(eager_ms / 2, rel=0.01)
+    assert times_ms(launch_us=1)[1] < 0.75 * decode_ms
+
+
+def test_one_decoding_request_slows_a_chunk_only_by_pushing_the_decoder_out_of_its_graph():
+    def slowdown(max_requests):
+        steps = steps_of(tp=4, engine_version="0.32.0", max_batched_tokens=8192, max_requests=max_requests)
+        return steps.step_ms(Batch(1, 1000, 8192)) / steps.step_ms(Batch(prefill_tokens=8192))
+
+    assert slowdown(max_requests=256) < 1.01
+    assert slowdown(max_requests=64) > 1.3
+
+
+def test_releases_differ_in_what_the_indexer_scans():
+    def indexer_ms(**fields):
+        return steps_of(gpu="h200", tp=8, ep=8, **fields).breakdown_ms(Batch(32, 8000))["indexer"]
+
+    old, new = ({"engine": "sglang", "engine_version": version} for version in ("0.5.21", "0.5.22"))
+    assert indexer_ms(**old) > 5 * indexer_ms(**old, max_context=32768)
+    assert indexer_ms(**new) == pytest.approx(indexer_ms(**new, max_context=32768))
+    long = Batch(prefill_tokens=8192, prefill_past_tokens=500_000)
+    before, after = (
+        steps_of(gpu="h200", tp=8, engine_version=version).breakdown_ms(long)["indexer"]
+        for version in ("0.34.0", "0.35.0")
+    )
+    assert after < before / 4
+
+
+def test_an_unknown_newer_release_is_timed_as_the_newest():
+    batch = Batch(8, 9000, prefill_tokens=700)
+    assert steps_of(tp=4, engine_version="0.99.0").step_ms(batch) == steps_of(tp=4).step_ms(batch)
+
+
+def test_humming_prefills_faster_than_marlin():
+    marlin, humming = (
+        steps_of(gpu="h100", tp=8, moe_backend=name).breakdown_ms(Batch(prefill_tokens=8192))["experts"]
+        for name in ("marlin", "humming")
+    )
+    assert humming < 0.9 * marlin
+
+
+def test_a_wide_replica_needs_the_fused_all_to_all():
+    gathered, fused = (
+        steps_of(gpu="gb200", dp=32, moe_backend=name).breakdown_ms(Batch(256, 1000))["exchange"]
+        for name in ("flashinfer_trtllm", "deep_gemm_mega_moe")
+    )
+    assert fused < gathered / 3

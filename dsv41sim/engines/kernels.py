@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from dsv41sim.engines.release import release_number
 from dsv41sim.files import DATA, read_yaml
+from dsv41sim.spec.gpu import Gpu
+from dsv41sim.spec.model import Model
 
 # `native` multiplies the weights as they are stored. The others first unpack 4-bit weights to BF16.
 ExpertKernel = Literal["native", "marlin", "humming", "cutlass"]
@@ -14,8 +16,8 @@ DenseKernel = Literal["fp8", "bf16", "marlin", "triton"]
 # What the indexer scores in layers that have candidates:
 #   candidates  only those
 #   context     every visible key, masked afterwards
-#   torch       the same, with each head's scores written to memory
-#   capacity    every slot up to max_context, whatever the request's length
+#   torch       the same in plain torch operations, which write their intermediate results to memory
+#   capacity    the same over every slot up to max_context, whatever the request's length
 IndexerKernel = Literal["candidates", "context", "torch", "capacity"]
 # How attention ranks share the experts. `fused` dispatches, multiplies and combines in one kernel.
 ExpertCollective = Literal["all_gather", "all_to_all", "fused"]
@@ -36,19 +38,35 @@ class Kernels:
     decoder_graph_tokens: int  # the skipped decoder has a graph of its own up to this many rows
     cp_within_rank: bool  # a prompt is shared by the TP GPUs of one rank, not by several ranks
     engram_across_ranks: bool  # rows of the host tables are fetched from other ranks
+    fast_tokeniser: bool  # not the Hugging Face one
     launch_week: bool  # a build of the model's first days, before its small kernels were fused
 
 
-def release_kernels(engine: str, version: str, generation: str) -> dict[str, Any]:
-    """The `kernels` data of an engine, as it stands at this release on this GPU generation."""
-    return dict(_release_kernels(engine, release_number(version), generation))
+def release_kernels(engine: str, version: str, gpu: Gpu, model: Model) -> dict[str, Any]:
+    """The fields of `Kernels` that an engine's data holds, at this release and on this GPU."""
+    found = _at_release(engine, version, gpu.generation)
+    if model.architecture == "v4.1":
+        return dict(found)
+    # The data is of V4.1's kernels. Those of earlier models are mature in every release.
+    heads = {} if model.index_topk else {"prefill_heads": 1, "decode_heads": 1}
+    indexer = {"prefill_indexer": "context", "decode_indexer": "context", "shards_indexer": False}
+    return found | heads | indexer | {"dense": "fp8", "launch_week": False}
+
+
+def expert_kernel(named: ExpertKernel, gpu: Gpu, model: Model) -> ExpertKernel:
+    """`named` is the kernel that `moe_backend` stands for. Without FP4 units, 4-bit weights are unpacked."""
+    if not model.n_routed_experts or "fp4" not in model.expert_dtype:
+        return "native"
+    if gpu.fp4_tflops:
+        return "native" if named == "cutlass" else named
+    return "humming" if named == "native" else named
 
 
 @lru_cache(maxsize=256)
-def _release_kernels(engine: str, release: int, generation: str) -> dict[str, Any]:
+def _at_release(engine: str, version: str, generation: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for since, changes in _kernel_data(engine).items():
-        if release_number(str(since)) <= release:
+        if release_number(since) <= release_number(version):
             found |= changes.get("all", {}) | changes.get(generation, {})
     return found
 

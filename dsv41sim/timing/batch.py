@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsv41sim.ledger.numeric import maximum, minimum
 from dsv41sim.timing.constants import Constants
-from dsv41sim.timing.datasheet import DRAFT
-from dsv41sim.timing.inputs import Rig
+from dsv41sim.timing.inputs import StepInputs
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,14 @@ class Batch:
 
 
 class Rows(NamedTuple):
-    """Rows of one rank and of all ranks, as (stage, point); and where they stand in their sequences."""
+    """A step's rows as (stage, point), and the sequences that they belong to."""
 
-    decode: Any
+    decode: Any  # of one rank
     prefill: Any
-    both: Any
-    own: Any  # of those, one GPU's, where the GPUs of a rank share a prompt
-    group: Any
-    runs: Any  # passes that a stage makes in this step
+    rank: Any  # both kinds
+    gpu: Any  # of those, one GPU's, where the GPUs of a rank share a prompt
+    replica: Any  # of all ranks
+    passes: Any  # that a stage makes in this step
     requests: Any
     prompts: Any
     context: Any
@@ -41,42 +41,37 @@ class Rows(NamedTuple):
     host_rows: Any  # decoded by the ranks that share a host
 
 
-def batch_rows(batch: Batch, x: Rig, k: Constants) -> Rows:
-    verified = batch.verify_rows
+def batch_rows(batch: Batch, inputs: StepInputs, constants: Constants) -> Rows:
+    layout, drafting = inputs.layout, inputs.drafting
+    drafts, verified = drafting.draft_tokens, batch.verify_rows
     if verified is None:
-        verified = (
-            1 + x.drafts * (1 + x.adaptive * x.drafts * batch.decode_requests / k.adaptive_rows) ** -0.25
-        )
+        crowding = drafting.adaptive * drafts * batch.decode_requests / constants.adaptive_rows
+        verified = 1 + drafts * (1 + crowding) ** -0.25
     # A pipeline works on `pp` parts of the batch at once, and a step takes one part through every stage.
-    requests = np.maximum(batch.decode_requests / x.pp, np.minimum(batch.decode_requests, 1))
-    decode_ranks = x.dp if batch.decode_ranks is None else batch.decode_ranks
-    prefill_ranks = x.dp if batch.prefill_ranks is None else batch.prefill_ranks
-    sharing_ranks = np.minimum(prefill_ranks * x.cp_ranks, x.dp)
-    share = prefill_ranks / sharing_ranks / x.pp
-    prompts = np.minimum(batch.prefill_requests, batch.prefill_tokens)
+    requests = maximum(batch.decode_requests / layout.pp, minimum(batch.decode_requests, 1))
+    decode_ranks = layout.dp if batch.decode_ranks is None else batch.decode_ranks
+    prefill_ranks = layout.dp if batch.prefill_ranks is None else batch.prefill_ranks
+    sharing_ranks = minimum(prefill_ranks * layout.cp_ranks, layout.dp)
+    share = prefill_ranks / sharing_ranks / layout.pp
+    prompts = minimum(batch.prefill_requests, batch.prefill_tokens)
     tokens = batch.prefill_tokens * share
-    tail = np.minimum(tokens, np.maximum(prompts, 1e-9) * x.tail_rows * share)
-    slower = np.where(x.live, np.maximum(k.live_prefill, 1), 1)
+    decoder_tokens = minimum(tokens, prompts * inputs.attention.decoder_rows * share)
 
-    checked, drafted = requests * verified, requests * x.drafts
-    decode = np.stack(np.broadcast_arrays(checked, checked, checked, drafted))
-    prefill = np.stack(np.broadcast_arrays(tokens * slower, tail * slower, prompts * share, 0.0))
-    runs = np.ones_like(decode)
-    runs[DRAFT] = x.draft_passes * np.minimum(requests, 1)
-    piece = batch.prefill_tokens / np.maximum(prompts, 1)
+    decode = _stages(requests * verified, requests * verified, requests * verified, requests * drafts)
+    prefill = _stages(tokens, decoder_tokens, prompts * share, 0.0)
     return Rows(
         decode,
         prefill,
-        both=decode + prefill,
-        own=decode + prefill / x.cp_in_rank,
-        group=decode * decode_ranks + prefill * sharing_ranks,
-        runs=runs,
+        rank=decode + prefill,
+        gpu=decode + prefill / layout.cp_gpus,
+        replica=decode * decode_ranks + prefill * sharing_ranks,
+        passes=_stages(1.0, 1.0, 1.0, drafting.passes * minimum(requests, 1)),
         requests=requests,
         prompts=prompts * share,
         context=batch.context_tokens,
-        prompt_context=batch.prefill_past_tokens + piece / 2,
+        prompt_context=batch.prefill_past_tokens + batch.prefill_tokens / maximum(prompts, 1) / 2,
         rows_per_request=verified,
-        host_rows=requests * (1 + x.drafts) * np.minimum(decode_ranks, x.host_ranks),
+        host_rows=requests * (1 + drafts) * minimum(decode_ranks, inputs.host.ranks),
     )
 
 
@@ -85,3 +80,7 @@ def flattened(batch: Batch) -> tuple[Batch, tuple[int, ...]]:
     arrays = dict(zip(given, np.broadcast_arrays(*given.values()), strict=True))
     flat = Batch(**{name: np.ravel(array).astype(float) for name, array in arrays.items()})
     return flat, arrays["decode_requests"].shape
+
+
+def _stages(encoder: Any, decoder: Any, head: Any, draft: Any) -> Any:
+    return np.stack(np.broadcast_arrays(encoder, decoder, head, draft))

@@ -1,120 +1,144 @@
-"""The ledger's operators as times at one GPU's datasheet rates, summed by stage and family."""
+"""The ledger's operators as times at one GPU's datasheet rates, summed by stage and family.
+
+Arrays end in an axis of stages. A `read` is per step; `traffic` and `compute` are per row.
+"""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsv41sim.engines.kernels import Kernels
 from dsv41sim.ledger.caches import CacheFormats
 from dsv41sim.ledger.operators import ACTIVATION_BYTES, Operator, operators
 from dsv41sim.ledger.vision import image_flops, largest_square_patches
 from dsv41sim.spec.gpu import Gpu
 from dsv41sim.spec.model import Model
 
-ENCODER, DECODER, HEAD, DRAFT = range(4)
+ENCODER, DECODER, HEAD, DRAFT = STAGES = range(4)
 # What the drafter does with a processed position is small, and is charged to the drafted rows.
-_STAGES = {"bank": ENCODER, "encoder": ENCODER, "decoder": DECODER, "head": HEAD}
-WHOLE, SPLIT = range(2)
-_NO_LIMIT = 1e18
-SCORE_BYTES = 4  # an index score is written once and read once, in 16 bits
+_STAGE_OF = {"bank": ENCODER, "encoder": ENCODER, "decoder": DECODER, "head": HEAD}
+NO_LIMIT = 1e18
 
-_BY_STAGE = [
-    "layers",
-    "gemm_calls",
-    "moe_layers",
-    "expert_read_us",
-    "pair_compute_us",
-    "pair_traffic_us",
-    "mhc_calls",
-    "mhc_read_us",
-    "mhc_traffic_us",
-    "mhc_compute_us",
-    "query_traffic_us",
-    "engram_tables",
-    "engram_bytes",
-    "scan_calls",
-]
-_BY_CUT = ("gemm_read_us", "gemm_traffic_us", "gemm_compute_us")
-_BY_TERM = ("ratio", "limit", "shared", "read_us", "compute_us", "prompt_compute_us", "score_us")
+
+class Products(NamedTuple):
+    """Products of rows with weights. For routed experts: one expert, and one (row, expert) pair."""
+
+    calls: Any
+    read_us: Any
+    traffic_us: Any
+    compute_us: Any
+
+
+class KeyTerms(NamedTuple):
+    """Work for each key that a row sees, as (term, stage): a term for each compression ratio and limit."""
+
+    keys_per_position: Any
+    limit: Any
+    calls: Any
+    own_read_us: Any  # a row with a limit gathers its own keys
+    shared_read_us: Any  # rows that see a whole bank share one pass over it
+    compute_us: Any
+
+
+class Datasheet(NamedTuple):
+    layers: Any
+    moe_layers: Any
+    replicated: Products
+    sharded: Products  # TP divides these
+    experts: Products
+    mhc: Products
+    query_traffic_us: Any
+    decode_attention: KeyTerms
+    prefill_attention: KeyTerms
+    decode_scan: KeyTerms
+    prefill_scan: KeyTerms
+    scan_calls: Any
+    engram_tables: Any
+    engram_bytes: Any
+    byte_us: Any
+    row_bytes: Any
+    logits_bytes: Any
+    image_us: Any
 
 
 @lru_cache(maxsize=256)
-def datasheet_times(model: Model, formats: CacheFormats, gpu: Gpu, candidates: bool) -> dict[str, Any]:
-    """Arrays whose last axis is the stage. `read` is per step; `traffic` and `compute` are per row.
-
-    `gemm_*` lead with an axis of WHOLE and SPLIT. `attention_*` and `scan_*` are per visible key, and
-    lead with an axis of terms, one for each ratio and limit. Without `candidates`, scans ignore their limit.
-    """
-    times = {name: np.zeros(4) for name in _BY_STAGE} | {name: np.zeros((2, 4)) for name in _BY_CUT}
-    terms: dict[str, list[dict[tuple[int, float], Any]]] = {
-        family: [defaultdict(lambda: np.zeros(4)) for _ in range(4)] for family in ("attention", "scan")
-    }
-    byte_us = 1e-3 / gpu.hbm_gb_s
+def datasheet_times(
+    model: Model, formats: CacheFormats, gpu: Gpu, widened: frozenset[str], candidates: tuple[bool, bool]
+) -> Datasheet:
+    """`widened` names the families that multiply in BF16; `candidates` is for decode and for prefill."""
+    family: dict[str, list[Operator]] = defaultdict(list)
     for op in operators(model, formats):
-        # V4.1's FP8 scales are too fine for the FP8 units of GPUs without FP4, which multiply in BF16.
-        widened = (
-            op.family == "gemm"
-            and op.precision == "fp8"
-            and model.weight_block_size[1] < 128
-            and not gpu.fp4_tflops
+        family[op.family].append(op)
+    byte_us = 1e-3 / gpu.hbm_gb_s
+
+    def mac_us(op: Operator) -> float:
+        narrow = op.precision in ("fp4", "fp8")
+        return 2e6 / gpu.peak_flops("bf16" if narrow and op.family in widened else op.precision)
+
+    def products(ops: Sequence[Operator]) -> Products:
+        return Products(
+            calls=_by_stage(ops, lambda op: op.family != "mhc" or op.activation_bytes > 0),
+            read_us=_by_stage(ops, lambda op: op.weight_bytes * byte_us),
+            traffic_us=_by_stage(ops, lambda op: op.activation_bytes * byte_us / (op.top_k or 1)),
+            compute_us=_by_stage(ops, lambda op: op.macs * mac_us(op) / op.ratio / (op.top_k or 1)),
         )
-        stage, mac_us = (
-            _STAGES.get(op.stage, DRAFT),
-            2e6 / gpu.peak_flops("bf16" if widened else op.precision),
-        )
-        if op.per in ("window", "key"):
-            scan = op.family == "indexer"
-            limit = _NO_LIMIT if op.limit is None or (scan and not candidates) else op.limit
-            sizes = (op.cache_bytes, op.macs, op.prompt_macs or op.macs, SCORE_BYTES * scan)
-            term = terms["scan" if scan else "attention"][stage][op.ratio, limit]
-            term += op.calls * np.array(sizes) * (byte_us, mac_us, mac_us, byte_us)
-        _add(times, op, stage, byte_us, mac_us)
-    for family, by_stage in terms.items():
-        times |= {
-            f"{family}_{name}": table for name, table in zip(_BY_TERM, _term_tables(by_stage), strict=True)
-        }
+
+    def key_terms(ops: Sequence[Operator], prefill: bool, limited: bool = True) -> KeyTerms:
+        terms: list[dict[tuple[float, float], Any]] = [defaultdict(float) for _ in STAGES]
+        for op in ops:
+            if op.per in ("window", "key"):
+                own = limited and op.limit is not None
+                macs = op.prompt_macs if prefill and op.prompt_macs else op.macs
+                read_us = op.cache_bytes * byte_us
+                sizes = [1, read_us if own else 0, 0 if own else read_us, macs * mac_us(op)]
+                terms[_stage(op)][1 / op.ratio, op.limit if own else NO_LIMIT] += op.calls * np.array(sizes)
+        table = np.zeros((len(KeyTerms._fields), max(1, *map(len, terms)), len(STAGES)))
+        for stage in STAGES:
+            for term, (kind, sums) in enumerate(terms[stage].items()):
+                table[:, term, stage] = (*kind, *sums)
+        return KeyTerms(*table)
+
     side = largest_square_patches(model)
-    return times | {
-        "row_bytes": model.hidden_size * ACTIVATION_BYTES,
-        "row_us": model.hidden_size * ACTIVATION_BYTES * byte_us,
-        "logits_us": model.vocab_size * 4 * byte_us,
-        "image_us": 1e6 * image_flops(model, side, side) / gpu.peak_flops("bf16"),
+    return Datasheet(
+        layers=_by_stage(family["attention"], lambda op: op.activation_bytes > 0),
+        moe_layers=_by_stage(family["gemm"], lambda op: op.name == "router"),
+        replicated=products([op for op in family["gemm"] if not op.split]),
+        sharded=products([op for op in family["gemm"] if op.split]),
+        experts=products(family["moe"]),
+        mhc=products(family["mhc"]),
+        query_traffic_us=_by_stage(family["attention"], lambda op: op.activation_bytes * byte_us),
+        decode_attention=key_terms(family["attention"], prefill=False),
+        prefill_attention=key_terms(family["attention"], prefill=True),
+        decode_scan=key_terms(family["indexer"], prefill=False, limited=candidates[0]),
+        prefill_scan=key_terms(family["indexer"], prefill=True, limited=candidates[1]),
+        scan_calls=_by_stage(family["indexer"], lambda op: 1),
+        engram_tables=_by_stage(family["engram"], lambda op: 1),
+        engram_bytes=_by_stage(family["engram"], lambda op: op.cache_bytes),
+        byte_us=byte_us,
+        row_bytes=model.hidden_size * ACTIVATION_BYTES,
+        logits_bytes=model.vocab_size * 4,
+        image_us=1e6 * image_flops(model, side, side) / gpu.peak_flops("bf16"),
+    )
+
+
+def widened_families(kernels: Kernels) -> frozenset[str]:
+    """The operator families whose narrow operands these kernels multiply in BF16."""
+    in_bf16 = {
+        "gemm": kernels.dense in ("bf16", "marlin"),
+        "moe": kernels.experts != "native",
     }
+    return frozenset(family for family, widened in in_bf16.items() if widened)
 
 
-def _add(times: dict[str, Any], op: Operator, stage: int, byte_us: float, mac_us: float) -> None:
-    read_us, traffic_us = op.calls * op.weight_bytes * byte_us, op.calls * op.activation_bytes * byte_us
-    compute_us = op.calls * op.macs * mac_us / op.ratio
-    if op.family == "gemm":
-        times["gemm_calls"][stage] += op.calls
-        for name, time_us in zip(_BY_CUT, (read_us, traffic_us, compute_us), strict=True):
-            times[name][int(op.split), stage] += time_us
-        times["moe_layers"][stage] += op.calls * (op.name == "router")
-    elif op.family == "moe":
-        times["expert_read_us"][stage] += read_us
-        times["pair_traffic_us"][stage] += traffic_us / op.top_k
-        times["pair_compute_us"][stage] += compute_us / op.top_k
-    elif op.family == "mhc":
-        times["mhc_calls"][stage] += op.calls * (op.activation_bytes > 0)
-        times["mhc_read_us"][stage] += read_us
-        times["mhc_traffic_us"][stage] += traffic_us
-        times["mhc_compute_us"][stage] += compute_us
-    elif op.family == "attention":
-        times["layers"][stage] += op.calls * (op.activation_bytes > 0)
-        times["query_traffic_us"][stage] += traffic_us
-    elif op.family == "indexer":
-        times["scan_calls"][stage] += op.calls
-    else:
-        times["engram_tables"][stage] += op.calls
-        times["engram_bytes"][stage] += op.calls * op.cache_bytes
+def _stage(op: Operator) -> int:
+    return _STAGE_OF.get(op.stage, DRAFT)
 
 
-def _term_tables(by_stage: list[dict[tuple[int, float], Any]]) -> Any:
-    """(quantity, term, stage), padded with terms that cost nothing."""
-    tables = np.zeros((len(_BY_TERM), max(1, *map(len, by_stage)), 4))
-    tables[0] = 1
-    for stage, terms in enumerate(by_stage):
-        for term, ((ratio, limit), times_us) in enumerate(terms.items()):
-            tables[:, term, stage] = (ratio, limit, limit == _NO_LIMIT, *times_us)
-    return tables
+def _by_stage(ops: Sequence[Operator], per_call: Callable[[Operator], Any]) -> Any:
+    sums = [0.0 for _ in STAGES]
+    for op in ops:
+        sums[_stage(op)] += op.calls * per_call(op)
+    return np.array(sums)

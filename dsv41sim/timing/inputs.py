@@ -1,53 +1,67 @@
-"""What the step time needs to know of deployments, as arrays whose last axis is the deployment."""
+"""What the step time needs to know of a deployment, as small records of numbers.
 
-from collections.abc import Sequence
-from dataclasses import astuple
+`arrays.stack` turns those of many deployments into records of arrays. A switch is 0 or 1.
+"""
+
 from functools import cache
-from types import SimpleNamespace
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.builds import require_timing
+from dsv41sim.engines.kernels import Kernels
 from dsv41sim.engines.layout import node_gpus
-from dsv41sim.engines.release import EXPERT_TILE
 from dsv41sim.ledger.weights import engram_lookups
 from dsv41sim.memory.offload import offload_time
 from dsv41sim.moe.load import ExpertLoad, expert_load
-from dsv41sim.spec.gpu import Gpu
-from dsv41sim.timing.datasheet import HEAD, datasheet_times
-from dsv41sim.timing.kernel import kernels
+from dsv41sim.timing.datasheet import NO_LIMIT, Datasheet, datasheet_times, widened_families
+from dsv41sim.timing.kernel import kernels as timed_kernels
 from dsv41sim.timing.speculation import accept_length, overshoot_tokens
 
-FAMILIES = ("gemm", "moe", "attention", "indexer", "topk", "mhc", "allreduce", "alltoall")
-# The kernels that run each expert format, best first.
-MOE_KERNELS = {
-    "mxfp4": ("moe/w4a8_mxfp4_mxfp8", "moe/w4a16_mxfp4"),
-    "nvfp4": ("moe/nvfp4", "moe/w4a16_mxfp4"),
-    "fp8": ("moe/fp8_block",),
-}
-SCALE_OUT_LATENCY = 2  # an exchange's floor between nodes, over that inside one (DeepEP's timings)
-TIMED_CORES = 132  # the floors were timed on GPUs with this many SMs, or a few more
-DISK_BYTES_S = 50e6  # 200,000 random reads a second, of one Engram row each
-DEEPINFER_TAIL_ROWS = 140
+DISK_GB_S = 0.05  # 200,000 random reads a second, of one Engram row each
+PCIE_GB_S = 64
 
-Rig = SimpleNamespace
+
+class Timed(NamedTuple):
+    """A kernel family as it was timed: an empty call, and its time beyond the datasheet's as a share."""
+
+    floor_us: Any
+    memory_overhead: Any
+    compute_overhead: Any
+
+
+class TimedKernels(NamedTuple):
+    gemm: Timed
+    moe: Timed
+    attention: Timed
+    indexer: Timed
+    topk: Timed
+    mhc: Timed
+    allreduce: Timed
+    nccl: Timed
+    alltoall: Timed
 
 
 class Parallelism(NamedTuple):
     tp: Any
     pp: Any
     dp: Any
+    attention_tp: Any
+    kv_shards: Any
+    cp_gpus: Any  # of one rank, that share a prompt
+    cp_ranks: Any  # that share a prompt
 
 
 class Drafting(NamedTuple):
     draft_tokens: Any
     accept_length: Any
     overshoot_tokens: Any  # that an answer's last step yields past its end
+    passes: Any  # of the drafter in a step
+    adaptive: Any
 
 
 class Schedule(NamedTuple):
+    """The engine's scheduling policy as numbers, for the closed form."""
+
     chunk_tokens: Any
     mixes: Any
     wait_steps: Any
@@ -57,78 +71,117 @@ class Schedule(NamedTuple):
     chunk_multiple_tokens: Any
 
 
-def rig(deployments: Sequence[Deployment], live: bool) -> Rig:
-    facts = [_facts(deployment, live or deployment.scenario.role == "both") for deployment in deployments]
-    columns = np.array([list(row.values()) for row in facts], dtype=float).T
-    found = dict(zip(facts[0], columns, strict=True))
-    found |= _stacked([_times(deployment) for deployment in deployments])
-    for name in ("expert_read_us", "gemm_read_us"):  # the head and the drafter are never offloaded
-        found[name][..., :HEAD, :] *= found["read_slowdown"]
-    found |= _stacked(
-        [_kernels(deployment.gpu.generation, deployment.model.expert_dtype) for deployment in deployments]
-    )
-    for name, drafter in (("experts", False), ("draft_experts", True)):
-        loads = [_expert_load(deployment, drafter) for deployment in deployments]
-        kinds = {load: kind for kind, load in enumerate(dict.fromkeys(loads))}
-        found |= {name: tuple(kinds), f"{name}_kind": np.array([kinds[load] for load in loads])}
-    return Rig(**found)
+class Weights(NamedTuple):
+    top_k: Any
+    expert_width: Any  # on one GPU, padded
+    expert_share: Any  # of a whole expert
+    sm_gb_s: Any  # memory bandwidth for each SM
+    unpacks_experts: Any
+    unpacks_dense: Any
+    offload_slowdown: Any  # of the layers' weight reads
+    offload_copy_us: Any
 
 
-def take(whole: Rig, indexes: Any) -> Rig:
-    parts = vars(whole).items()
-    return Rig(**{name: part if isinstance(part, tuple) else part[..., indexes] for name, part in parts})
+class Attention(NamedTuple):
+    decode_share: Any  # of all heads, on one GPU, padding included
+    prefill_share: Any
+    decoder_rows: Any  # of a prompt's chunk
+    indexer_shards: Any  # of a prompt's rows
+    torch_heads: Any  # whose index scores are written out in prefill
+    torch_decode: Any
+    capacity_tokens: Any  # scanned in decode whatever the context
 
 
-def _stacked(tables: list[dict[str, Any]]) -> dict[str, Any]:
-    """Cached tables, few of them distinct, as one. Short leading axes are padded with zeros."""
-    distinct = {id(table): table for table in tables}
-    places = {key: place for place, key in enumerate(distinct)}
-    indexes = [places[id(table)] for table in tables]
-    found = {}
-    for name in tables[0]:
-        parts = [np.asarray(table[name], dtype=float) for table in distinct.values()]
-        whole = np.full((*max(part.shape for part in parts), len(parts)), float(name.endswith("ratio")))
-        for place, part in enumerate(parts):
-            whole[..., place][tuple(map(slice, part.shape))] = part
-        found[name] = whole[..., indexes]
-    return found
+class Links(NamedTuple):
+    """Times for each byte of the rows that a collective moves; 0 where the layout has no such collective."""
+
+    allreduce_byte_us: Any
+    allgather_byte_us: Any
+    alltoall_byte_us: Any
+    pipeline_byte_us: Any
+    tp_leaves_domain: Any
+    dp_leaves_domain: Any
+    fused: Any  # one kernel dispatches, multiplies and combines
 
 
-def _times(deployment: Deployment) -> dict[str, Any]:
+class Engram(NamedTuple):
+    byte_us: Any
+    off_gpu: Any
+    remote_reads: Any  # for each row and table, weighted by how much slower than PCIe 5 the host link is
+
+
+class Host(NamedTuple):
+    speed: Any
+    ranks: Any  # that share it
+    live: Any
+    prompt_graph_tokens: Any
+    decoder_graph_tokens: Any
+    decode_graph_tokens: Any
+
+
+class StepInputs(NamedTuple):
+    datasheet: Datasheet
+    timed: TimedKernels
+    layout: Parallelism
+    drafting: Drafting
+    weights: Weights
+    attention: Attention
+    links: Links
+    engram: Engram
+    host: Host
+
+
+def step_inputs(deployment: Deployment, live: bool) -> StepInputs:
     require_timing(deployment.model)
-    generation = deployment.gpu.generation
-    # Elsewhere the engines score the whole bank, and mask it afterwards.
-    candidates = generation == "blackwell" or (generation == "hopper" and deployment.engine.name != "sglang")
-    return datasheet_times(deployment.model, deployment.formats, deployment.gpu, candidates)
-
-
-@cache
-def _kernels(generation: str, expert_dtype: str) -> dict[str, Any]:
-    fitted = kernels(generation)
-    moe = next(fitted[name] for name in (*MOE_KERNELS.get(expert_dtype, ()), "moe") if name in fitted)
-    return {f"{family}_kernel": astuple((fitted | {"moe": moe})[family]) for family in FAMILIES}
-
-
-def _expert_load(deployment: Deployment, drafter: bool) -> ExpertLoad:
-    model, scenario = deployment.model, deployment.scenario
-    if not model.n_routed_experts or (drafter and not scenario.draft_tokens):
-        return expert_load("uniform", 1, 1, 1, 0)
-    if drafter and model.drafter == "dspark":
-        experts = model.dspark_n_routed_experts
-        return expert_load("uniform", experts, model.dspark_num_experts_per_tok, min(scenario.ep, experts), 0)
-    return expert_load(
-        scenario.routing,
-        model.n_routed_experts,
-        model.num_experts_per_tok,
-        scenario.ep,
-        scenario.redundant_experts,
+    scenario, model, gpu = deployment.scenario, deployment.model, deployment.gpu
+    kernels, layout = deployment.engine.kernels(deployment), deployment.layout
+    candidates = kernels.decode_indexer == "candidates", kernels.prefill_indexer == "candidates"
+    cp_gpus = layout.cp if kernels.cp_within_rank else 1
+    return StepInputs(
+        datasheet_times(model, deployment.formats, gpu, widened_families(kernels), candidates),
+        _timed(gpu.generation, gpu.launch_us),
+        Parallelism(
+            tp=layout.tp,
+            pp=layout.pp,
+            dp=layout.dp,
+            attention_tp=deployment.attention_tp,
+            kv_shards=deployment.kv_shards,
+            cp_gpus=cp_gpus,
+            cp_ranks=layout.cp // cp_gpus,
+        ),
+        Drafting(
+            draft_tokens=scenario.draft_tokens,
+            accept_length=accepted_tokens(deployment),
+            overshoot_tokens=overshoot_tokens(scenario.draft_tokens, accepted_tokens(deployment)),
+            passes=scenario.draft_tokens if model.drafter == "mtp" else min(scenario.draft_tokens, 1),
+            adaptive=scenario.verify == "adaptive",
+        ),
+        _weights(deployment, kernels),
+        _attention(deployment, kernels),
+        _links(deployment, kernels),
+        _engram(deployment, kernels),
+        Host(
+            speed=gpu.host_speed,
+            ranks=max(node_gpus(gpu) // layout.tp, 1),
+            live=live or scenario.role == "both",
+            prompt_graph_tokens=kernels.prompt_graph_tokens,
+            decoder_graph_tokens=kernels.decoder_graph_tokens,
+            decode_graph_tokens=scenario.max_graph_tokens,
+        ),
     )
 
 
-def exchange_byte_us(gpu: Gpu, gpus: int) -> float:
-    """Time per byte that a GPU sends evenly to a group. Its two kinds of link work at once."""
-    near = min(gpus, gpu.scale_up_domain)
-    return 1e-3 * max((near - 1) / gpu.scale_up_gb_s, (gpus - near) / gpu.scale_out_gb_s) / gpus
+def schedule(deployment: Deployment) -> Schedule:
+    policy = deployment.engine.scheduling(deployment)
+    return Schedule(
+        chunk_tokens=deployment.scenario.max_batched_tokens,
+        mixes=policy.mixes_prefill,
+        wait_steps=policy.prefill_wait_steps,
+        replay_rows=policy.hit_replay_tokens,
+        tokenisers=policy.tokenisers,
+        chunk_multiple_tokens=policy.chunk_multiple_tokens,
+        round_robin=policy.rank_balancing == "round_robin",
+    )
 
 
 def accepted_tokens(deployment: Deployment) -> float:
@@ -138,59 +191,96 @@ def accepted_tokens(deployment: Deployment) -> float:
     return scenario.accept_length or accept_length(drafts, deployment.model.drafter)
 
 
-def _facts(deployment: Deployment, live: bool) -> dict[str, float]:
-    scenario, model, gpu, engine = deployment.scenario, deployment.model, deployment.gpu, deployment.engine
-    tp, pp, dp, _, cp = layout = deployment.layout
-    width = model.moe_intermediate_size or EXPERT_TILE
-    cut_width = deployment.expert_width or width
-    tail_rows = DEEPINFER_TAIL_ROWS if engine.name == "deepinfer" else model.sliding_window
-    engram_bytes_s = {"gpu": 1e9 * gpu.hbm_gb_s, "host": 1e9 * gpu.host_link_gb_s, "disk": DISK_BYTES_S}
-    prefill_graphs = engine.name == "vllm"
-    policy = engine.scheduling(deployment)
-    return {
-        "tp": tp,
-        "pp": pp,
-        "dp": dp,
-        "host_ranks": max(node_gpus(gpu) // tp, 1),
-        "attention_tp": deployment.attention_tp,
-        "cp_in_rank": cp if engine.name == "sglang" else 1,
-        "cp_ranks": 1 if engine.name == "sglang" else cp,
-        "fewer_cores": max(TIMED_CORES / gpu.sms, 1),
-        "heads": model.num_attention_heads / deployment.attention_tp,
-        "kv_cuts": deployment.kv_shards,
-        "top_k": model.num_experts_per_tok,
-        "expert_width": cut_width,
-        "expert_share": cut_width / width,
-        "allreduce_byte_us": 2e6 * (tp - 1) / tp / gpu.link_bytes_s(tp),
-        "allreduce_floors": (tp > 1) * (SCALE_OUT_LATENCY if tp > gpu.scale_up_domain else 1),
-        "alltoall_byte_us": (dp > 1) * exchange_byte_us(gpu, tp * dp),
-        "alltoall_floors": (dp > 1) * (SCALE_OUT_LATENCY if tp * dp > gpu.scale_up_domain else 1),
-        "fused_moe": gpu.generation == "blackwell",
-        "hop_byte_us": 1e6 * (pp - 1) * max(model.hc_mult, 1) / gpu.link_bytes_s(layout.gpus),
-        "engram_byte_us": 1e6 / engram_bytes_s[scenario.engram] / tp,
-        "engram_remote": scenario.engram != "gpu",
-        "rdma_reads": engram_lookups(model) * (engine.name == "deepinfer" and scenario.engram == "host"),
-        "tail_rows": tail_rows if scenario.bounded_replay else np.inf,
-        # vLLM keeps no windows with a cached prefix, so a hit replays its last rows.
-        "replay_rows": model.sliding_window * (scenario.bounded_replay and engine.name == "vllm"),
-        "drafts": scenario.draft_tokens,
-        "draft_passes": scenario.draft_tokens if model.drafter == "mtp" else min(scenario.draft_tokens, 1),
-        "adaptive": scenario.verify == "adaptive",
-        "accept_length": accepted_tokens(deployment),
-        "overshoot_tokens": overshoot_tokens(scenario.draft_tokens, accepted_tokens(deployment)),
-        "tokenisers": policy.tokenisers,
-        "round_robin": policy.rank_balancing == "round_robin",
-        "chunk_multiple_tokens": policy.chunk_multiple_tokens,
-        "live": live,
-        # A replayed decoder has a fixed shape, so vLLM runs it as a graph in any step.
-        "graphs_decoder": prefill_graphs and scenario.bounded_replay,
-        "prefill_graph_tokens": scenario.max_graph_tokens * prefill_graphs,
-        # The published steps of fixed prefill batches show no wait for the host, which runs ahead.
-        "prefill_waits": live or scenario.role != "prefill" or not scenario.max_graph_tokens,
-        "decode_graph_tokens": scenario.max_graph_tokens,
-        "chunk_tokens": scenario.max_batched_tokens,
-        "wait_steps": max(scenario.prefill_wait_steps, 1),
-        # SGLang gives a prompt its own step, but under attention DP the other ranks go on decoding.
-        "mixes": policy.mixes_prefill,
-        **offload_time(deployment)._asdict(),
-    }
+def expert_loads(deployment: Deployment) -> tuple[ExpertLoad, ExpertLoad]:
+    """The loads of the model's experts and of the drafter's."""
+    model, scenario = deployment.model, deployment.scenario
+    own = drafter = expert_load("uniform", 1, 1, 1, 0)
+    if model.n_routed_experts:
+        top_k, spare = model.num_experts_per_tok, scenario.redundant_experts
+        own = expert_load(scenario.routing, model.n_routed_experts, top_k, scenario.ep, spare)
+    if model.n_routed_experts and scenario.draft_tokens:
+        drafter = own
+        if model.drafter == "dspark":
+            experts, top_k = model.dspark_n_routed_experts, model.dspark_num_experts_per_tok
+            drafter = expert_load("uniform", experts, top_k, min(scenario.ep, experts), 0)
+    return own, drafter
+
+
+@cache
+def _timed(generation: str, launch_us: float | None) -> TimedKernels:
+    """A GPU's own `launch_us` takes the place of a product's floor, and scales the others with it."""
+    table = timed_kernels(generation)
+    scale = launch_us / table["gemm"].floor_us if launch_us else 1
+    return TimedKernels(
+        *(
+            Timed(
+                scale * kernel.floor_us, 1 / kernel.memory_efficiency - 1, 1 / kernel.compute_efficiency - 1
+            )
+            for kernel in map(table.__getitem__, TimedKernels._fields)
+        )
+    )
+
+
+def _weights(deployment: Deployment, kernels: Kernels) -> Weights:
+    model, gpu, offload = deployment.model, deployment.gpu, offload_time(deployment)
+    width = deployment.expert_width if model.n_routed_experts else 1
+    return Weights(
+        top_k=model.num_experts_per_tok,
+        expert_width=width,
+        expert_share=width / (model.moe_intermediate_size or 1),
+        sm_gb_s=gpu.hbm_gb_s / gpu.sms,
+        unpacks_experts=kernels.experts != "native",
+        unpacks_dense=kernels.dense in ("marlin", "triton"),
+        offload_slowdown=offload.read_slowdown,
+        offload_copy_us=offload.copy_us,
+    )
+
+
+def _attention(deployment: Deployment, kernels: Kernels) -> Attention:
+    model, heads = deployment.model, deployment.model.num_attention_heads
+
+    def share(padded_heads: int) -> float:
+        return max(heads / deployment.attention_tp, min(padded_heads, heads)) / heads
+
+    return Attention(
+        decode_share=share(kernels.decode_heads),
+        prefill_share=share(kernels.prefill_heads),
+        decoder_rows=kernels.decoder_rows if deployment.skips_decoder else NO_LIMIT,
+        indexer_shards=deployment.attention_tp if kernels.shards_indexer else 1,
+        torch_heads=model.index_n_heads if kernels.prefill_indexer == "torch" else 0,
+        torch_decode=kernels.decode_indexer in ("torch", "capacity"),
+        capacity_tokens=deployment.scenario.max_context if kernels.decode_indexer == "capacity" else 0,
+    )
+
+
+def _links(deployment: Deployment, kernels: Kernels) -> Links:
+    gpu, layout = deployment.gpu, deployment.layout
+    tp, gpus = layout.tp, layout.tp * layout.dp
+    near = min(gpus, gpu.scale_up_domain)
+    # The two kinds of link work at once. A gathered row enters a node once, by any of its network cards.
+    gather_us = 1e-3 * max((gpus - 1) / gpu.scale_up_gb_s, (gpus - near) / near / gpu.scale_out_gb_s) / gpus
+    direct_us = 1e-3 * max((near - 1) / gpu.scale_up_gb_s, (gpus - near) / gpu.scale_out_gb_s) / gpus
+    gathers = kernels.collective == "all_gather"
+    return Links(
+        allreduce_byte_us=2e6 * (tp - 1) / tp / gpu.link_bytes_s(tp),
+        allgather_byte_us=gather_us if layout.dp > 1 and gathers else 0,
+        alltoall_byte_us=0 if gathers else direct_us,
+        pipeline_byte_us=1e6
+        * (layout.pp - 1)
+        * max(deployment.model.hc_mult, 1)
+        / gpu.link_bytes_s(layout.gpus),
+        tp_leaves_domain=tp > gpu.scale_up_domain,
+        dp_leaves_domain=gpus > gpu.scale_up_domain,
+        fused=kernels.collective == "fused",
+    )
+
+
+def _engram(deployment: Deployment, kernels: Kernels) -> Engram:
+    gpu, place = deployment.gpu, deployment.scenario.engram
+    gb_s = {"gpu": gpu.hbm_gb_s, "host": gpu.host_link_gb_s, "disk": DISK_GB_S}[place]
+    remote = place == "host" and kernels.engram_across_ranks
+    return Engram(
+        byte_us=1e-3 / gb_s / deployment.layout.tp,
+        off_gpu=place != "gpu",
+        remote_reads=engram_lookups(deployment.model) * PCIE_GB_S / gb_s if remote else 0,
+    )

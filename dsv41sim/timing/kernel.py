@@ -6,10 +6,10 @@ from typing import Any
 
 from dsv41sim import files
 from dsv41sim.errors import unknown
+from dsv41sim.timing.arithmetic import smooth_max
 
 # 1 would add the memory and compute times and infinity would overlap them perfectly.
 OVERLAP_POWER = 1.5
-_NEAR_ZERO_US = 1e-30  # NumPy takes several times as long over a power of exactly 0
 OPERATORS_FILE = files.DATA / "hardware/operators.yaml"
 # A generation borrows the constants that it has no timings for from the nearest one that does.
 NEAREST_GENERATION = {
@@ -33,10 +33,6 @@ def kernel_us(kernel: Kernel, memory_us: Any, compute_us: Any) -> Any:
     """The floor plus a smooth maximum of two times, each given at the datasheet rate."""
     times_us = memory_us / kernel.memory_efficiency, compute_us / kernel.compute_efficiency
     return kernel.floor_us + smooth_max(*times_us, OVERLAP_POWER)
-
-
-def smooth_max(a_us: Any, b_us: Any, power: Any) -> Any:
-    return ((a_us + _NEAR_ZERO_US) ** power + (b_us + _NEAR_ZERO_US) ** power) ** (1 / power)
 
 
 @cache

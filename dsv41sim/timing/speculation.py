@@ -1,5 +1,6 @@
 """Speculative decoding: how many tokens a step yields."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from itertools import accumulate, pairwise
@@ -11,6 +12,7 @@ from dsv41sim import files
 from dsv41sim.errors import InputError, unknown
 
 DEFAULT_ACCEPTANCE = "thinking"
+POWER_STEPS = 2**40  # in each unit of the logarithm of the power that is searched for
 
 
 @cache
@@ -57,12 +59,13 @@ def position_rates(
             f"is from 1 to {draft_tokens + 1}, not {accept_length:g}."
         )
     rates = rates.clip(1e-6, 1 - 1e-6)  # no power moves a rate of exactly 0 or 1
-    low, high = -40.0, 40.0
-    for _ in range(50):
-        log_power = (low + high) / 2
-        scaled = (rates ** np.exp(log_power)).tolist()
-        low, high = (log_power, high) if tokens_per_step(scaled) > accept_length else (low, log_power)
-    return tuple(scaled)
+
+    def scaled(step: int) -> list[float]:
+        return (rates ** np.exp(-step / POWER_STEPS)).tolist()
+
+    steps = range(-40 * POWER_STEPS, 40 * POWER_STEPS)
+    found = bisect_left(steps, accept_length, key=lambda step: tokens_per_step(scaled(step)))
+    return tuple(scaled(steps.start + found))
 
 
 @lru_cache(maxsize=256)
@@ -70,9 +73,9 @@ def overshoot_tokens(draft_tokens: int, accept_length: float) -> float:
     """The mean tokens that an answer's last step yields past its end."""
     if not draft_tokens:
         return 0.0
-    survival = np.cumprod([1.0, *position_rates(draft_tokens, accept_length)])
-    square = float((survival * (2 * np.arange(draft_tokens + 1) + 1)).sum())
-    return (square - accept_length) / (2 * accept_length)
+    survival = np.cumprod([1, *position_rates(draft_tokens, accept_length)])
+    mean_square = float(survival @ (2 * np.arange(draft_tokens + 1) + 1))
+    return (mean_square - accept_length) / (2 * accept_length)
 
 
 def conditional_rates(survival: Sequence[float]) -> tuple[float, ...]:

@@ -1,36 +1,42 @@
 """How far to trust a prediction: its evidence, its intervals, and the nearest published run."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from dsv41sim.engines.base import Deployment
+from dsv41sim.engines.kernels import release_kernels
 from dsv41sim.readers.config import CONFIG_KEYS, load_model
-from dsv41sim.spec.gpu import gpu_names, load_gpu
+from dsv41sim.spec.calibration import Calibration
+from dsv41sim.spec.gpu import Gpu, gpu_names, load_gpu
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.scenario import DEFAULT_MODEL
-from dsv41sim.timing.constants import calibration_factors, fitted
-from dsv41sim.timing.published import PublishedRun, published_runs
+from dsv41sim.timing.constants import calibration_of, fit_id, fitted
+from dsv41sim.timing.published import base_metric, published_runs
 
-# Each level's intervals come from errors with more left out of the fit: a series, an author, a GPU.
 Level = Literal["measured", "related", "guess"]
 LEVELS: tuple[Level, ...] = ("measured", "related", "guess")
-MIN_SERIES = 2  # on a GPU, for it to count as measured
+# A run is near a scenario within these factors.
+NEAR_GPUS = 2
+NEAR_LENGTH = 4
 # How far apart two runs are. Hardware and engine count for most, then the layout, then the traffic.
-_NAME_WEIGHTS = {"model": 20, "gpu": 8, "generation": 4, "engine": 4, "role": 3, "scored": 2, "arrivals": 0.5}
-_SIZE_WEIGHTS = {"tp": 1, "dp": 1, "draft_tokens": 1, "input_tokens": 0.5, "concurrency": 0.5, "n_gpus": 0.2}
+_NAME_WEIGHTS = {"model": 20, "gpu": 8, "generation": 4, "engine": 4, "role": 3, "stock": 3, "arrivals": 0.5}
+_SIZE_WEIGHTS = {"tp": 1, "dp": 1, "draft_tokens": 1, "input_tokens": 0.7, "concurrency": 0.5, "n_gpus": 0.2}
 
 
 @dataclass(frozen=True)
 class Evidence:
     level: Level
     why: str
+    calibrated: dict[str, float] = field(default_factory=dict, compare=False)  # factors from the user's runs
 
     def factor(self, metric: str) -> float:
         """Four measurements in five lie between the prediction over this and the prediction times this."""
-        return fitted()["interval_factors"][self.level]["output_tok_s" if metric.endswith("_s") else metric]
+        metric = base_metric(metric)
+        return self.calibrated.get(metric) or fitted()["interval_factors"][self.level][metric]
 
 
 @dataclass(frozen=True)
@@ -41,50 +47,62 @@ class NearestRun:
     measured: dict[str, float]
 
 
-@cache
-def well_measured_gpus() -> dict[str, set[tuple[str, bool]]]:
-    """Each with the engines that were measured on it, with or without attention DP."""
-    runs: dict[str, list[PublishedRun]] = {}
-    for run in published_runs():
-        if run.scored:
-            runs.setdefault(run.fields["gpu"], []).append(run)
-    return {
-        gpu: {(run.fields["engine"], run.fields["dp"] != "1") for run in own}
-        for gpu, own in runs.items()
-        if len({run.series for run in own}) >= MIN_SERIES
-    }
+class Setup(NamedTuple):
+    """What a run must share with a scenario to be evidence for it."""
+
+    gpu: str
+    engine: str
+    release: str
+    tp: int
+    dp: int
+    input_tokens: int
+
+
+def setup_of(fields: dict[str, Any]) -> Setup:
+    sizes = (int(fields.get(name) or 1) for name in ("tp", "dp", "input_tokens"))
+    return Setup(fields["gpu"], fields["engine"], fields.get("engine_version") or "0", *sizes)
+
+
+@lru_cache
+def measured_setups(without_author: str = "") -> frozenset[Setup]:
+    runs = (run for run in published_runs() if run.scored and run.build == "stock")
+    return frozenset(setup_of(run.fields) for run in runs if run.author != without_author)
 
 
 def evidence(deployment: Deployment) -> Evidence:
-    scenario, gpu, engine = deployment.scenario, deployment.gpu, deployment.engine
-    setups = well_measured_gpus()
-    # Hopper is measured on H20 alone, which has a seventh of the H100's arithmetic.
-    if gpu.name not in setups and (gpu.generation != "blackwell" or gpu.name not in gpu_names()):
-        return Evidence("guess", f"few or no runs on {gpu.name} were published with their conditions")
+    """From the user's own runs where a calibration has some near the scenario, else from published ones."""
+    published, calibration = published_evidence(deployment), calibration_of(deployment)
+    if calibration is None or not _is_current(calibration) or not _is_stock(deployment.model):
+        return published
+    own = frozenset(setup_of(run.scenario | {"gpu": deployment.gpu.name}) for run in calibration.measurements)
+    if not calibration.interval_factors or _unmeasured(_setup(deployment), deployment.gpu, own, "run"):
+        return published
+    why = f"your {calibration.runs} runs are near it, and the intervals are from their left-out errors"
+    return Evidence("measured", why, calibration.interval_factors)
+
+
+def published_evidence(deployment: Deployment, without_author: str = "") -> Evidence:
+    scenario, gpu, setups = deployment.scenario, deployment.gpu, measured_setups(without_author)
     doubts = {
+        f"no run on {gpu.name} or a GPU like it was published with its conditions": not _is_covered(
+            gpu, setups
+        ),
         f"the fit is to V4.1-Flash, not {deployment.model.name}": deployment.model.architecture != "v4.1",
-        "no published run has pipeline or context parallelism": scenario.pp * scenario.cp > 1,
+        "builds of the launch week differ widely": deployment.engine.kernels(deployment).launch_week,
+        "no scored run has pipeline or context parallelism": scenario.pp * scenario.cp > 1,
         "no published run times the vision tower": scenario.role == "vision" or scenario.images,
-        "no published run spans nodes outside one NVLink domain": deployment.layout.gpus
+        "one published series spans nodes outside an NVLink domain": deployment.layout.gpus
         > gpu.scale_up_domain,
         "no published run offloads weights on a stock engine": scenario.cpu_offload_gb,
         "it needs a patched engine": deployment.needs_patch,
     }
     if why := next((why for why, applies in doubts.items() if applies), None):
         return Evidence("guess", why)
-    attention = "attention DP" if scenario.dp > 1 else "TP"
-    setup = f"{engine.title} with {attention} on {gpu.name}"
-    if (engine.name, scenario.dp > 1) not in setups.get(gpu.name, ()):
-        return Evidence("related", f"no published run has {setup}, though similar ones exist")
-    if not _is_stock(deployment.model) or min(scenario.tp, scenario.dp) > 1:
-        return Evidence("related", f"published runs of {setup} have another model or layout")
-    return Evidence("measured", f"runs of {setup} are published")
-
-
-@lru_cache(maxsize=256)
-def _is_stock(model: Model) -> bool:
-    stock = load_model(DEFAULT_MODEL)
-    return all(getattr(model, key) == getattr(stock, key) for key in CONFIG_KEYS if "token_id" not in key)
+    if why := _unmeasured(_setup(deployment), gpu, setups, "published run"):
+        return Evidence("related", why)
+    if not _is_stock(deployment.model):
+        return Evidence("related", "the published runs are of the stock model")
+    return Evidence("measured", "runs of this GPU and release, with like layouts and lengths, are published")
 
 
 def pool_evidence(deployment: Deployment) -> Evidence:
@@ -95,6 +113,25 @@ def pool_evidence(deployment: Deployment) -> Evidence:
     return found
 
 
+def calibration_note(deployment: Deployment) -> str | None:
+    """Whether the scenario's calibration file covers this deployment; None without a file."""
+    if (path := deployment.scenario.calibration) is None:
+        return None
+    if (calibration := calibration_of(deployment)) is None:
+        other = Calibration.load(path)
+        return (
+            f"{path} is for {other.engine} on {other.gpu}, so it is not applied to "
+            f"{deployment.engine.name} on {deployment.gpu.name}."
+        )
+    if _is_current(calibration):
+        return f"Calibrated by {path}."
+    source = path if calibration.measurements else "RUNS"
+    return (
+        f"Calibrated by {path}, which was not fitted under this release's time model. "
+        f"`dsv41sim calibrate {source} --output NEW.yaml` fits it again."
+    )
+
+
 def interval(value: Any, factor: float) -> tuple[Any, Any]:
     return value / factor, value * factor
 
@@ -103,31 +140,86 @@ def nearest_run(deployment: Deployment) -> NearestRun:
     wanted = vars(deployment.scenario) | {
         "model": deployment.model.name,
         "generation": deployment.gpu.generation,
-        "scored": True,
+        "stock": True,
     }
     columns = _run_columns()
     distance = sum(weight * (columns[name] != wanted[name]) for name, weight in _NAME_WEIGHTS.items())
     for name, weight in _SIZE_WEIGHTS.items():
         distance += weight * np.abs(columns[name] - np.log1p(wanted[name] or 0))
     run = published_runs()[np.argmin(distance)]
-    return NearestRun(run.series, run.source, run.fields, run.measured)
+    measured = {base_metric(metric): value for metric, value in run.measured.items()}
+    return NearestRun(run.series, run.source, run.fields, measured)
+
+
+def _setup(deployment: Deployment) -> Setup:
+    return setup_of(vars(deployment.scenario) | {"gpu": deployment.gpu.name})
+
+
+def _is_current(calibration: Calibration) -> bool:
+    return calibration.fit_id == fit_id()
+
+
+@lru_cache(maxsize=256)
+def _is_covered(gpu: Gpu, setups: frozenset[Setup]) -> bool:
+    """A preset of a generation that has runs. A GPU of the user's own making is like no other."""
+    generations = {load_gpu(name).generation for name in {setup.gpu for setup in setups}}
+    if gpu.name not in gpu_names() or gpu.generation not in generations:
+        return False
+    preset = load_gpu(gpu.name)
+    return (gpu.hbm_gb_s, gpu.bf16_tflops, gpu.sms) == (preset.hbm_gb_s, preset.bf16_tflops, preset.sms)
+
+
+@lru_cache(maxsize=4096)
+def _unmeasured(wanted: Setup, gpu: Gpu, setups: frozenset[Setup], run: str) -> str | None:
+    """The first respect in which no run is near the wanted set-up."""
+
+    def kernels(setup: Setup) -> dict[str, Any]:
+        return release_kernels(setup.engine, setup.release, gpu, _stock_model())
+
+    def near(a: int, b: int, factor: float) -> bool:
+        return max(a, b) <= factor * min(a, b)
+
+    def like_layout(setup: Setup) -> bool:
+        sizes = (setup.tp, wanted.tp), (setup.dp, wanted.dp)
+        return all((a > 1) == (b > 1) and near(a, b, NEAR_GPUS) for a, b in sizes)
+
+    name = f"{wanted.engine} on {wanted.gpu}"
+    tests = {
+        f"no {run} has {name}": lambda setup: setup[:2] == wanted[:2],
+        f"no {run} of {name} has this release's kernels": lambda setup: kernels(setup) == kernels(wanted),
+        f"no {run} of {name} has a like layout": like_layout,
+        f"no {run} of {name} has prompts of a like length": lambda setup: near(
+            setup.input_tokens, wanted.input_tokens, NEAR_LENGTH
+        ),
+    }
+    left: Iterable[Setup] = setups
+    for why, passes in tests.items():
+        if not (left := list(filter(passes, left))):
+            return why
+    return None
+
+
+@cache
+def _stock_model() -> Model:
+    return load_model(DEFAULT_MODEL)
+
+
+@lru_cache(maxsize=256)
+def _is_stock(model: Model) -> bool:
+    keys = [key for key in CONFIG_KEYS if "token_id" not in key]
+    return all(getattr(model, key) == getattr(_stock_model(), key) for key in keys)
 
 
 @cache
 def _run_columns() -> dict[str, Any]:
+    generations = {
+        name: load_gpu(name).generation for name in {run.fields["gpu"] for run in published_runs()}
+    }
     rows: list[dict[str, Any]] = [
-        {"model": DEFAULT_MODEL, "generation": load_gpu(run.fields["gpu"]).generation, "scored": run.scored}
+        {"model": DEFAULT_MODEL, "generation": generations[run.fields["gpu"]]}
+        | {"stock": run.scored and run.build == "stock"}
         | run.fields
         for run in published_runs()
     ]
     names = {name: np.array([row.get(name, "") for row in rows]) for name in _NAME_WEIGHTS}
     return names | {name: np.log1p([float(row.get(name, 0)) for row in rows]) for name in _SIZE_WEIGHTS}
-
-
-def calibration_note(deployment: Deployment) -> str | None:
-    """Whether the scenario's calibration file covers this deployment; None without a file."""
-    if (path := deployment.scenario.calibration) is None:
-        return None
-    if calibration_factors(deployment):
-        return f"Calibrated by {path}."
-    return f"{path} is for another GPU or engine, so it is not applied."

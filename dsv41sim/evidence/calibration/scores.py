@@ -1,26 +1,21 @@
-"""Predictions of published runs that were left out of the fit: how they are made, stored and scored."""
+"""Predictions of published runs that were left out of the fit: how they are stored and scored."""
 
 import csv
-import io
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, fields
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from dsv41sim.files import DATA, all_or_nothing, read_text, write_text
+from dsv41sim.files import DATA, read_text
 from dsv41sim.spec.gpu import load_gpu
-from dsv41sim.timing.constants import TIMING_FILE
-from dsv41sim.timing.published import MEASURED, published_runs
-from dsv41sim.timing.trust import LEVELS, well_measured_gpus
-
-if TYPE_CHECKING:
-    from dsv41sim.evidence.calibration.timing_fit import TimingFit
+from dsv41sim.timing.published import MEASURED
+from dsv41sim.timing.trust import LEVELS
 
 LEFT_OUT_FILE = DATA / "hardware/left_out.csv"
-# Above 0.8, because the model's form was chosen with every published run in view.
-INTERVAL_QUANTILE = 0.85
-_HEADER = "# Written by benchmarks/fit_timing.py from hardware/published_runs.csv. See docs/accuracy.md.\n"
+INTERVAL_SHARE = 0.8
+Factors = dict[str, dict[str, float]]  # by level of evidence, then by figure
 
 
 @dataclass(frozen=True)
@@ -28,7 +23,11 @@ class Point:
     """One published figure, and its prediction by fits that never saw its series or its author."""
 
     series: str
+    author: str
     gpu: str
+    build: str
+    use: str  # scored, or informal where its conditions are unclear
+    level: str  # the evidence that the other authors' runs give for it
     metric: str
     published: float
     without_series: float
@@ -37,106 +36,113 @@ class Point:
 
 @dataclass(frozen=True)
 class Score:
+    """Errors are mean absolute relative ones, with authors weighing the same."""
+
     metric: str
     figures: int
-    error: float  # mean absolute relative error, each series left out in turn
-    author_error: float  # the same, each author left out
-    coverage: float  # inside an interval that is set from the other series' errors
+    authors: int
+    error: float  # each series left out in turn
+    author_error: float  # each author left out
+    coverage: float  # inside intervals that are set from the other authors' errors
 
 
-def left_out_points(fit: "TimingFit") -> list[Point]:
-    regression = fit.regression
-    by_series = fit.left_out_errors(fit.groups("series"))
-    by_author = fit.left_out_errors(fit.groups("author"))
-    predictions = (regression.measured * np.exp([by_series, by_author])).T
-    return [
-        Point(
-            run.series,
-            run.fields["gpu"],
-            str(metric),
-            float(published),
-            *(float(f"{p:.5g}") for p in predicted),
-        )
-        for run, metric, published, predicted in zip(
-            fit.runs, regression.metrics, regression.measured, predictions, strict=True
-        )
-        if run.scored
-    ]
+@dataclass(frozen=True)
+class Coverage:
+    level: str
+    figures: int
+    authors: int
+    coverage: float
 
 
 def stored_points() -> list[Point]:
     rows = list(csv.reader(read_text(LEFT_OUT_FILE).splitlines()))[1:]
-    return [Point(series, gpu, metric, *map(float, numbers)) for series, gpu, metric, *numbers in rows]
+    return [Point(*row[:-3], *map(float, row[-3:])) for row in rows]  # type: ignore[arg-type,call-arg]
 
 
-def headline(points: Sequence[Point]) -> list[Point]:
-    """Without a series that is the only evidence for its GPU; that is reported apart."""
-    return [point for point in points if point.gpu in well_measured_gpus()]
+def scored(points: Sequence[Point], build: str = "stock") -> list[Point]:
+    return [point for point in points if (point.use, point.build) == ("scored", build)]
 
 
-def _ratios(points: Sequence[Point], metric: str, column: str) -> Any:
-    return np.array([getattr(point, column) / point.published for point in points if point.metric == metric])
+def on_blackwell(points: Sequence[Point]) -> list[Point]:
+    gpus = {gpu for gpu in {point.gpu for point in points} if load_gpu(gpu).generation == "blackwell"}
+    return [point for point in points if point.gpu in gpus]
 
 
-def _factor(ratios: Any) -> float:
-    return float(np.exp(np.quantile(np.abs(np.log(ratios)), INTERVAL_QUANTILE)))
+def only_series_of_gpu(points: Sequence[Point]) -> list[Point]:
+    counts = Counter(gpu for gpu, _ in {(point.gpu, point.series) for point in points})
+    return [point for point in points if counts[point.gpu] == 1]
 
 
-def scores(points: Sequence[Point], reference: Sequence[Point]) -> list[Score]:
-    """The errors of `points`. Their intervals come from `reference`."""
+def intervals_without_each_author(points: Sequence[Point]) -> dict[str, Factors]:
+    authors = {point.author for point in points}
+    return {author: interval_factors([p for p in points if p.author != author]) for author in authors}
+
+
+def scores(points: Sequence[Point], intervals: dict[str, Factors]) -> list[Score]:
     found = []
     for metric in MEASURED:
-        own = [point for point in points if point.metric == metric]
-        if not own:
-            continue
-        ratios = _ratios(own, metric, "without_series")
-        factors = {
-            series: _factor(_ratios([p for p in reference if p.series != series], metric, "without_series"))
-            for series in {point.series for point in own}
+        if own := [point for point in points if point.metric == metric]:
+            weights, authors = _author_weights(own), {point.author for point in own}
+            published = np.array([point.published for point in own])
+            predicted = np.array([(point.without_series, point.without_author) for point in own]).T
+            errors = (np.abs(predicted / published - 1) @ weights).tolist()
+            inside = float(_inside(own, intervals) @ weights)
+            found.append(Score(metric, len(own), len(authors), errors[0], errors[1], inside))
+    return found
+
+
+def coverages(points: Sequence[Point], intervals: dict[str, Factors]) -> list[Coverage]:
+    found = []
+    for level in LEVELS:
+        if own := [point for point in _evidential(points) if point.level == level]:
+            inside = float(_inside(own, intervals) @ _author_weights(own))
+            found.append(Coverage(level, len(own), len({point.author for point in own}), inside))
+    return found
+
+
+def interval_factors(points: Sequence[Point]) -> Factors:
+    """By level of evidence and figure, from the errors with the author left out.
+
+    Few authors stand behind any one pair. So each figure has a scale, and each level a multiple of it.
+    """
+    points = _evidential(points)
+    misses, weights = _misses(points), _author_weights(points)
+    metrics, levels = (np.array([getattr(point, name) for point in points]) for name in ("metric", "level"))
+    metrics[metrics == "step_ms"] = "tpot_ms"  # few authors time steps, and TPOT is mostly steps
+    known = levels != "guess"
+    scales = {
+        metric: np.average(misses[at], weights=weights[at])
+        for metric in np.unique(metrics[known]).tolist()
+        for at in [known & (metrics == metric)]
+    }
+    scaled = misses / [scales[metric] for metric in metrics]
+    found, multiple = {}, 0.0
+    for level in LEVELS:
+        own = [point for point in points if point.level == level]
+        share = np.quantile(
+            scaled[levels == level], INTERVAL_SHARE, weights=_author_weights(own), method="inverted_cdf"
+        )
+        multiple = max(multiple, share)
+        found[level] = {
+            metric: round(float(np.exp(multiple * scales[metric.replace("step", "tpot")])), 3)
+            for metric in MEASURED
         }
-        inside = np.abs(np.log(ratios)) <= np.log([factors[point.series] for point in own])
-        author_error = np.abs(_ratios(own, metric, "without_author") - 1).mean()
-        found.append(
-            Score(
-                metric, len(own), np.abs(ratios - 1).mean().item(), author_error.item(), inside.mean().item()
-            )
-        )
     return found
 
 
-def interval_factors(fit: "TimingFit", points: Sequence[Point]) -> dict[str, dict[str, float]]:
-    """By level of evidence. A guess errs as runs outside Blackwell do when their GPU is left out."""
-    gpus = [run.fields["gpu"] for run in fit.runs]
-    groups = [None if load_gpu(gpu).generation == "blackwell" else gpu for gpu in gpus]
-    by_gpu = np.exp(fit.left_out_errors(groups))
-    found: dict[str, dict[str, float]] = {level: {} for level in LEVELS}
-    for metric in MEASURED:
-        # Those runs time no steps, but TPOT is mostly steps.
-        guesses = by_gpu[(fit.regression.metrics == metric.replace("step", "tpot")) & ~np.isnan(by_gpu)]
-        ratios = [
-            _ratios(headline(points), metric, column) for column in ("without_series", "without_author")
-        ]
-        factors = np.maximum.accumulate([_factor(each) for each in (*ratios, guesses)])
-        for level, factor in zip(LEVELS, factors, strict=True):
-            found[level][metric] = round(float(factor), 3)
-    return found
+def _evidential(points: Sequence[Point]) -> list[Point]:
+    """Scored runs are too few where an answer is a guess, so informal ones count there."""
+    return [point for point in points if point.use == "scored" or point.level == "guess"]
 
 
-def refit(write: bool = False) -> list[Point]:
-    """Fit the constants and predict each left-out figure; with `write`, store both."""
-    import yaml
+def _misses(points: Sequence[Point]) -> Any:
+    return np.abs(np.log([point.without_author / point.published for point in points]))
 
-    from dsv41sim.evidence.calibration.timing_fit import TimingFit
 
-    fit = TimingFit(published_runs())
-    points = left_out_points(fit)
-    if write:
-        document = {"constants": fit.constants(), "interval_factors": interval_factors(fit, points)}
-        table = io.StringIO()
-        csv.writer(table, lineterminator="\n").writerows(
-            [[f.name for f in fields(Point)], *map(astuple, points)]
-        )
-        with all_or_nothing(TIMING_FILE, LEFT_OUT_FILE):
-            write_text(TIMING_FILE, _HEADER + yaml.safe_dump(document, sort_keys=False))
-            write_text(LEFT_OUT_FILE, table.getvalue())
-    return points
+def _author_weights(points: Sequence[Point]) -> Any:
+    counts = Counter(point.author for point in points)
+    return np.array([1 / counts[point.author] / len(counts) for point in points])
+
+
+def _inside(points: Sequence[Point], intervals: dict[str, Factors]) -> Any:
+    return _misses(points) <= np.log([intervals[point.author][point.level][point.metric] for point in points])

@@ -44,7 +44,7 @@ class StepTable:
         self._ranks = _grid(dp, 1)
         self._tokens = _grid(max(chunk_tokens, 2), 2)
         # The time jumps where a step outgrows the captured graphs, so both sides are nodes.
-        if 0 < (edge := int(steps.rig.prefill_graph_tokens[0])) < chunk_tokens:
+        if 0 < (edge := int(steps.prompt_graph_tokens[0])) < chunk_tokens:
             self._tokens = sorted({*self._tokens, edge, edge + 1})
         self._lines: dict[int, list[list[Line]]] = {}  # requests -> by (ranks, digits of the context)
         self._patches: dict[Shape, list[list[Patch]]] = {}  # by (digits of the past, tokens)

@@ -4,8 +4,9 @@ kernels:
   0.0.0:
     # FlashMLA pads heads to 64 (M/nvidia/model.py). The indexer scores the context, then masks (config/attention.py).
     all: {dense: fp8, prefill_heads: 1, decode_heads: 1, prefill_indexer: context, decode_indexer: context,
-      shards_indexer: false, launch_week: true}
-    blackwell: {prefill_heads: 64, decode_heads: 64}
+      shards_indexer: false, launch_week: true, fast_tokeniser: false}
+    # Assumed: Blackwell servers follow vLLM's recipe, which turns on the Rust front end.
+    blackwell: {prefill_heads: 64, decode_heads: 64, fast_tokeniser: true}
     hopper: {dense: marlin, prefill_heads: 64, decode_heads: 64}  # model_executor/kernels/linear/__init__.py
     ampere: {dense: marlin}
     cdna3: {dense: bf16}

@@ -1,0 +1,29 @@
+"""The kernels and graphs of a vLLM step."""
+
+from dsv41sim.engines.base import Deployment
+from dsv41sim.engines.kernels import ExpertKernel, Kernels, expert_kernel, release_kernels
+
+_UNPACKING: dict[str, ExpertKernel] = {
+    "marlin": "marlin",
+    "humming": "humming",
+    "flashinfer_cutlass": "cutlass",
+}
+
+
+def kernels(deployment: Deployment) -> Kernels:
+    scenario, model, gpu = deployment.scenario, deployment.model, deployment.gpu
+    data = release_kernels(deployment.engine.name, scenario.engine_version, gpu, model)
+    if deployment.layout.cp > 1:  # models/config.py
+        data |= {"prefill_indexer": "context", "decode_indexer": "context"}
+    return Kernels(
+        **data,
+        experts=expert_kernel(_UNPACKING.get(scenario.moe_backend, "native"), gpu, model),
+        # Only MegaMoE or a flag gives an all-to-all (config/parallel.py).
+        collective="fused" if deployment.fuses_experts else "all_gather",
+        decoder_rows=model.sliding_window,
+        prompt_graph_tokens=scenario.max_graph_tokens,
+        # models/deepseek_v41/nvidia/decoder_replay_cudagraph.py
+        decoder_graph_tokens=scenario.max_graph_tokens if deployment.skips_decoder else 0,
+        cp_within_rank=False,
+        engram_across_ranks=False,
+    )
