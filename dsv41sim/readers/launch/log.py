@@ -161,8 +161,7 @@ def _failure(text: str) -> list[str]:
     """An error's own words are not repeated, since they may hold a secret."""
     if _OUT_OF_MEMORY.search(text):
         return ["The log reports that the server ran out of memory."]
-    error = re.search(r"\b(ValueError|RuntimeError):", text)
-    return [f"The log reports a {error[1]}."] if error else []
+    return [f"The log reports a {error}." for error in ("ValueError", "RuntimeError") if f"{error}:" in text]
 
 
 def _gpus(text: str) -> tuple[str, ...]:

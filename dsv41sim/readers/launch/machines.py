@@ -33,7 +33,7 @@ _FAMILIES = {
 def with_slurm_job(script: str, place: Place) -> Place:
     """The variables and the GPU that a script's `#SBATCH` lines give it."""
     options = " ".join(re.findall(r"(?m)^#SBATCH([^#\n]*)", script))
-    values = {}
+    values: dict[str, str] = {}
     if nodes := re.search(r" (?:--nodes[= ]|-N ?)(\d{1,6})(?![\d-])", options):
         values |= {"SLURM_NNODES": nodes[1], "SLURM_JOB_NUM_NODES": nodes[1]}
     if gpus := re.search(r" (?:--gpus-per-node[= ]|--gres[= ]gpu:)(?:[\w-]{1,60}:)?(\d{1,3})\b", options):
