@@ -10,8 +10,8 @@ import yaml
 
 from benchmarks.operator_fit import add_measured
 from dsv41sim import Scenario
-from dsv41sim.report.results.measure import MeasureResult
 from dsv41sim.readers.config import load_model
+from dsv41sim.report.results.measure import MeasureResult
 from dsv41sim.spec.calibration import Calibration
 from dsv41sim.spec.gpu import Gpu
 from dsv41sim.spec.presets import load_preset
@@ -24,9 +24,9 @@ RELEASED = Path(__file__).parent / "data/released"
 def answer(cli, monkeypatch):
     monkeypatch.chdir(RELEASED)
 
-    def run(line):
+    def run(line, exit_code=0):
         ran = cli(*line.split(), "--json")
-        assert ran.exit_code == 0, ran.output
+        assert ran.exit_code == exit_code, ran.output
         return json.loads(ran.stdout)
 
     return run
@@ -54,11 +54,12 @@ def test_scenario(answer, tmp_path):
 
 
 def test_claims(answer):
-    claims = answer("check claims.yaml")["claims"]
+    """The third claim is 0.1.0's own figure, which left out that vLLM's default kernel pads the experts."""
+    claims = answer("check claims.yaml", exit_code=1)["claims"]
     assert [(claim["id"], claim["status"], claim["stated"], claim["unit"]) for claim in claims] == [
         ("kv-per-token", "pass", 890, "B"),
         ("longest-cache", "pass", 0.87, "GiB"),
-        ("weights", "pass", 75, "GiB"),
+        ("weights", "fail", 75, "GiB"),
     ]
     assert (claims[2]["low"], claims[2]["high"]) == (71.25, 78.75)
 
