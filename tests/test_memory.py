@@ -258,7 +258,5 @@ def test_each_fix_starts_with_the_tokens_that_it_promises(deployment):
 
 
 def test_a_fix_that_dies_on_long_prompts_is_not_first():
-    found = dsv41sim.fit(gpu="h200", engine="sglang", engine_version="0.5.20", tp=4, max_batched_tokens=2048)
-    dies = ["dies on" in fix.cost for fix in found.fixes]
-    assert dies == sorted(dies)
-    assert set(dies) == {False, True}
+    found = dsv41sim.fit(gpu="h100", engine="sglang", tp=4, engram="host", draft_tokens=5)
+    assert ["dies on" in fix.cost for fix in found.fixes] == [False, True]

@@ -1,0 +1,1 @@
+"""A minimal engine: tensor parallelism, one pool of pages, and no options."""
