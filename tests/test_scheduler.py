@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dsv41sim.engines.scheduling import WindowTails
 from dsv41sim.readers.traces.prefixes import pack_ids, prompt_paths
 from dsv41sim.readers.traces.trace import build_trace
 from dsv41sim.simulation.cache.tiers import CacheTiers
@@ -74,14 +75,57 @@ def test_running_requests_hold_a_shared_prefix_once():
 def test_the_newest_request_is_preempted_and_computed_again():
     sent, ends, (rank,) = serve(replace(ROOMY, kv_tokens=100), [(0, 40, 31, 30, ())] * 2)
     assert [request.preemptions for request in sent] == [0, 1]
-    assert ends[0] < ends[1] and rank.prefilled_tokens == 40 + 40 + 51
+    assert ends[0] < ends[1] and rank.prefilled_tokens == 40 + 40 + 51 - 30  # 30 tokens were still cached
 
 
-@pytest.mark.parametrize(("replay_tokens", "hit", "computed"), [(8, 50, 18), (None, 0, 60)])
-def test_a_lost_window_costs_a_replay_or_the_hit(replay_tokens, hit, computed):
-    config = replace(ROOMY, windows=0, replay_tokens=replay_tokens)
-    (_, second), _, (rank,) = serve(config, [(0, 50, 1, 0, ((0, 50),)), (9, 60, 1, 0, ((0, 60),))])
+def test_a_freed_place_is_taken_a_step_late():
+    requests = [(0, 10, 4, 3, ()), (0, 10, 21, 20, ()), (0, 10, 1, 0, ())]
+    (_, _, third), ends, _ = serve(replace(ROOMY, max_requests=2), requests)
+    assert third.admitted_s == ends[0] + 1
+
+
+def test_prompts_take_whole_pages_of_a_step_and_hit_whole_pages():
+    config = replace(ROOMY, mixes=False, chunk_multiple_tokens=25, page_tokens=25)
+    sent, _, _ = serve(config, [(0, 30, 1, 0, ((0, 30),))] * 3)
+    assert [(request.first_token_s > 2, request.hit) for request in sent] == [
+        (False, 0),
+        (False, 25),
+        (False, 25),
+    ]
+    sent, _, _ = serve(config, [(0, 30, 1, 0, ())] * 3)
+    assert [request.first_token_s > 2 for request in sent] == [False, False, True]
+
+
+def test_reserving_output_delays_a_request_that_would_be_preempted():
+    config = replace(ROOMY, kv_tokens=100, mixes=False, reserves_output=True)
+    (_, second), ends, _ = serve(config, [(0, 40, 31, 30, ())] * 2)
+    assert second.preemptions == 0 and second.admitted_s >= ends[0]
+
+
+def test_the_windows_of_other_prompts_in_flight_evict_a_cached_prefix():
+    short = [(10, 20, 1, 0, ((branch, 20),)) for branch in range(1, 11)]
+    requests = [(0, 100, 1, 0, ((0, 100),)), *short, (50, 110, 1, 0, ((0, 110),))]
+    config = replace(ROOMY, kv_tokens=1050, prefill_tokens_ratio=4, replay_tokens=0)
+    assert serve(config, requests)[0][-1].hit == 1050 - 200 - 4 * 200
+
+
+@pytest.mark.parametrize(
+    ("windows", "hit", "computed"),
+    [
+        ({"replay_tokens": 8}, 40, 8 + 20),
+        ({"snapshot_tokens": 5}, 0, 60),
+        ({"window_tails": WindowTails(10**4, 0, 0), "max_batched_tokens": 30}, 30, 30),
+    ],
+)
+def test_a_hit_replays_its_window_or_ends_where_one_was_kept(windows, hit, computed):
+    requests = [
+        (0, 50, 1, 0, ((0, 50),)),
+        (9, 60, 1, 0, ((0, 40), (1, 20))),
+        (19, 60, 1, 0, ((0, 40), (2, 20))),
+    ]
+    (_, second), _, (rank,) = serve(replace(ROOMY, **windows), requests[:2])
     assert (second.hit, rank.prefilled_tokens - 50) == (hit, computed)
+    assert serve(replace(ROOMY, **windows), requests)[0][2].hit == 40  # one is kept where prompts part
 
 
 @settings(max_examples=150)
@@ -100,6 +144,9 @@ def test_a_lost_window_costs_a_replay_or_the_hit(replay_tokens, hit, computed):
         snapshot_tokens=st.sampled_from([0, 5]),
         rows_per_decode=st.sampled_from([1, 4]),
         mixes=st.booleans(),
+        reserves_output=st.booleans(),
+        resumes_first=st.booleans(),
+        prefill_tokens_ratio=st.sampled_from([0, 0.5]),
         prefill_wait_steps=st.sampled_from([1, 7]),
         keeps_prefixes=st.booleans(),
     ),
@@ -115,7 +162,7 @@ def test_tokens_are_conserved_within_the_pool_and_multi_steps_change_nothing(dra
 
     def check(replica):
         for rank in replica.ranks:
-            assert rank.running <= config.max_requests and rank.free_tokens(replica._step) >= 0
+            assert rank.running <= config.max_requests and rank.free_tokens(replica.step) >= 0
 
     sent, ends, ranks = serve(config, requests, dp, check=check)
     assert [r.prompt + r.output for r in sent] == [i + o for i, o in zip(inputs, outputs, strict=True)]

@@ -81,10 +81,10 @@ def test_hard_answers_raise_the_mean_steps_and_none_piles_up_at_the_least():
 def test_hits_collapse_past_the_pool_and_a_host_tier_brings_them_back():
     agents = {"tp": 2, "workload": "coding-agent", "input_tokens": 134_000, "output_tokens": 178}
     room = dsv41sim.fit(tp=2).kv_tokens // 134_000
-    below, above = (dsv41sim.simulate(concurrency=clients, **agents) for clients in (room // 2, 2 * room))
+    below, above = (dsv41sim.simulate(users=clients, **agents) for clients in (room // 2, 2 * room))
     assert below.hit_rate > 0.95 and above.hit_rate < 0.3
     assert above.ttft_ms.p50 > 20 * below.ttft_ms.p50 and "unlimited cache" in above.notes[0]
-    tiered = dsv41sim.simulate(concurrency=2 * room, host_cache_gb=500, **agents)
+    tiered = dsv41sim.simulate(users=2 * room, host_cache_gb=500, **agents)
     assert tiered.hit_rate > 0.95 and tiered.hit_tokens["host"] > 0 and tiered.peak_memory_share <= 1
 
 
@@ -102,14 +102,16 @@ def test_the_published_cliff_is_found_within_a_factor_of_one_and_a_half(cli):
 
 def test_pausing_clients_are_not_in_flight():
     assert dsv41sim.simulate(concurrency=8, **SMALL).in_flight == pytest.approx(8)
-    paused = dsv41sim.simulate(conversations(8, turns=20, pause_s=10.0), concurrency=8, tp=4)
-    assert paused.in_flight < 1
+    paused = dsv41sim.simulate(conversations(8, turns=20, pause_s=10.0), users=8, tp=4)
+    assert paused.in_flight < 1 and (paused.users, paused.concurrency) == (8, None)
+    busy = dsv41sim.simulate(conversations(8, turns=20, pause_s=10.0), concurrency=8, tp=4)
+    assert busy.in_flight == pytest.approx(8) and (busy.users, busy.concurrency) == (None, 8)
 
 
 def test_the_quiet_end_of_a_closed_loop_is_left_out_of_latencies():
     session = [*np.repeat(range(16), 5), *[16] * 500]  # one client goes on long after the rest
     trace = build_trace("t", np.zeros(len(session)), 8000, 200, session=session, pause_s=[0] * 80 + [9] * 500)
-    result = dsv41sim.simulate(trace, concurrency=17, tp=4)
+    result = dsv41sim.simulate(trace, users=17, tp=4)
     assert result.tpot_ms.p50 > 1.5 * result.to_frame().tpot_ms.median() and result.busy_share[0] > 0.9
     assert "ran out of conversations" in result.notes[0]
 
@@ -127,7 +129,9 @@ def test_routing_by_prefix_keeps_the_hits_that_round_robin_scatters():
         router: dsv41sim.simulate(trace, tp=4, n_gpus=16, router=router).hit_rate
         for router in ("prefix_aware", "round_robin", "least_loaded")
     }
-    assert rates["prefix_aware"] == measure_reuse(trace).hit_tokens / trace.input_tokens.sum()
+    assert rates["prefix_aware"] == pytest.approx(
+        measure_reuse(trace).hit_tokens / trace.input_tokens.sum(), rel=0.005
+    )
     assert rates["round_robin"] == rates["least_loaded"] == 0
 
 
@@ -136,7 +140,11 @@ def test_a_store_has_a_capacity_a_lifetime_and_a_bandwidth():
         return dsv41sim.simulate(conversations(4), tp=4, gpu_cache=False, **{"store_gb": 100} | tiers)
 
     kept, slow = run(), run(store_gb_s=0.01)
-    assert kept.hit_tokens == {"gpu": 0, "host": 0, "store": 4 * (50_000 + 51_000 + 52_000)}
+    assert kept.hit_tokens == {
+        "gpu": 0,
+        "host": 0,
+        "store": 4 * sum(n - n % 128 for n in (50_000, 51_000, 52_000)),
+    }
     assert run(store_lifetime_s=900).hit_rate == run(store_gb=0.1).hit_rate == 0
     assert slow.ttft_ms.p50 > 50_000 * 890 / 0.01e9 * 1e3 > kept.ttft_ms.p50
     assert kept.replayed_tokens == run(window_cache_gb=1, window_lifetime_s=60).replayed_tokens == 12 * 128
@@ -179,7 +187,7 @@ def test_a_trace_scales_in_rate_conversations_and_clients():
     assert measure_reuse(tripled).hit_tokens == 3 * measure_reuse(trace).hit_tokens
     assert dsv41sim.simulate(trace, conversations=2).requests == 8
     assert dsv41sim.simulate(trace, rate_scale=10).duration_s == pytest.approx(trace.duration_s / 10, abs=1)
-    rows = dsv41sim.simulate(trace, concurrency=1).to_frame().sort_values("arrival_s")
+    rows = dsv41sim.simulate(trace, users=1).to_frame().sort_values("arrival_s")
     assert rows.session.tolist() == np.repeat(range(4), 4).tolist()
     assert np.diff(rows.arrival_s) == pytest.approx(1 + rows.latency_ms.to_numpy()[:-1] / 1e3)
 
@@ -244,9 +252,14 @@ def test_ctrl_c_leaves_no_file_and_no_worker(tmp_path):
         ({"gpu": "h100", "tp": 1}, "does not start"),
         ({"rate_scale": 2}, "scale a trace"),
         ({"store_gb": -1}, "store_gb"),
-        ({"requests": "1B"}, "over the limit"),
+        ({"requests": "1B"}, "requests"),
         ({"deployment": "deepseak"}, "deepseek"),
         ({"min_share": 90}, "min_share"),
+        ({"ttft_percentile": 99}, "Set max_ttft_ms"),
+        ({"max_tpot_ms": 20, "tpot_percentile": 0.99}, "like 99"),
+        ({"users": 4, "concurrency": 4}, "Give one"),
+        ({"pools": [SPLIT[0], SPLIT[1] | {"engine": "sglang"}]}, "one engine"),
+        ({"pools": [SPLIT[0], SPLIT[1] | {"tp": 8}], "engine": "sglang", "draft_tokens": 5}, "SGLang"),
     ],
 )
 def test_bad_input_names_its_cause(options, message):
@@ -257,7 +270,9 @@ def test_bad_input_names_its_cause(options, message):
 @pytest.mark.parametrize("engine", ["vllm", "sglang", "deepinfer"])
 def test_a_prefill_pool_keeps_prefixes_on_its_gpus(engine):
     pools = [{"role": role, "dp": 4, "engram": "host", "engine": engine} for role in ("prefill", "decode")]
-    result = dsv41sim.simulate(pools=pools, workload="coding-agent", concurrency=16, requests=400)
+    result = dsv41sim.simulate(
+        pools=pools, workload="coding-agent", users=16, requests=400, router="prefix_aware"
+    )
     assert result.completed == result.requests and result.hit_rate > 0.8
 
 

@@ -23,19 +23,25 @@ class CacheAwareRouter:
     Otherwise the least loaded gets it.
     """
 
-    program: str  # with the flags that make it name ranks; empty if the engine has no router
+    program: str  # empty if the engine has no router
+    rank_flags: str  # that make it name the rank, and not only the replica
     spreads_ties: bool  # of equal matches it takes the least loaded, and not the first
     min_match_share: float = 0.3
     max_gap_requests: int = 64
     max_ratio: float = 1.5
 
     @property
-    def command(self) -> str:
+    def replica_command(self) -> str:
         """All but the workers' addresses."""
         return self.program and (
             f"{self.program} --policy cache_aware --cache-threshold {self.min_match_share} "
             f"--balance-abs-threshold {self.max_gap_requests} --balance-rel-threshold {self.max_ratio}"
         )
+
+    @property
+    def command(self) -> str:
+        """That of a router that names ranks."""
+        return self.program and f"{self.replica_command} {self.rank_flags}".strip()
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,6 @@ class WindowTails:
 
     slots: float
     slots_per_kv_token: float  # more of them, where the pool is sized by a ratio
-    tail_slots: int
     request_slots: float  # that a decoding request holds besides its tail
 
 

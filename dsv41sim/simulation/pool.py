@@ -87,7 +87,8 @@ class WorkerPool:
         if policy.window_recovery == "replay":
             return replace(config, replay_tokens=policy.hit_replay_tokens)
         if policy.window_recovery == "in_pool":
-            return replace(config, snapshot_tokens=ceil(pages.request_bytes / self.bytes_per_token))
+            window_tokens = config.prefill_tokens_ratio * config.window_tokens
+            return replace(config, snapshot_tokens=ceil(min(window_tokens, config.request_tokens)) or 1)
         return config
 
     def _window_tokens_per_chunk_token(self) -> float:

@@ -9,6 +9,7 @@ from dsv41sim.errors import InputError
 from dsv41sim.readers.traces.prefixes import Paths
 from dsv41sim.readers.traces.trace import NO_SESSION, Floats, Ints, Trace, build_trace
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.traffic import VARIATION
 from dsv41sim.spec.workload import Workload
 
 MAX_REQUESTS = 5 * 10**6
@@ -17,7 +18,6 @@ NOMINAL_TOKEN_S = 0.01
 # A cache near its cliff takes many turns to fall, so few clients play more of them.
 TURNS_PER_CLIENT, MORE_TURNS_PER_CLIENT, AMPLE_REQUESTS = 40, 250, 20_000
 SHARED_BRANCH = 0
-VARIATION = 0.25  # of a mean length, either way
 
 
 def uniform_traffic(scenario: Scenario, requests: int | None, seed: int) -> Trace:

@@ -5,6 +5,7 @@ from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import DEFAULT_WORKLOAD, load_workload, with_workload
 
 DEFAULT_CONTEXT = 128 * 1024  # positions, where a figure needs a sequence and none is given
+VARIATION = 0.25  # of a mean length, either way, where lengths are varied
 REPLAY_WORKLOAD = "coding-agent"
 LOAD_FIELDS = ("arrivals", "concurrency", "users", "request_rate")
 LENGTH_FIELDS = ("workload", "input_tokens", "cached_tokens", "output_tokens", "images", "lengths")

@@ -13,7 +13,7 @@ def scheduling(deployment: Deployment) -> SchedulingPolicy:
         reserves_output=False,
         resumes_first=True,
         tokenisers=deployment.layout.dp,
-        router=CacheAwareRouter("", spreads_ties=True),
+        router=CacheAwareRouter("", "", spreads_ties=True),
         rank_balancing="load",
         window_recovery="replay" if deployment.model.sliding_window else "none",
         hit_replay_tokens=deployment.model.sliding_window,

@@ -1,9 +1,17 @@
 """SGLang's scheduler (srt/managers/scheduler.py)."""
 
 from dsv41sim.engines.base import Deployment
-from dsv41sim.engines.kv_pool import round_up
 from dsv41sim.engines.scheduling import CacheAwareRouter, SchedulingPolicy, WindowTails
 from dsv41sim.engines.sglang.kv_pool import RETIRE_STEPS, V4_WINDOW_RATIO
+
+# At its default threshold of 0.3, every conversation with the same system prompt goes to one worker.
+ROUTER = CacheAwareRouter(
+    "python -m sglang_router.launch_router",
+    "--dp-aware",
+    spreads_ties=False,
+    min_match_share=0.8,
+    max_gap_requests=32,
+)
 
 
 def scheduling(deployment: Deployment) -> SchedulingPolicy:
@@ -17,7 +25,7 @@ def scheduling(deployment: Deployment) -> SchedulingPolicy:
         reserves_output=True,
         resumes_first=False,
         tokenisers=1,
-        router=CacheAwareRouter("python -m sglang_router.launch_router --dp-aware", spreads_ties=False),
+        router=ROUTER,
         rank_balancing="round_robin",
         window_recovery="tails" if deployment.model.sliding_window else "none",
         hit_replay_tokens=0,
@@ -31,6 +39,5 @@ def _window_tails(deployment: Deployment) -> WindowTails:
     return WindowTails(
         slots=0 if by_ratio else deployment.kv_pool.window_slots,
         slots_per_kv_token=V4_WINDOW_RATIO if by_ratio else 0,
-        tail_slots=round_up(deployment.model.sliding_window + page, page),
         request_slots=page + RETIRE_STEPS * deployment.scenario.draft_tokens / 2,
     )

@@ -14,7 +14,7 @@ def scheduling(deployment: Deployment) -> SchedulingPolicy:
         reserves_output=False,
         resumes_first=True,
         tokenisers=dp,  # it starts an API server for each rank
-        router=CacheAwareRouter(f"vllm-router --intra-node-data-parallel-size {dp}", spreads_ties=True),
+        router=CacheAwareRouter("vllm-router", f"--intra-node-data-parallel-size {dp}", spreads_ties=True),
         rank_balancing="load",
         window_recovery=recovery,
         hit_replay_tokens=deployment.model.sliding_window if recovery == "replay" else 0,

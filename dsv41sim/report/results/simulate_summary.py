@@ -156,8 +156,16 @@ def _findings(cluster: Cluster, outcome: Outcome) -> list[str]:
 
 def _assumptions(cluster: Cluster, outcome: Outcome) -> list[str]:
     notes = [note for pool in cluster.pools for note in pool.deployment.notes]
-    command = cluster.front.policy.router.command
-    if cluster.router == "prefix_aware" and cluster.front.deployment.ranks > 1 and command:
+    pool, router = cluster.front, cluster.front.policy.router
+    if cluster.router == "prefix_aware" and pool.dp > 1:
+        command = router.command
+    else:
+        command = (
+            router.replica_command
+            if cluster.router in ("engine", "prefix_aware") and pool.replicas > 1
+            else ""
+        )
+    if command and outcome.trace.has_prefixes:
         notes.append(f"The router is taken to be `{command}`.")
     if (
         not cluster.front.policy.ships_prefix_cache

@@ -34,6 +34,7 @@ class PrefixCache:
         self.window_lifetime_s = window_lifetime_s
         self.cached_tokens = 0  # pinned ones included
         self.pinned_tokens = 0
+        self.evicted_s = -inf  # when the last evicted tokens had been released
         self._holders: dict[int, list[int]] = {}  # branch -> tokens that each running request holds, sorted
         self._newest: dict[int, _Piece] = {}  # by branch
         self._pieces: deque[_Piece] = deque()  # the oldest first
@@ -117,6 +118,7 @@ class PrefixCache:
                     excess = self.cached_tokens - capacity_tokens
                     if excess <= 0.0:
                         return
+                    self.evicted_s = piece.released_s
                     if (freed := ceil(excess)) < piece.tokens:
                         piece.tokens -= freed
                         self.cached_tokens -= freed

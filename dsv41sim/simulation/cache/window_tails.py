@@ -1,19 +1,19 @@
-"""SGLang's pool of sliding windows, in which cached prefixes keep the tails that let them be resumed."""
+"""The sliding windows that cached prefixes keep. Without replay, a hit must end at one of these tails."""
 
 from collections import OrderedDict
+from math import inf
 
 from dsv41sim.readers.traces.prefixes import Path
 from dsv41sim.simulation.cache.prefix_cache import NO_BRANCH
 
 
 class WindowTailCache:
-    """Least recently used. A tail is left wherever a chunk of a prompt ends, and a hit must end at one."""
+    """Least recently used. A pool of their own evicts tails when it is full; a shared one, by their age."""
 
     def __init__(self) -> None:
-        self._tails: OrderedDict[tuple[int, int], None] = (
-            OrderedDict()
-        )  # a branch, and a position in the prompt
-        self._positions: dict[int, set[int]] = {}  # by branch
+        self._slots: OrderedDict[tuple[int, int], int] = OrderedDict()  # by branch and position in the prompt
+        self._total_slots = 0
+        self._used_s: dict[int, dict[int, float]] = {}  # by branch, then position
         self._unshared = 0
 
     def match(self, path: Path, cached_tokens: int) -> int:
@@ -21,28 +21,35 @@ class WindowTailCache:
         found = end = 0
         for branch, tokens in path:
             end = min(end + tokens, cached_tokens)
-            for position in self._positions.get(branch, ()):
+            for position in self._used_s.get(branch, ()):
                 if found < position <= end:
                     found = position
         return found
 
-    def save(self, path: Path, position: int) -> None:
+    def save(self, path: Path, position: int, slots: int, now_s: float) -> None:
         """Make the tail that ends at this position of a prompt the most recently used."""
-        end = 0
-        for branch, tokens in path:
+        end, branch = 0, NO_BRANCH
+        for each, tokens in path:
             end += tokens
             if position <= end:
-                self._positions.setdefault(branch, set()).add(position)
-                self._tails[branch, position] = None
-                self._tails.move_to_end((branch, position))
-                return
-        self._unshared += 1  # no other prompt has these tokens, so it only takes room
-        self._tails[NO_BRANCH, self._unshared] = None
+                branch = each
+                break
+        else:  # no other prompt has these tokens, so it only takes room
+            position = self._unshared = self._unshared + 1
+        self._used_s.setdefault(branch, {})[position] = now_s
+        if (branch, position) in self._slots:
+            self._slots.move_to_end((branch, position))
+        else:
+            self._slots[branch, position] = slots
+            self._total_slots += slots
 
-    def trim(self, capacity: float) -> None:
-        while self._tails and len(self._tails) > capacity:
-            (branch, position), _ = self._tails.popitem(last=False)
-            if branch != NO_BRANCH:
-                self._positions[branch].remove(position)
-                if not self._positions[branch]:
-                    del self._positions[branch]
+    def trim(self, capacity_slots: float = inf, used_after_s: float = -inf) -> None:
+        while self._slots:
+            branch, position = next(iter(self._slots))
+            tails = self._used_s[branch]
+            if self._total_slots <= capacity_slots and tails[position] > used_after_s:
+                return
+            self._total_slots -= self._slots.pop((branch, position))
+            del tails[position]
+            if not tails:
+                del self._used_s[branch]

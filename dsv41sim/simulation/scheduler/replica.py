@@ -180,8 +180,8 @@ class Replica:
                     vision_s, request.vision_s = vision_s + request.vision_s, 0.0
                 past += chunk * (request.prompt - request.todo)
                 request.todo -= chunk
-                if rank.tails:
-                    rank.leave_tail(request, request.prompt - request.todo)
+                if rank.tails and (config.window_tails or not request.todo):  # SGLang after every chunk
+                    rank.leave_tail(request.path, request.prompt - request.todo, now_s)
                 tokens += chunk
                 budget -= chunk + -chunk % multiple
                 chunks += 1
@@ -193,7 +193,7 @@ class Replica:
                 if holds_windows:
                     rank.hold_windows(before + tokens, chunks, step, now_s)
             # SGLang frees the windows of an unfinished prompt before it schedules the next step.
-            rank.chunk_tokens = tokens - unfinished if rank.tails else tokens
+            rank.chunk_tokens = tokens - unfinished if config.window_tails else tokens
             batches.append((decodes, context, tokens, past // tokens if past > 0 else 0, chunks))
         if any_chunk:
             self._run_steps = 1 if config.mixes else 0

@@ -4,6 +4,7 @@ from collections import deque
 from heapq import heapify, heappush
 from math import ceil, inf
 
+from dsv41sim.readers.traces.prefixes import Path
 from dsv41sim.simulation.cache.prefix_cache import NO_BRANCH, PrefixCache
 from dsv41sim.simulation.cache.tiers import OffloadTier
 from dsv41sim.simulation.cache.window_tails import WindowTailCache
@@ -25,7 +26,8 @@ class Scheduler:
         self.config = config
         self.tiers = tiers
         self.cache = PrefixCache(config.prefix_lifetime_s)
-        self.tails = WindowTailCache() if config.window_tails and config.keeps_prefixes else None
+        needs_tails = config.keeps_prefixes and (config.window_tails or config.snapshot_tokens)
+        self.tails = WindowTailCache() if needs_tails else None
         self.waiting: deque[Request] = deque()
         self.prefilling: deque[Request] = deque()
         self.decoding: list[tuple[int, int, Request]] = []  # heap by last step
@@ -112,10 +114,12 @@ class Scheduler:
             request.memory_share = (private + own + cache.pinned_tokens) / config.kv_tokens
         return True
 
-    def leave_tail(self, request: Request, position: int) -> None:
-        """Keep the window before the last whole page of a prompt's first `position` tokens."""
-        if self.tails and position >= self.config.page_tokens:
-            self.tails.save(request.path, position - position % self.config.page_tokens)
+    def leave_tail(self, path: Path, tokens: int, now_s: float) -> None:
+        """Keep the window before the last whole page of a prompt's first `tokens`, and a page to spare."""
+        page = self.config.page_tokens
+        if self.tails and tokens >= page:
+            slots = ceil((self.config.window_tokens + page - tokens % page) / page) * page
+            self.tails.save(path, tokens - tokens % page, slots, now_s)
 
     def hold_windows(self, in_flight: int, chunks: int, step: int, now_s: float) -> None:
         """Evict cached prefixes for the windows of all prompt tokens in flight, which share their pool."""
@@ -123,7 +127,8 @@ class Scheduler:
         if self.tails and (pool := config.window_tails):
             slots = pool.slots + pool.slots_per_kv_token * config.kv_tokens
             slots -= in_flight + len(self.decoding) * pool.request_slots
-            self.tails.trim(slots / pool.tail_slots + chunks)  # the newest tails lie in the chunks' own slots
+            # The newest tails lie in the chunks' own slots, and the oldest works with only its last page.
+            self.tails.trim(slots + (2 * chunks + 1) * config.page_tokens)
             return
         room = (
             config.kv_tokens - self.private_base - self.rate * step - config.prefill_tokens_ratio * in_flight
@@ -175,9 +180,13 @@ class Scheduler:
         kept, replay = config.replay_tokens is None, config.replay_tokens or 0
         hit -= hit % config.page_tokens
         if self.tails:
+            if config.snapshot_tokens:  # tails and pages are evicted in one order
+                self.tails.trim(used_after_s=self.cache.evicted_s)
             cached, hit = hit, self.tails.match(request.path, hit)
-            self.leave_tail(request, hit)
-            self.leave_tail(request, cached)  # where prompts part, for the next one that parts there
+            self.leave_tail(request.path, hit, now_s)
+            self.leave_tail(
+                request.path, cached, now_s
+            )  # where prompts part, for the next one that parts there
         with_window = hit if kept else 0
         if known > hit and config.keeps_prefixes:
             hit, with_window = known, known if kept else 0
@@ -257,13 +266,20 @@ class Scheduler:
         pinned = cache.pinned_tokens
         if pinned + private > self.peak_tokens:
             self.peak_tokens = pinned + private
+        if cache.cached_tokens + private > self.config.kv_tokens:  # what decoding has pushed out
+            cache.trim(self.config.kv_tokens - private, now_s)
         if request.held is not None:
-            if cache.cached_tokens + private > self.config.kv_tokens:  # what decoding has pushed out
-                cache.trim(self.config.kv_tokens - private, now_s)
-            cache.release(request.held, now_s, request.tail + answer_tokens + self.config.snapshot_tokens)
+            unmatched = request.tail + answer_tokens
+            if snapshot := self.config.snapshot_tokens:  # its prompt's, and that of the turn that it resumed
+                resumed = request.gpu_hit > sum(tokens for _, tokens in request.held[:-1])
+                unmatched += 2 * snapshot if resumed else snapshot
+            cache.release(request.held, now_s, unmatched)
             request.held = None
-        if self.tails and answer_tokens:  # it was locked until now
-            self.leave_tail(request, request.prompt)
+        if self.config.window_tails and answer_tokens:
+            page, end = self.config.page_tokens, request.prompt + answer_tokens
+            self.leave_tail(request.path, request.prompt, now_s)  # it was locked until now
+            if end // page > request.prompt // page:
+                self.leave_tail((), end, now_s)
         if self._freed_s != now_s:
             self._freed_s, self._freed_requests, self._freed_tokens = now_s, 0, 0.0
         self._freed_requests += 1
