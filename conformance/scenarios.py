@@ -39,6 +39,17 @@ _ENGINE_SETTINGS: dict[str, list[tuple[str, float, list[Any]]]] = {
     ],
     "sglang": [("kv_dtype", 0.15, ["fp8_e4m3", "v4", "v41"]), ("swa_prefix_tails", 0.15, [0, 64, 2048])],
 }
+_MOE_BACKENDS = {
+    "vllm": [
+        "marlin",
+        "humming",
+        "flashinfer_cutlass",
+        "flashinfer_trtllm",
+        "deep_gemm",
+        "deep_gemm_mega_moe",
+    ],
+    "sglang": ["flashinfer_mxfp4", "marlin", "humming", "megamoe", "megamoe"],
+}
 
 
 def _layout(rng: random.Random, engine: str, gpu: str) -> Fields:
@@ -60,6 +71,13 @@ def _layout(rng: random.Random, engine: str, gpu: str) -> Fields:
     return {"tp": tp, "pp": pp, "dp": dp, "ep": rng.choice(spreads), "cp": cp}
 
 
+def _can_judge_mega_moe(fields: Fields) -> bool:
+    """Across NVLink domains, and on SGLang's Hopper with FP4 experts, it fails only once kernels run."""
+    machine = MACHINES[fields["gpu"]]
+    one_domain = machine.imex or fields["tp"] * fields["dp"] <= machine.gpus
+    return one_domain and (fields["engine"], machine.capability) != ("sglang", (9, 0))
+
+
 def scenario(engine: str, gpu: str, number: int) -> Fields:
     rng = random.Random(f"{engine} {gpu} {number}")
     fields = {"engine": engine, "gpu": gpu} | _layout(rng, engine, gpu)
@@ -72,6 +90,10 @@ def scenario(engine: str, gpu: str, number: int) -> Fields:
         fields["verify"] = "adaptive"
     if fields["ep"] > 1 and rng.random() < 0.1:
         fields["redundant_experts"] = rng.choice([8, 32])
+    if rng.random() < 0.25 and not MACHINES[gpu].gfx:  # ROCm's other kernels are compiled code
+        backend = rng.choice(_MOE_BACKENDS[engine])
+        if "mega" not in backend or _can_judge_mega_moe(fields):
+            fields["moe_backend"] = backend
     return fields
 
 
@@ -153,12 +175,19 @@ def _sglang(fields: Fields, nodes: int) -> tuple[str, Fields]:
         "--disaggregation-mode": get("role"),
         "SGLANG_DSV4_KV_LAYOUT" if get("kv_dtype") in ("v4", "v41") else "--kv-cache-dtype": get("kv_dtype"),
     }
+    if get("moe_backend") == "megamoe":
+        settings |= {
+            "--moe-a2a-backend": "megamoe",
+            "SGLANG_OPT_DEEPGEMM_MEGA_MOE_NUM_MAX_TOKENS_PER_RANK": 32768,
+        }
+    else:
+        settings["--moe-runner-backend"] = get("moe_backend")
     if dp > 1:
         settings |= {"--attn-dp-size": dp, "--enable-dp-lm-head": True}
     if fields["cp"] > 1:
         settings |= {"--enable-prefill-cp": True, "--cp-strategy": "interleave"}
     if get("max_graph_tokens") == 0:
-        settings["--disable-decode-cuda-graph"] = True
+        settings |= {"--disable-decode-cuda-graph": True, "--disable-prefill-cuda-graph": True}
     elif get("max_graph_tokens"):
         settings["--cuda-graph-max-bs-decode"] = ceil(
             fields["max_graph_tokens"] / (1 + get("draft_tokens", 0))

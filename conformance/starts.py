@@ -1,6 +1,5 @@
 """Our word on a scenario beside the engine's. Each check gives the disagreements that it finds."""
 
-import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -10,14 +9,9 @@ from conformance import client, ours
 from conformance.scenarios import Fields, typed_command
 
 AMPLE_KV_BYTES = 60 << 30  # for a refused scenario, so that memory is never the engine's reason
-# We print these even where they are unset. Without them, the engine shows its own defaults.
-_LIMIT_FLAGS = {
-    "mem_fraction": "--gpu-memory-utilization|--mem-fraction-static",
-    "max_context": "--max-model-len|--context-length",
-    "max_batched_tokens": "--max-num-batched-tokens|--chunked-prefill-size",
-    "max_requests": "--max-num-seqs|--max-running-requests",
-}
-_SETTINGS = (*_LIMIT_FLAGS, "max_graph_tokens", "draft_tokens", "engram", "prefix_caching", "kv_dtype")
+# We print these even where they are unset, so only a typed command shows the engine's own defaults.
+_LIMITS = ("mem_fraction", "max_context", "max_batched_tokens", "max_requests")
+_SETTINGS = (*_LIMITS, "max_graph_tokens", "draft_tokens", "engram", "prefix_caching", "kv_dtype")
 
 
 class Start:
@@ -68,10 +62,8 @@ class Start:
     def default_limits(self) -> Iterator[str]:
         if not self.both_start:
             return
-        command, unset = self.command, tuple(name for name in _LIMIT_FLAGS if name not in self.fields)
-        for name in unset:
-            command = re.sub(rf" ({_LIMIT_FLAGS[name]}) \S+", "", command)
-        engine = client.limits(self.fields["engine"], self.fields["gpu"], command)
+        unset = tuple(name for name in _LIMITS if name not in self.fields)
+        engine = client.limits(self.fields["engine"], self.fields["gpu"], typed_command(self.fields))
         if "refused" in engine:
             yield f"with {', '.join(unset)} unset, the engine: {engine['refused']}"
         yield from self._unlike(engine, unset)

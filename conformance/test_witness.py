@@ -29,7 +29,7 @@ def test_vllm_finds_its_gpu_libraries():
     ("engine", "gpu", "attention", "experts"),
     [
         ("vllm", "b200", "DeepseekV4MegaAttnAttention", "flashinfer_trtllm"),
-        ("vllm", "h200", "DeepseekV41HopperAttention", "marlin"),
+        ("vllm", "h200", "DeepseekV41HopperAttention", "humming"),
         ("vllm", "a100-80g", "DeepseekV41AmpereAttention", "marlin"),
         ("vllm", "rtx-pro-6000", "DeepseekV4FlashInferSM120Attention", "deep_gemm"),
         ("vllm", "mi355x", "DeepseekV41ROCMAiterMLAAttention", "triton_unfused"),

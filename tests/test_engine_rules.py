@@ -45,6 +45,7 @@ def deployed(**fields):
         ({**SGLANG, "tp": 4, "role": "decode", **ADAPTIVE}, "with role decode"),
         ({**SGLANG, "dp": 4, "moe_backend": "megamoe", **ADAPTIVE}, "with MegaMoE"),
         ({**SGLANG, "tp": 4, "dp": 2, "max_requests": 1}, "multiple of 4"),
+        ({**SGLANG, "gpu": "mi355x", "dp": 32, "ep": 1}, "sharded 32 ways"),
         ({**SGLANG, "gpu": "mi355x", "cp": 4}, "on ROCm"),
         ({**SGLANG, "gpu": "h200", "tp": 8, "ep": 1, "moe_backend": "auto"}, "moe_backend marlin"),
         ({"engine": "deepinfer", "ep": 4, "expert_dtype": "int4-g32"}, "loads only mxfp4"),

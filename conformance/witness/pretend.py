@@ -92,6 +92,8 @@ class Weightless(torch.overrides.TorchFunctionMode):
         kwargs.pop("pin_memory", None)
         if function is torch.Tensor.cpu and args[0].is_meta:
             return torch.zeros(args[0].shape, dtype=args[0].dtype)
+        if function is torch.all and args[0].is_meta:  # a check of values that the tensor does not have
+            return torch.tensor(True)
         if function in (torch.Tensor.cuda, torch.Tensor.pin_memory):
             return args[0]
         if function is torch.Tensor.to:

@@ -1,5 +1,6 @@
 """What vLLM needs of a GPU machine besides `pretend`. Import it before vLLM."""
 
+import enum
 import logging
 import types
 from typing import Any
@@ -43,6 +44,7 @@ from vllm.model_executor.kernels.linear.mxfp8 import humming  # noqa: E402
 from vllm.model_executor.models import registry  # noqa: E402
 from vllm.models.deepseek_v41.common import engram  # noqa: E402
 from vllm.utils import deep_gemm, flashinfer, vmm_driver  # noqa: E402
+from vllm.utils import humming as humming_library  # noqa: E402
 from vllm.v1.worker.workspace import init_workspace_manager  # noqa: E402
 
 _find_operator = torch._ops._OpNamespace.__getattr__
@@ -64,6 +66,7 @@ deep_gemm._deep_gemm_nvcc_path = returning("nvcc")
 deep_gemm._nvcc_version = returning((13, 0))
 flashinfer.has_flashinfer_sparse_mla_sm120_config = returning(True)
 humming.humming_executed_input_quant_key = returning(None)
+humming_library.GemmType = enum.StrEnum("GemmType", "INDEXED GROUPED_CONTIGUOUS GROUPED_MASKED")
 vmm_driver.imex_channel_available = returning(MACHINE.imex)
 
 

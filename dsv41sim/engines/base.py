@@ -190,10 +190,10 @@ class Deployment:
 
     @property
     def moe_choices(self) -> list[str]:
-        """Its expert kernel, then the others that a flag alone turns on here at no lower precision."""
+        """Its expert kernel, then the others that a flag alone turns on here at the same precision."""
         names = [self.scenario.moe_backend]
         for backend in self.engine.moe_backends if self.model.expert_dtype == "mxfp4" else ():
-            if backend.name in names or self.gpu.generation in backend.lowers_precision:
+            if backend.name in names or self.gpu.generation in backend.other_precision:
                 continue
             scenario = self.scenario.model_copy(update={"moe_backend": backend.name})
             if replace(self, scenario=scenario).refusal() is None:

@@ -52,7 +52,7 @@ class MoeBackend(Record):
     )  # that widths are padded to, if not EXPERT_TILE
     fused: bool = False  # it also moves tokens between GPUs, which needs whole experts in one NVLink domain
     other_dtypes: tuple[str, ...] = ()  # of experts, that a fused kernel also runs
-    lowers_precision: tuple[Generation, ...] = ()  # where its activations are narrower than the default's
+    other_precision: tuple[Generation, ...] = ()  # where its activations differ from the default's
 
 
 class Release(Record):

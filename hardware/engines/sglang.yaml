@@ -34,11 +34,11 @@ kv_records:
 compact_kv_dtypes: [v41, fp8]
 
 moe_backends:
-  - {name: flashinfer_mxfp4, generations: [hopper, blackwell, blackwell-workstation]}
-  - {name: marlin, generations: [hopper], tiles: {hopper: 64}}
-  - {name: humming, generations: [hopper]}
+  - {name: flashinfer_mxfp4, generations: &cuda [hopper, blackwell, blackwell-workstation]}
+  - {name: humming, generations: *cuda, other_precision: &blackwell [blackwell, blackwell-workstation]}
+  - {name: marlin, generations: *cuda, other_precision: *blackwell, tiles: {hopper: 64}}
   - {name: megamoe, generations: [blackwell, cdna4], fused: true, other_dtypes: [nvfp4, fp8],
-     lowers_precision: [cdna4]}
+     other_precision: [cdna4]}
 default_moe_backends: {hopper: flashinfer_mxfp4, blackwell: flashinfer_mxfp4,
                        blackwell-workstation: flashinfer_mxfp4}
 

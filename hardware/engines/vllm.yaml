@@ -29,18 +29,20 @@ moe_backends:
   - {name: flashinfer_trtllm, generations: [blackwell], since: 0.27.0}
   - {name: flashinfer_trtllm, generations: [blackwell], tiles: {blackwell: 256}, before: 0.27.0}
   - {name: deep_gemm, generations: [blackwell, blackwell-workstation]}
-  - {name: humming, generations: &cuda [ampere, hopper, blackwell, blackwell-workstation]}
-  - {name: marlin, generations: *cuda, tiles: {ampere: 64, hopper: 64}, since: 0.35.0}
-  - {name: marlin, generations: *cuda, before: 0.35.0}
+  - {name: humming, generations: &cuda [ampere, hopper, blackwell, blackwell-workstation],
+     other_precision: &blackwell [blackwell, blackwell-workstation]}
+  - {name: marlin, generations: *cuda, other_precision: *blackwell, tiles: {ampere: 64, hopper: 64},
+     since: 0.35.0}
+  - {name: marlin, generations: *cuda, other_precision: *blackwell, before: 0.35.0}
   - {name: flashinfer_cutlass, generations: [hopper, blackwell, blackwell-workstation]}
-  - {name: deep_gemm_mega_moe, generations: [hopper, blackwell], fused: true, lowers_precision: [hopper],
+  - {name: deep_gemm_mega_moe, generations: [hopper, blackwell], fused: true, other_precision: [hopper],
      since: 0.35.0}
   - {name: deep_gemm_mega_moe, generations: [blackwell], fused: true, before: 0.35.0}
-  - {name: aiter, generations: [cdna3, cdna4]}
-  - {name: triton_unfused, generations: [cdna3, cdna4]}
-  - {name: aiter_mega_moe, generations: [cdna4], fused: true, lowers_precision: [cdna4]}
+  - {name: aiter, generations: [cdna4]}
+  - {name: triton_unfused, generations: [cdna3, cdna4], other_precision: [cdna4]}
+  - {name: aiter_mega_moe, generations: [cdna4], fused: true, other_precision: [cdna4]}
 default_moe_backends: &kernels {ampere: marlin, hopper: humming, blackwell: flashinfer_trtllm,
-                                blackwell-workstation: deep_gemm, cdna3: aiter, cdna4: aiter}
+                                blackwell-workstation: deep_gemm, cdna3: triton_unfused, cdna4: aiter}
 
 index_records:
   - {names: [mxfp4, fp8], generations: [ampere], format: mxfp4}
@@ -59,6 +61,8 @@ kv_records:
      format: nvfp4, window: mxfp8, page_tokens: 128, stride_bytes: 256}
   - {names: [nvfp4_ds_mla, fp8], architectures: [v4.1], generations: [ampere],
      format: nvfp4, window: mxfp8, page_tokens: 128, stride_bytes: 1}
+  - {names: [fp8_ds_mla], architectures: [v4.1], generations: [ampere],
+     format: mxfp8, page_tokens: 128, stride_bytes: 1}
   - &mxfp8 {names: [fp8_ds_mla], architectures: [v4.1], generations: [blackwell, ampere],
      format: mxfp8, page_tokens: 128, stride_bytes: 256}
   - &packed {names: [fp8_ds_mla, fp8], architectures: [v4.1], format: fp8_v4, page_tokens: 64}

@@ -170,7 +170,7 @@ def _shared_expert_off_block(deployment: Deployment) -> bool:
     model = deployment.model
     if not (model.sliding_window and model.n_routed_experts) or deployment.fuses_experts:
         return False
-    block = 32 if model.architecture == "v4.1" else 128
+    block = refusals.SCALE_BLOCK if model.architecture == "v4.1" else 128
     return model.moe_intermediate_size % (block * deployment.layout.stage_gpus) != 0
 
 

@@ -78,19 +78,36 @@ def static_fraction(setup: Setup, chunk: int, requests: int) -> float:
     graph_requests = ceil(given.max_graph_tokens / setup.rows) if given.max_graph_tokens else usual
     tokens = layout.dp * chunk
     if role == "decode":
-        tokens = setup.rows * (
-            layout.dp * requests if given.max_requests or setup.fixed_batch else graph_requests
-        )
+        rows = setup.rows if setup.model.drafter == "mtp" else 1  # DSpark's are counted only later
+        tokens = rows * (layout.dp * requests if given.max_requests or setup.fixed_batch else graph_requests)
     reserve_mib = 512 + 1.5 * max(tokens, 2048) + 128 * layout.gpus
     if role != "prefill" and given.max_graph_tokens != 0:
         reserve_mib += 2 * graph_requests
     if role != "prefill" and layout.dp > 1:
         reserve_mib += graph_requests * layout.dp * (4.5 if graph_requests > 300 else 3)
-    if role != "decode" and not setup.model.sliding_window:
-        reserve_mib += PREFILL_GRAPHS_MIB
+    if role != "decode":
+        reserve_mib += _prefill_graphs_mib(setup, chunk)
     if gpu.memory_mib > 60 * 1024:
         reserve_mib = max(reserve_mib, 10 * 1024)
     return max(0.01, round((gpu.memory_mib - reserve_mib) / gpu.memory_mib, 3))
+
+
+def _prefill_graphs_mib(setup: Setup, chunk: int) -> int:
+    """Windowed models get prefill graphs only under context parallelism (arg_groups/cuda_graph_hook.py)."""
+    given, layout = setup.given, setup.layout
+    if not setup.model.sliding_window:
+        return PREFILL_GRAPHS_MIB
+    if (
+        layout.cp == 1
+        or layout.pp > 1
+        or setup.gpu.is_amd
+        or given.bounded_replay
+        or given.max_graph_tokens == 0
+    ):
+        return 0
+    # Each run of sizes as (first, last, step). A size takes 8 MiB.
+    runs = ((4, 32, 4), (48, 256, 16), (288, 512, 32), (576, 1024, 64), (1280, 4096, 256), (4608, chunk, 512))
+    return 8 * sum(len(range(first, min(last, chunk) + 1, step)) for first, last, step in runs)
 
 
 def _usual_graph_requests(setup: Setup) -> int:

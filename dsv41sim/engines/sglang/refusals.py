@@ -10,6 +10,8 @@ from dsv41sim.engines.sglang.limits import graph_alignment
 from dsv41sim.spec.gpu import Gpu
 from dsv41sim.spec.model import Model
 
+SCALE_BLOCK = 32  # weights of V4.1 that share a scale, which no shard may split
+
 
 def off_tile(model: Model, gpu: Gpu, layout: Layout) -> bool:
     """The default FP4 kernel refuses widths off its tile, except on data-centre Blackwell."""
@@ -34,6 +36,12 @@ def refusals(deployment: Deployment) -> Iterator[str]:
             f"SGLang's FP4 kernel on {gpu.name} refuses experts sharded {layout.expert_shards} ways. "
             f"Use ep {layout.stage_gpus}{marlin}."
         )
+    if (
+        gpu.is_amd
+        and deployment.model.architecture == "v4.1"
+        and deployment.model.moe_intermediate_size % (SCALE_BLOCK * layout.expert_shards)
+    ):
+        yield f"On ROCm, SGLang refuses experts sharded {layout.expert_shards} ways. Use ep {layout.stage_gpus}."
     alignment = graph_alignment(layout, deployment.fuses_experts)
     if scenario.role != "prefill" and scenario.max_graph_tokens % alignment:
         yield (
