@@ -27,9 +27,9 @@ LENGTHS = [(1024, 0, 1024), (8192, 0, 512), (65536, 61440, 512)]
 LOADS = [{"concurrency": 1}, {"concurrency": 16}, {"concurrency": 128}, {"request_rate": 2}]
 
 
-def both(scenario: Scenario, requests: int | None = None) -> tuple[dict[str, float], dict[str, float]]:
+def both(scenario: Scenario) -> tuple[dict[str, float], dict[str, float]]:
     scenario = with_traffic(scenario)
-    run = dsv41sim.simulate(scenario=scenario, requests=requests)
+    run = dsv41sim.simulate(scenario=scenario)
     closed_form = dsv41sim.estimate(scenario)
     replayed = {"output_tok_s": run.output_tok_s, "tpot_ms": run.tpot_ms.p50, "ttft_ms": run.ttft_ms.p50}
     return replayed, {metric: getattr(closed_form, metric) for metric in METRICS}
@@ -60,7 +60,7 @@ def against_estimate(rows: bool) -> None:
     for layout, drafts, lengths, load in product(LAYOUTS, (0, 5), LENGTHS, LOADS):
         sizes = dict(zip(("input_tokens", "cached_tokens", "output_tokens"), lengths, strict=True))
         scenario = Scenario.parse(layout | sizes | load | {"draft_tokens": drafts})
-        replayed, closed_form = both(scenario, max(2000, 40 * load.get("concurrency", 0)))
+        replayed, closed_form = both(scenario)
         for metric in METRICS:
             gaps[metric].append(abs(replayed[metric] / closed_form[metric] - 1))
         if rows:

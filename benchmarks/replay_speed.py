@@ -65,7 +65,7 @@ def large(traces: Path | None, folder: Path) -> None:
         np.savetxt(
             folder / "t.csv", np.transpose(columns), "%.3f,%d,%d", header="time,input,output", comments=""
         )
-        agents = ["--workload", "coding-agent", "--concurrency", "512", "--requests", str(count)]
+        agents = ["--workload", "coding-agent", "--users", "512", "--requests", str(count)]
         runs = [("CSV, 40 requests/s", 8, ["t.csv"]), ("512 coding agents", 8, agents)]
         if traces:  # copies play side by side, so the deployment grows with them
             runs.append(

@@ -54,8 +54,10 @@ CASES = {
     "vllm-preemption": (TIGHT, long_answers, 64),
     "vllm-agents-32": (SMALL, partial(sessions, 96, 4), 32),
     "vllm-agents-56": (SMALL, partial(sessions, 168, 3), 56),
+    "vllm-agents-72": (SMALL, partial(sessions, 144, 2), 72),
     "vllm-agents-96": (SMALL, partial(sessions, 192), 96),
     "vllm-agents-without-window-replay": (SMALL | {"bounded_replay": False}, partial(sessions, 96, 4), 32),
+    "vllm-cliff-without-window-replay": (SMALL | {"bounded_replay": False}, partial(sessions, 128, 2), 64),
     "vllm-ranks-in-waves": (VLLM | RANKS, waves, 64),
     "vllm-agents-over-ranks": (VLLM | RANKS, partial(sessions, 192), 64),
     "vllm-agents-on-hopper": (SMALL | HOPPER, partial(sessions, 128), 64),
@@ -70,6 +72,11 @@ CASES = {
     ),
     "sglang-agents-24": (SGLANG | {"max_kv_tokens": 1_500_000}, partial(sessions, 48, 3), 24),
     "sglang-agents-64": (SGLANG | {"max_kv_tokens": 1_500_000}, partial(sessions, 128), 64),
+    "sglang-agents-with-some-tails": (
+        SGLANG | {"max_requests": 16, "swa_prefix_tails": 48},
+        partial(sessions, 48, 2),
+        24,
+    ),
     "sglang-agents-with-few-tails": (
         SGLANG | {"max_requests": 16, "swa_prefix_tails": 8},
         partial(sessions, 64),

@@ -61,6 +61,14 @@ class PrefixCache:
                 break
         return cached, with_window, pinned
 
+    def abandon(self, path: Path, kept_tokens: int) -> None:
+        """Leave a prompt's branches past `kept_tokens` to take room until evicted, and never hit again."""
+        start = 0
+        for branch, tokens in path:
+            if start >= kept_tokens and branch not in self._holders:
+                self._newest.pop(branch, None)
+            start += tokens
+
     def pin(self, path: Path) -> tuple[int, int]:
         """Cache a prompt, and keep it until it is released. Gives its tokens, and those that missed."""
         total = missed = 0

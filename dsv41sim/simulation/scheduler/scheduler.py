@@ -10,6 +10,7 @@ from dsv41sim.simulation.cache.tiers import OffloadTier
 from dsv41sim.simulation.cache.window_tails import WindowTailCache
 from dsv41sim.simulation.scheduler.config import SchedulerConfig
 from dsv41sim.simulation.scheduler.request import Request
+from dsv41sim.simulation.scheduler.reservation import OutputReservation
 
 SLACK_TOKENS = 1e-6  # running sums of fractional tokens round
 
@@ -33,10 +34,9 @@ class Scheduler:
         self.decoding: list[tuple[int, int, Request]] = []  # heap by last step
         self.running = 0
         self.blocked = False  # the head of the queue does not fit until something leaves
-        # Room left were every running request at its end and sharing nothing, and the most windows in use.
-        self.spare_tokens = int(
-            config.kv_tokens - 4 * config.prefill_tokens_ratio * config.max_batched_tokens
-        )
+        # Room left were every running request at its end and sharing nothing, and one prompt at its peak.
+        most_windows = 2 * config.prefill_tokens_ratio * config.max_batched_tokens
+        self.spare_tokens = int(config.kv_tokens - most_windows)
         self.chunk_tokens = 0  # of the prefill step that ends at `chunk_end_s`
         self.chunk_end_s = -1.0
         self.rate = 0.0
@@ -46,14 +46,13 @@ class Scheduler:
         self.prefilled_tokens = 0
         self._fixed_tokens = config.request_tokens + config.snapshot_tokens  # of each running request
         self._overhead_tokens = ceil(self._fixed_tokens) + 2 * config.page_tokens  # at the most
-        self._not_decoding: set[Request] = set()  # running requests, kept only to reserve their output
-        self._admitted_s = -1.0
+        self._reservation = OutputReservation(config.page_tokens) if config.reserves_output else None
         self._freed_s = -1.0  # when requests last ended, how many, and their room
         self._freed_requests = 0
         self._freed_tokens = 0.0
 
     def free_tokens(self, step: int) -> float:
-        """WorkerPool room that no running request needs. Cached prefixes give way."""
+        """Pool room that no running request needs. Cached prefixes give way."""
         used = self.cache.pinned_tokens + self.private_base + self.rate * step
         return self.config.kv_tokens - used + SLACK_TOKENS
 
@@ -75,40 +74,49 @@ class Scheduler:
             passing += self._freed_tokens
             if running >= config.max_requests:
                 return False
-        if config.reserves_output:  # each prompt of this step has a spare page until it is done
-            passing += config.page_tokens * len(self._not_decoding)
+        if reservation := self._reservation:  # each prompt has a spare page until it is done
+            passing += config.page_tokens * len(reservation.starting)
         spare_tokens = self.spare_tokens - (request.prompt + request.output + self._overhead_tokens)
         if spare_tokens < passing and running:  # a lone request always starts
-            if config.reserves_output and self._admitted_s == now_s and self._is_overbooked(step):
-                return False  # SGLang then admits one request a step
-            left = self.free_tokens(step + 1) - self._needed_tokens(request, step, now_s)
+            free = self.free_tokens(step + 1)
+            if (
+                reservation
+                and reservation.admitted_s == now_s
+                and reservation.is_overbooked(self.decoding, step, free)
+            ):
+                return False  # it then admits one request a step
+            left = free - self._needed_tokens(request, step, now_s, free - passing)
             if left < passing:
                 self.blocked = left < 0 and self.running > 0
                 return False
         self.waiting.popleft()
-        self.spare_tokens, self._admitted_s = spare_tokens, now_s
+        self.spare_tokens = spare_tokens
 
         cache = self.cache
-        shared = missed = 0
+        shared = cached = 0
         pinned = cache.pinned_tokens
         if config.keeps_prefixes and (request.path or request.tail):
             if cache.cached_tokens > room or config.prefix_lifetime_s < inf:
                 cache.trim(room, now_s)
+            if config.snapshot_tokens:  # pages that lack a window are computed again, into new ones
+                cached = cache.match(request.path, now_s)[0]
+                cache.abandon(request.path, self._resumable_tokens(request.path, cached))
             shared, missed = cache.pin(request.path)
+            cached = max(cached, shared - missed)
             request.held = request.path
         own = request.private = self._fixed_tokens + (
             request.prompt - shared if request.prompt > shared else 0
         )
         self.private_base += own
         self.running += 1
-        if config.reserves_output:
+        if reservation:
             request.added = own - self._fixed_tokens + cache.pinned_tokens - pinned
-            self._not_decoding.add(request)
+            reservation.admit(request, now_s)
         if request.received:
             request.received, request.todo = False, 0
             return True
 
-        self._reuse(request, shared - missed, now_s)
+        self._reuse(request, cached, now_s)
         if not request.preemptions:
             request.admitted_s = now_s
             request.memory_share = (private + own + cache.pinned_tokens) / config.kv_tokens
@@ -122,7 +130,7 @@ class Scheduler:
             self.tails.save(path, tokens - tokens % page, slots, now_s)
 
     def hold_windows(self, in_flight: int, chunks: int, step: int, now_s: float) -> None:
-        """Evict cached prefixes for the windows of all prompt tokens in flight, which share their pool."""
+        """Make room for the windows of all prompt tokens in flight, by evicting tails or cached pages."""
         config = self.config
         if self.tails and (pool := config.window_tails):
             slots = pool.slots + pool.slots_per_kv_token * config.kv_tokens
@@ -130,63 +138,45 @@ class Scheduler:
             # The newest tails lie in the chunks' own slots, and the oldest works with only its last page.
             self.tails.trim(slots + (2 * chunks + 1) * config.page_tokens)
             return
-        room = (
-            config.kv_tokens - self.private_base - self.rate * step - config.prefill_tokens_ratio * in_flight
-        )
+        private = self.private_base + self.rate * step
+        room = config.kv_tokens - private - config.prefill_tokens_ratio * in_flight
         if self.cache.cached_tokens > room:
             self.cache.trim(room, now_s)
 
-    def _needed_tokens(self, request: Request, step: int, now_s: float) -> float:
+    def _needed_tokens(self, request: Request, step: int, now_s: float, free: float) -> float:
         """The free room without which the engine does not admit a request."""
         config = self.config
         prompt = max(request.prompt, sum(tokens for _, tokens in request.path))
         cached, _, pinned = self.cache.match(request.path, now_s)
         needed = self._fixed_tokens + prompt - pinned
-        if config.reserves_output:
-            return self._reserved_tokens(prompt - pinned, request.output, step)
+        if self._reservation:
+            reserved = self._reservation.needed_tokens(
+                prompt - pinned, request.output, self.decoding, step, free
+            )
+            return max(reserved, needed + config.rows_per_decode)
         if not request.received:
             # Its last window is part of its fixed room already.
             computed = max(prompt - max(cached, request.known_hit, config.window_tokens), 0)
             needed += config.prefill_tokens_ratio * min(computed, 2 * config.max_batched_tokens)
         return needed + config.rows_per_decode
 
-    def _is_overbooked(self, step: int) -> bool:
-        """Whether the pool could not hold all running requests at their ends at once."""
-        to_come = sum(request.rate * (last_step - step) for last_step, _, request in self.decoding)
-        to_come += sum(request.output + self.config.page_tokens for request in self._not_decoding)
-        return to_come >= self.free_tokens(step)
+    def _resumable_tokens(self, path: Path, cached: int) -> int:
+        """How many of a prompt's cached tokens are a hit: whole pages, up to a window that was kept."""
+        cached -= cached % self.config.page_tokens
+        if not self.tails:
+            return cached
+        if self.config.snapshot_tokens:  # tails and pages are evicted in one order
+            self.tails.trim(used_after_s=self.cache.evicted_s)
+        return self.tails.match(path, cached)
 
-    def _reserved_tokens(self, prompt: int, output: int, step: int) -> float:
-        """A prompt's pages and a spare one, and the peak growth as all answers lengthen and end."""
-        config, page = self.config, self.config.page_tokens
-        needed: float = prompt + -prompt % page + page
-        ends: list[tuple[float, float]] = [(output, prompt)]
-        for request in self._not_decoding:
-            needed += -request.prompt % page - page / 2
-            ends.append((request.output, request.added))
-        for last_step, _, request in self.decoding:
-            grown = request.rate * (step - request.start_step)
-            needed += -(request.prompt + grown) % page - page / 2  # the sums take a last page to be half full
-            ends.append((request.rate * (last_step - step), request.added + grown))
-        peak = freed = 0.0
-        for done, (tokens_left, tokens_held) in enumerate(sorted(ends)):
-            peak = max(peak, tokens_left * (len(ends) - done) - freed)
-            freed += tokens_held
-        return max(needed + peak, prompt + self._fixed_tokens + config.rows_per_decode)
-
-    def _reuse(self, request: Request, hit: int, now_s: float) -> None:
+    def _reuse(self, request: Request, cached: int, now_s: float) -> None:
         """Settle what a request must load and compute, given its match on the GPU."""
         config, known = self.config, request.known_hit
         kept, replay = config.replay_tokens is None, config.replay_tokens or 0
-        hit -= hit % config.page_tokens
+        hit = self._resumable_tokens(request.path, cached)
         if self.tails:
-            if config.snapshot_tokens:  # tails and pages are evicted in one order
-                self.tails.trim(used_after_s=self.cache.evicted_s)
-            cached, hit = hit, self.tails.match(request.path, hit)
             self.leave_tail(request.path, hit, now_s)
-            self.leave_tail(
-                request.path, cached, now_s
-            )  # where prompts part, for the next one that parts there
+            self.leave_tail(request.path, cached - cached % config.page_tokens, now_s)  # where prompts part
         with_window = hit if kept else 0
         if known > hit and config.keeps_prefixes:
             hit, with_window = known, known if kept else 0
@@ -211,7 +201,8 @@ class Scheduler:
     def start_decoding(self, request: Request, step: int) -> None:
         request.rate = rate = (request.output - 1) / request.steps
         request.start_step = step
-        self._not_decoding.discard(request)
+        if self._reservation:
+            del self._reservation.starting[request]
         self.rate += rate
         self.context_base += request.prompt - rate * step
         self.private_base -= rate * step
@@ -231,9 +222,8 @@ class Scheduler:
         steps_done = step - request.start_step
         produced = 1 + int(request.rate * steps_done)
         if self.config.keeps_prefixes:
-            self._cache_own_tokens(
-                request, request.prompt + (produced if self.config.resumes_first else 0), now_s
-            )
+            kept = request.prompt + produced if self.config.resumes_first else request.prompt
+            self._cache_own_tokens(request, kept, now_s)
         self.release(request, step, now_s, answer_tokens=0)
         request.prompt += produced
         request.output -= produced
@@ -292,7 +282,7 @@ class Scheduler:
             self.rate -= rate
             self.context_base -= request.prompt - rate * request.start_step
             request.rate = 0.0
-        else:
-            self._not_decoding.discard(request)
+        if self._reservation:
+            self._reservation.release(request)
         if not self.running:  # start afresh, so that rounding never adds up
             self.rate = self.context_base = self.private_base = 0.0
