@@ -14,7 +14,13 @@ import numpy as np
 
 import dsv41sim
 
-TOLERANCES = {"output_tok_s": 0.10, "tpot_ms": 0.15, "ttft_ms": 0.30, "tpot_mean_ms": 0.15, "ttft_mean_ms": 0.30}
+TOLERANCES = {
+    "output_tok_s": 0.10,
+    "tpot_ms": 0.15,
+    "ttft_ms": 0.30,
+    "tpot_mean_ms": 0.15,
+    "ttft_mean_ms": 0.30,
+}
 MAX_DRAWS = 10_000
 LAYOUTS = (
     {"gpu": "b200", "tp": 4},

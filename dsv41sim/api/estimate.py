@@ -7,14 +7,13 @@ from typing import Any
 from dsv41sim.api.cases import Cases, Column, Varied, run_cases
 from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
 from dsv41sim.files import PathLike
-from dsv41sim.memory.startup import describe, runnable
+from dsv41sim.memory.startup import Started, describe, runnable
 from dsv41sim.planning import prices
+from dsv41sim.planning.short_replay import answer
 from dsv41sim.queueing import predict
-from dsv41sim.queueing.load import Load
-from dsv41sim.queueing.steady import steady
 from dsv41sim.queueing.summary import figures_of, intervals, operator_times
-from dsv41sim.report.results.estimate import Estimate, notes, shortfall, warnings
-from dsv41sim.report.serving import CACHED_NOTE, METRIC_LABELS
+from dsv41sim.report.results.estimate import Estimate, load_notes, notes, shortfall, warnings
+from dsv41sim.report.serving import METRIC_LABELS
 from dsv41sim.spec.traffic import with_traffic
 from dsv41sim.timing import trust
 from dsv41sim.timing.step import StepModel
@@ -27,9 +26,7 @@ _CASE_COLUMNS = (
         for name, best in (("step_ms", None), ("ttft_ms", min), ("tpot_ms", min), ("output_tok_s", max))
     ),
     Column("USD/hour", attrgetter("usd_per_hour")),
-    Column(
-        "Evidence", lambda result: result.evidence.level + ", if patched" * result._deployment.needs_patch
-    ),
+    Column("Evidence", attrgetter("evidence_label")),
 )
 _CHOSEN_COLUMN = Column("Chosen", lambda result: describe(result.chosen) or "the defaults")
 
@@ -63,13 +60,13 @@ def estimate(
     )
     if not memory.fits:
         return result
-    load = predict.load_on((deployment, memory), predict.traffic_of(resolved))
-    return _timed(result, StepModel([deployment]), load)
+    return _timed(result, (deployment, memory))
 
 
-def _timed(result: Estimate, steps: StepModel, load: Load) -> Estimate:
+def _timed(result: Estimate, started: Started) -> Estimate:
     deployment, scenario, hourly = result._deployment, result.scenario, result.usd_per_hour
-    state = steady(steps, load, predict.mode_of(scenario))
+    steps, load = StepModel([deployment]), predict.load_on(started, predict.traffic_of(scenario))
+    state = answer(started, steps, load, predict.mode_of(scenario))
     figures = figures_of(state, deployment)
     operators = operator_times(steps, state, predict.mode_of(scenario))
     prefill_share, both_phases = figures.pop("prefill_share"), scenario.role == "both"
@@ -77,7 +74,6 @@ def _timed(result: Estimate, steps: StepModel, load: Load) -> Estimate:
     def per_million(time_share: float, tokens_s: float | None) -> float | None:
         return prices.usd_per_million(hourly, time_share, tokens_s) if hourly and tokens_s else None
 
-    hit_notes = [CACHED_NOTE] if both_phases and predict.hit_tokens(scenario) else []
     return replace(
         result,
         **figures,
@@ -90,6 +86,6 @@ def _timed(result: Estimate, steps: StepModel, load: Load) -> Estimate:
         amdahl_speedups={name: 1 / (1 - share) for name, share in operators.shares.items() if share < 1},
         api=prices.api_bill(deployment, figures["requests_s"], hourly) if both_phases else None,
         warnings=list(warnings(scenario, state, load)),
-        notes=[*result.notes, *hit_notes],
+        notes=[*result.notes, *load_notes(started, state, load)],
         _batches=operators.batches,
     )

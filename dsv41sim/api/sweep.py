@@ -21,7 +21,14 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 MAX_ROWS = 10**7
-_FIGURES = (*predict.METRICS, "requests_s", "usd_per_hour", "usd_per_million_input", "usd_per_million_output")
+_FIGURES = (
+    *predict.METRICS,
+    *predict.MEANS,
+    "requests_s",
+    "usd_per_hour",
+    "usd_per_million_input",
+    "usd_per_million_output",
+)
 
 
 def sweep(scenario: ScenarioLike = None, **fields: Any) -> "DataFrame":

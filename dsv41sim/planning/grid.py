@@ -10,9 +10,9 @@ import numpy as np
 from dsv41sim.errors import InputError
 from dsv41sim.memory.startup import Started, describe, length_class, runnable
 from dsv41sim.planning import prices
+from dsv41sim.planning.short_replay import answer
 from dsv41sim.queueing import predict
 from dsv41sim.queueing.load import Load
-from dsv41sim.queueing.steady import steady
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import load_workload
 from dsv41sim.timing.step import StepModel
@@ -119,7 +119,7 @@ def _servers(scenario: Scenario, lengths: Any, batches: Any, points: Any) -> lis
 def _figures(started: Started, steps: StepModel, traffic: Mapping[str, Any]) -> Figures:
     deployment, mode = started[0], predict.mode_of(started[0].scenario)
     load = predict.load_on(started, traffic)
-    state = steady(steps, load, mode, _kinds(load) if mode == "poisson" else None)
+    state = answer(started, steps, load, mode, _kinds(load) if mode == "poisson" else None)
     found = predict.totals(state, traffic, deployment.replicas, mode)
     hourly = deployment.usd_per_hour or np.nan
     for kind, share in (("input", found["prefill_share"]), ("output", 1 - found["prefill_share"])):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dsv41sim.queueing.load import QUANTILES, Load, Steady
-from dsv41sim.queueing.spread import spread
+from dsv41sim.queueing.scattered import scattered
 from dsv41sim.queueing.waves import burst, repeated
 from dsv41sim.timing.batch import Batch
 from dsv41sim.timing.step import StepModel
@@ -42,8 +42,8 @@ def lasting(steps: StepModel, load: Load) -> Steady:
     if np.all(together):
         return repeated(steps, load)
     if not np.any(together):
-        return spread(steps, load)
-    return _where(together, repeated(steps, load), spread(steps, load))
+        return scattered(steps, load)
+    return _where(together, repeated(steps, load), scattered(steps, load))
 
 
 def _where(mask: Any, chosen: Any, other: Any) -> Any:

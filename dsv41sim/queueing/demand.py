@@ -1,4 +1,4 @@
-"""Step 1 of the closed form: what one request asks of the front end and of the scheduler."""
+"""What one request asks of the front end and of the scheduler, counted in steps."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from dsv41sim.queueing.load import Load, new_tokens
+from dsv41sim.spec.traffic import VARIATION
 from dsv41sim.timing.step import StepModel
 
-VARIATION = 0.25
 TINY = 1e-9
+IN_FLIGHT_STEPS = 1.5  # that an arrival misses: half of the running step, and the one already scheduled
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,10 @@ class Demand:
     tokens: Any  # of a prompt, to compute
     budget: Any  # prompt tokens that one rank takes in a step
     own_steps: Any  # steps that a prompt takes by itself
-    decode_steps: Any  # of the median answer
+    answer_steps: Any  # of the mean answer, after its first token
+    answer_skew: Any  # that mean over the median
+    answer_deviation: Any  # the standard deviation of an answer's steps
+    length_variation: Any  # of a prompt's length, either way
     tokenise_ms: Any  # on a tokeniser, which takes one prompt at a time
     front_ms: Any  # from the client to the scheduler, tokenising included
 
@@ -32,40 +36,62 @@ class Demand:
         """Steps that a prompt adds to a queue of others."""
         return self.tokens / self.budget
 
-    @property
-    def last_tokens(self) -> Any:
-        """In the last step of a prompt that runs by itself."""
-        return np.maximum(self.tokens - (self.own_steps - 1) * self.budget, 1)
 
+def demand(steps: StepModel, load: Load, lasting: bool) -> Demand:
+    """Under a `lasting` load, answers that are hard to draft stay longer and so weigh more."""
+    policy, drafting = steps.scheduling, steps.drafting
+    running = np.minimum(load.concurrency, load.slots * steps.layout.dp)
+    ranks, tokens = np.minimum(running, steps.layout.dp), new_tokens(steps, load)
+    variation = VARIATION * load.varied
+    hardness = steps.constants.acceptance_spread * (1 - 1 / running) if lasting else 0.0
+    skew = np.where(drafting.draft_tokens > 0, 1 + hardness, 1)
+    answer_steps, deviation = _answer_steps(steps, load, skew, variation)
 
-def demand(steps: StepModel, load: Load) -> Demand:
-    policy, drafting, dp = steps.scheduling, steps.drafting, steps.layout.dp
-    running = np.minimum(load.concurrency, load.slots * dp)
-    ranks, tokens = np.minimum(running, dp), new_tokens(steps, load)
-    later_tokens = load.output_tokens - 1  # the first comes from prefill
-    decode_steps = np.minimum(
-        (later_tokens + drafting.overshoot_tokens) / drafting.accept_length, later_tokens
-    )
-    # Decoding requests use the token budget too. They cannot start faster than prompts end.
-    decoding = np.minimum(running / ranks - 1, decode_steps * policy.chunk_tokens / tokens)
+    # Decoding requests use the token budget too, and they cannot start faster than prompts end.
+    decoding = np.minimum(running / ranks - 1, answer_steps * policy.chunk_tokens / tokens)
+    decode_rows = policy.mixes * decoding * (1 + drafting.draft_tokens)
     page = policy.chunk_multiple_tokens  # an engine that fills whole pages gives prompts all of the budget
-    budget = policy.chunk_tokens - np.where(
-        page > 1, 0, policy.mixes * decoding * (1 + drafting.draft_tokens)
-    )
     padded = np.where(load.varied, tokens + (page - 1) / 2, page * np.ceil(tokens / page))
-    budget = np.maximum(budget * tokens / padded, 1)
+    budget = np.maximum((policy.chunk_tokens - np.where(page > 1, 0, decode_rows)) * tokens / padded, 1)
     chunks = tokens / budget
-    own_steps = np.where(load.varied, _mean_ceil(chunks, VARIATION), np.ceil(chunks - TINY))
+    own_steps = np.where(load.varied, _mean_ceiling(chunks), np.ceil(chunks - TINY))
+
     front_ms = steps.host_ms(load.input_tokens + 0 * running)
-    tokenise_ms = front_ms - steps.host_ms(0 * running)
-    return Demand(running, ranks, tokens, budget, own_steps, decode_steps, tokenise_ms, front_ms)
+    return Demand(
+        running=running,
+        ranks=ranks,
+        tokens=tokens,
+        budget=budget,
+        own_steps=own_steps,
+        answer_steps=answer_steps,
+        answer_skew=skew,
+        answer_deviation=deviation,
+        length_variation=variation,
+        tokenise_ms=front_ms - steps.host_ms(0 * running),
+        front_ms=front_ms,
+    )
 
 
-def _mean_ceil(mean: Any, variation: float) -> Any:
-    """The mean of ceil(x), for x uniform within `variation` of `mean`."""
+def _answer_steps(steps: StepModel, load: Load, skew: Any, variation: Any) -> tuple[Any, Any]:
+    """Their mean and standard deviation. Accepted drafts are a renewal process."""
+    drafting, tokens = steps.drafting, load.output_tokens - 1
+    accepted = drafting.accept_length
+    mean = np.minimum(skew * (tokens + drafting.overshoot_tokens) / accepted, tokens)
+    luck = tokens * np.maximum(2 * drafting.overshoot_tokens + 1 - accepted, 0) / accepted**2
+    hardness = 2 * (skew - 1) * (1 - accepted / (drafting.draft_tokens + 1))  # a log-normal's variance
+    return mean, np.sqrt(luck + mean**2 * (hardness + variation**2 / 3))
+
+
+def _mean_ceiling(mean: Any) -> Any:
+    """The mean of ceil(x), for x uniform within VARIATION of `mean`."""
 
     def integral(x: Any) -> Any:
         whole = np.ceil(x)
         return whole * (x - (whole - 1) / 2)
 
-    return (integral(mean * (1 + variation)) - integral(mean * (1 - variation))) / (2 * variation * mean)
+    return (integral(mean * (1 + VARIATION)) - integral(mean * (1 - VARIATION))) / (2 * VARIATION * mean)
+
+
+def largest_of(count: Any) -> Any:
+    """The expected largest of `count` standard normal draws, to within 3% up to 200 of them."""
+    return 0.76 * np.log(np.maximum(count, 1)) ** 0.85

@@ -43,6 +43,7 @@ class Steady:
     prefill: Batch
     prefill_step_share: Any  # of the time, in steps that hold prompts
     backlog: Any = False  # prompts stand in a queue that never drains
+    replayed: Any = False  # the latencies and the rate come from a short replay
 
     @property
     def ttft_ms(self) -> Any:
@@ -92,3 +93,10 @@ def prefill_batch(
 def prefill_step_ms(steps: StepModel, load: Load, batch: Batch) -> Any:
     images = load.images * batch.prefill_tokens / new_tokens(steps, load)
     return steps.step_ms(batch) + images * steps.image_ms
+
+
+def tpot_ms(steps: StepModel, load: Load, answer_ms: Any, step_ms: Any) -> Any:
+    """From the time between an answer's first token and its last. An answer of one token has only a step's."""
+    return np.maximum(
+        answer_ms / np.maximum(load.output_tokens - 1, 1), step_ms / steps.drafting.accept_length
+    )

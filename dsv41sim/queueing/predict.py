@@ -1,5 +1,6 @@
 """From scenarios to their figures over the whole deployment, many at once."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 from dsv41sim.engines.base import Deployment
 from dsv41sim.memory.budget import Memory
 from dsv41sim.memory.startup import Started
-from dsv41sim.queueing.hits import routed_hit_tokens
+from dsv41sim.queueing.closed_loop import in_waves
+from dsv41sim.queueing.hits import kept_hit_tokens
 from dsv41sim.queueing.load import Load, Steady
 from dsv41sim.queueing.steady import steady
 from dsv41sim.spec.scenario import Scenario
@@ -17,6 +19,7 @@ from dsv41sim.timing.constants import Constants
 from dsv41sim.timing.step import StepModel
 
 METRICS = ("step_ms", "ttft_ms", "tpot_ms", "output_tok_s", "input_tok_s")
+MEANS = ("ttft_mean_ms", "tpot_mean_ms")
 
 
 def mode_of(scenario: Scenario) -> str:
@@ -28,7 +31,7 @@ def traffic_of(scenario: Scenario) -> dict[str, float]:
     found = {field: float(getattr(scenario, field) or 0) for field in TRAFFIC_FIELDS}
     return found | {
         "cached_tokens": float(hit_tokens(scenario)),
-        "requests": float(scenario.requests or 0),
+        "requests": float(scenario.requests or 0) if mode_of(scenario) in ("closed", "poisson") else 0.0,
         "varied": float(scenario.lengths == "varied"),
     }
 
@@ -48,30 +51,37 @@ def slots(deployment: Deployment, memory: Memory, traffic: Mapping[str, Any]) ->
     return np.clip(resident, 1, deployment.scenario.max_requests)
 
 
+def _clients(traffic: Mapping[str, Any]) -> Any:
+    """A run of fewer requests than clients leaves the other clients idle."""
+    return np.minimum(traffic["concurrency"], np.where(traffic["requests"] > 0, traffic["requests"], np.inf))
+
+
 def replica_load(traffic: Mapping[str, Any], replicas: Any, slots: Any) -> Load:
     """The busiest replica's share: whole requests are spread evenly."""
-    concurrency = np.maximum(np.ceil(traffic["concurrency"] / replicas), 1)
+    clients = _clients(traffic)
+    concurrency = np.maximum(np.ceil(clients / replicas), 1)
+    share = np.where(clients > 0, concurrency / np.maximum(clients, 1), 1 / replicas)
     return Load(
         **{field: traffic[field] for field in ("input_tokens", "cached_tokens", "output_tokens", "images")},
         slots=slots,
         varied=traffic["varied"],
         concurrency=concurrency,
-        requests=traffic["requests"] * concurrency / np.maximum(traffic["concurrency"], 1),
+        requests=traffic["requests"] * share,
         request_rate=traffic["request_rate"] / replicas,
     )
 
 
 def load_on(started: Started, traffic: Mapping[str, Any]) -> Load:
-    """The busiest replica's load, with the hits that the deployment's routing leaves."""
+    """The busiest replica's load, with the hits that the deployment's routing and cache leave."""
     deployment = started[0]
-    routed = {**traffic, "cached_tokens": routed_hit_tokens(deployment, traffic)}
+    routed = {**traffic, "cached_tokens": kept_hit_tokens(started, traffic, positions(traffic))}
     return replica_load(routed, deployment.replicas, slots(*started, traffic))
 
 
 def totals(state: Steady, traffic: Mapping[str, Any], replicas: Any, mode: str) -> dict[str, Any]:
     """One replica's state as figures of the deployment."""
     if mode != "poisson":
-        replicas = traffic["concurrency"] / np.ceil(traffic["concurrency"] / replicas)
+        replicas = _clients(traffic) / np.ceil(_clients(traffic) / replicas)
     rate = state.request_rate * replicas
     # A prefill pool's rate is the work that it does, so it leaves cached tokens out.
     input_tokens = traffic["input_tokens"] - (mode == "prefill") * traffic["cached_tokens"]
@@ -100,10 +110,14 @@ class Predictor:
         self._traffic = {field: np.array([row[field] for row in rows]) for field in rows[0]}
         self._replicas = np.array([deployment.replicas for deployment in self.deployments], dtype=float)
         capacity = np.array([slots(*pair, row) for pair, row in zip(started, rows, strict=True)], dtype=float)
-        modes = np.array([mode_of(deployment.scenario) for deployment in self.deployments])
+        # Loads of one kind take the same branches, and so are timed together.
+        waves = in_waves(self.steps, replica_load(self._traffic, self._replicas, capacity))
+        kinds = defaultdict(list)
+        for index, (deployment, row) in enumerate(zip(self.deployments, rows, strict=True)):
+            kinds[mode_of(deployment.scenario), waves[index], row["requests"] > 0].append(index)
         self._groups = []
-        for mode in dict.fromkeys(modes.tolist()):
-            at = np.flatnonzero(modes == mode)
+        for (mode, *_), indexes in kinds.items():
+            at = np.array(indexes)
             traffic = {field: values[at] for field, values in self._traffic.items()}
             load = replica_load(traffic, self._replicas[at], capacity[at])
             self._groups.append((mode, at, self.steps.take(at), traffic, load))

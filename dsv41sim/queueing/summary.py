@@ -57,7 +57,11 @@ def intervals(
 ) -> dict[str, tuple[float, float]]:
     """The 80% interval of each metric that applies."""
     factor = evidence.factor
-    found = {name: trust.interval(figures[name], factor(name)) for name in predict.METRICS if figures[name]}
+    found = {
+        name: trust.interval(figures[name], factor(name))
+        for name in (*predict.METRICS, *predict.MEANS)
+        if figures[name]
+    }
     if predict.mode_of(deployment.scenario) != "poisson":
         return found
     # At a given rate, slower GPUs are also busier ones, and queues magnify the difference.

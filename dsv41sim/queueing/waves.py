@@ -1,11 +1,12 @@
 """Requests that move together: a burst, and a closed loop whose answers all take the same number of steps."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from dsv41sim.queueing.demand import TINY, Demand, demand
+from dsv41sim.queueing.demand import IN_FLIGHT_STEPS, TINY, Demand, demand, largest_of
 from dsv41sim.queueing.load import (
     QUANTILES,
     Load,
@@ -13,170 +14,211 @@ from dsv41sim.queueing.load import (
     decode_batch,
     prefill_batch,
     prefill_step_ms,
+    tpot_ms,
 )
 from dsv41sim.timing.batch import Batch
 from dsv41sim.timing.step import StepModel
 
-IN_FLIGHT_STEPS = 1.5  # half of the running step, and the one that is already scheduled
-
 
 @dataclass(frozen=True)
 class Wave:
-    """The busiest rank's prompts, prefilled back to back. Times start when the first is scheduled."""
+    """The busiest rank's prompts, prefilled back to back. A request's place in it counts from 0."""
 
     asked: Demand
     size: Any
-    first_ms: Any  # until the first prompt's first token
+    lead_ms: Any  # from the clients' sends until the wave starts
+    first_ms: Any  # from there to the first request's first token
     later_ms: Any  # one of the steps after that
-    later_steps: Any
     pace_ms: Any  # between two prompts that leave the tokeniser
     decode_ms: Any  # a step without prompts
-    stagger: Any  # decode steps by which an answer is ahead of the next one
-    lead_ms: Any  # from a client's send until an idle scheduler starts on it
+    mixes: Any
+    head_steps: Any  # that the first prompt takes from the others
     decode: Batch
     prefill: Batch
 
-    def first_token_ms(self, place: Any) -> Any:
-        chunks = self.asked.chunks
-        steps = _steps_through(place, chunks) - np.ceil(chunks - TINY)
-        return self.first_ms + np.maximum(steps * self.later_ms, place * self.pace_ms)
+    def later_steps(self, place: Any) -> Any:
+        """From the first request's first token to this one's."""
+        return _steps_through(place, self.head_steps, self.asked.chunks) - np.ceil(self.head_steps - TINY)
 
-    @property
+    def first_token_ms(self, place: Any) -> Any:
+        return self.first_ms + np.maximum(self.later_steps(place) * self.later_ms, place * self.pace_ms)
+
+    def queued_first_token_ms(self, place: Any, round_ms: Any) -> Any:
+        """A place past the wave's end lies in a later round."""
+        rounds, rest = np.divmod(place + 0.5, self.size)
+        return rounds * round_ms + self.first_token_ms(np.clip(rest - 0.5, 0, self.size - 1))
+
+    @cached_property
     def end_ms(self) -> Any:
         return self.first_token_ms(self.size - 1)
 
-    @property
+    @cached_property
     def prefill_ms(self) -> Any:
-        return self.first_ms + self.later_steps * self.later_ms
+        return self.first_ms + self.later_steps(self.size - 1) * self.later_ms
 
+    @cached_property
+    def span_steps(self) -> Any:
+        """Steps by which the first answer is ahead of the last: mixed ones, and gaps that the tokeniser leaves."""
+        return self.mixes * self.later_steps(self.size - 1) + (self.end_ms - self.prefill_ms) / self.decode_ms
 
-def _steps_through(place, chunks):
-    low = np.floor(place)
+    @property
+    def stagger_steps(self) -> Any:
+        """Between two neighbours."""
+        return self.span_steps / np.maximum(self.size - 1, 1)
 
-    def at(p):
-        return np.ceil(np.maximum(chunks, 1) + p * chunks - TINY)
-
-    return at(low) + (place - low) * (at(low + 1) - at(low))
-
-
-def wave(steps: StepModel, load: Load, opening: bool) -> Wave:
-    asked, mixes = demand(steps, load), steps.scheduling.mixes
-    size = np.ceil(asked.per_rank)
-    ranks, chunks, answer = asked.running / size, asked.chunks, asked.decode_steps
-    own_steps = np.ceil(chunks - TINY)
-    all_steps = _steps_through(size - 1, chunks)
-    later_steps = all_steps - own_steps
-
-    # Answers that are under way while the later prompts are prefilled.
-    most = np.minimum(size - 1, answer / chunks)
-    decoding = mixes * ranks * (most * (1 - most / np.maximum(2 * size - 2, 1)) if opening else most)
-    short = own_steps == 1
-    # One step is unlike the rest: a short first prompt runs alone, and a long last one leaves room.
-    odd_tokens = np.where(short, asked.tokens, size * asked.tokens - (all_steps - 1) * asked.budget)
-    tokens = np.maximum((size * asked.tokens - odd_tokens) / np.maximum(all_steps - 1, 1), 1)
-    odd = prefill_batch(steps, load, odd_tokens, ranks, np.where(short & opening, 0, decoding), 1)
-    rest = prefill_batch(steps, load, tokens, ranks, decoding)
-    odd_ms, rest_ms = prefill_step_ms(steps, load, odd), prefill_step_ms(steps, load, rest)
-    total_ms = odd_ms + (all_steps - 1) * rest_ms
-    first_ms = np.where(short, odd_ms, own_steps * total_ms / all_steps)
-    later_ms = (total_ms - first_ms) / np.maximum(later_steps, 1)
-
-    left = size
-    if opening:  # the first answers end while the last prompts run, and the batch dwindles
-        apart = mixes * later_steps / np.maximum(size - 1, 1)
-        ahead = np.minimum(size - 1, np.floor(answer / np.maximum(apart, TINY)))
-        left = (ahead + 1) * (1 - ahead * apart / np.maximum(2 * answer, TINY))
-    decode = replace(decode_batch(steps, load, 1.0), decode_requests=left, decode_ranks=ranks)
-    decode_ms = steps.step_ms(decode)
-    pace_ms = asked.tokenise_ms * np.maximum(ranks / steps.scheduling.tokenisers, 1)
-    idle_steps = np.maximum((size - 1) * pace_ms - later_steps * later_ms, 0) / decode_ms
-    stagger = (mixes * later_steps + idle_steps) / np.maximum(size - 1, 1)
-    lead_ms = asked.front_ms + (steps.layout.pp - 1) * first_ms / own_steps
-    shown = prefill_batch(steps, load, size * asked.tokens / all_steps, ranks, decoding)
-    return Wave(
-        asked, size, first_ms, later_ms, later_steps, pace_ms, decode_ms, stagger, lead_ms, decode, shown
-    )
-
-
-def _places(count):
-    return np.clip(QUANTILES * count - 0.5, 0, count - 1)
-
-
-def _timeline(steps, w):
-    answer, d = w.asked.decode_steps, w.decode_ms
-    ridden = w.stagger * (w.size - 1)
-    slow_ms = np.maximum((w.end_ms - w.first_ms) / np.maximum(ridden, TINY), d)
-    overlap = np.maximum(ridden - answer, 0)
-    return ridden, slow_ms, overlap
-
-
-def repeated(steps: StepModel, load: Load) -> Steady:
-    w = wave(steps, load, opening=False)
-    asked, d, period = w.asked, w.decode_ms, steps.scheduling.wait_steps
-    answer = asked.decode_steps
-    ridden, slow_ms, overlap = _timeline(steps, w)
-    excess = load.concurrency / asked.running * w.size - w.size
-    busy = np.clip(ridden * d / w.lead_ms, 0, 1)
-    lead_ms = w.lead_ms + busy * IN_FLIGHT_STEPS * np.where(overlap > 0, slow_ms, d)
-    due = answer + lead_ms / d
-    lead_ms = (period * (np.floor(due / period) + np.minimum(due % period, 1)) - answer) * d
-    refill = np.where(excess > 0, np.maximum(lead_ms - excess * w.stagger * d, 0) * (w.stagger > 0), lead_ms)
-    gap_ms = np.maximum(refill - overlap * slow_ms, 0)
-    cycle_ms = w.end_ms + np.maximum(answer - ridden, 0) * d + gap_ms
-    place = _places(w.size)
-    behind = place * w.stagger
-    finish_ms = behind * slow_ms - np.clip(behind - overlap, 0, gap_ms / d) * (slow_ms - d)
-    start_ms = gap_ms + overlap * slow_ms - finish_ms
-    decode_ms = np.maximum(cycle_ms - start_ms - w.first_token_ms(place), answer * d)
-    rounds, again = np.divmod(place + excess + 0.5, w.size)
-    ttft_ms = start_ms + rounds * cycle_ms + w.first_token_ms(np.clip(again - 0.5, 0, w.size - 1))
-    ttft_ms = np.maximum(ttft_ms, w.lead_ms + w.first_ms)
-    return _state(
-        steps, load, w, ttft_ms, decode_ms, load.concurrency / asked.running * cycle_ms, cycle_ms, overlap > 0
-    )
+    @property
+    def round_ms(self) -> Any:
+        """From the wave's start until it is prefilled and its first answer has ended."""
+        return self.end_ms + np.maximum(self.asked.answer_steps - self.span_steps, 0) * self.decode_ms
 
 
 def burst(steps: StepModel, load: Load) -> Steady:
-    w = wave(steps, load, opening=True)
-    asked, d = w.asked, w.decode_ms
-    answer = asked.decode_steps
-    ridden, slow_ms, overlap = _timeline(steps, w)
-    cycle_ms = w.end_ms + np.maximum(answer - ridden, 0) * d
-    count = np.ceil(load.concurrency / steps.layout.dp)
+    """All requests at once. Those that find no slot form later rounds."""
+    wave = _wave(steps, load, opening=True)
+    answer, places = wave.asked.answer_steps, _places(wave.size)
+    count = wave.size + np.ceil((load.concurrency - wave.asked.running) / steps.layout.dp)
+    ttft_ms = wave.lead_ms + wave.queued_first_token_ms(_places(count), wave.round_ms)
 
-    def first_token_ms(place):
-        rounds, again = np.divmod(place + 0.5, w.size)
-        return w.lead_ms + rounds * cycle_ms + w.first_token_ms(np.clip(again - 0.5, 0, w.size - 1))
-
-    place = _places(w.size)
-    shared = (w.size - 1 - place) * w.stagger
-    stalled_ms = (w.end_ms - w.first_token_ms(place)) * np.minimum(
-        answer / np.maximum(shared, TINY) + (shared == 0), 1
+    # An answer is slow until the wave's last prompt is done, unless it ends first.
+    slow_steps = (wave.size - 1 - places) * wave.stagger_steps
+    slow_ms = (wave.end_ms - wave.first_token_ms(places)) * np.minimum(
+        (answer + TINY) / (slow_steps + TINY), 1
     )
-    decode_ms = stalled_ms + np.maximum(answer - shared, 0) * d
-    duration_ms = first_token_ms(count - 1) + answer * d
-    return _state(steps, load, w, first_token_ms(_places(count)), decode_ms, duration_ms, cycle_ms, False)
+    answer_ms = slow_ms + np.maximum(answer - slow_steps, 0) * wave.decode_ms
 
-
-def _state(steps, load, w, ttft_ms, decode_ms, duration_ms, cycle_ms, backlog):
-    tpot_ms = np.maximum(
-        decode_ms / np.maximum(load.output_tokens - 1, 1), w.decode_ms / steps.drafting.accept_length
+    # The run ends with the longest of the answers that start last. Its last steps are nearly empty.
+    rivals = np.minimum(
+        wave.asked.running,
+        wave.decode.decode_ranks * (1 + wave.asked.answer_deviation / (wave.stagger_steps + TINY)),
     )
-    ridden = np.minimum(steps.scheduling.mixes * w.later_steps, w.asked.decode_steps)
-    plain_ms = (w.asked.decode_steps - ridden) * w.decode_ms
-    busy_ms = w.prefill_ms + plain_ms
+    tail_steps = np.minimum(largest_of(rivals), 1.7) * wave.asked.answer_deviation
+    tail_ms = (
+        tail_steps * steps.step_ms(decode_batch(steps, load, np.sqrt(rivals))) if tail_steps.any() else 0
+    )
+    last_ms = wave.lead_ms + wave.queued_first_token_ms(count - 1, wave.round_ms)
+    return _steady(steps, load, wave, ttft_ms, answer_ms, last_ms + answer * wave.decode_ms + tail_ms)
+
+
+def repeated(steps: StepModel, load: Load) -> Steady:
+    """A wave that comes back for ever, in the order and with the stagger that it left with."""
+    wave = _wave(steps, load, opening=False)
+    answer, decode_ms, places = wave.asked.answer_steps, wave.decode_ms, _places(wave.size)
+    waiting = (load.concurrency / wave.asked.running - 1) * wave.size  # for a slot, on this rank
+    slow_ms = np.maximum((wave.end_ms - wave.first_ms) / (wave.span_steps + TINY), decode_ms)
+    backlog_steps = np.maximum(wave.span_steps - answer, 0)  # of the wave, left when its first answer ends
+
+    lead_ms = _return_ms(steps, wave, np.where(backlog_steps > 0, slow_ms, decode_ms))
+    # Requests that wait for a slot start the next wave early.
+    hidden_ms = np.minimum(waiting, 1) * np.where(
+        wave.span_steps > 0, waiting * wave.stagger_steps * decode_ms, lead_ms
+    )
+    gap_ms = np.maximum(lead_ms - hidden_ms - backlog_steps * slow_ms, 0)  # fast steps between two waves
+    cycle_ms = wave.round_ms + gap_ms
+
+    # The answers end one stagger apart: in the backlog's slow steps, the gap's fast ones, then the next wave's.
+    behind = places * wave.stagger_steps
+    sent_ms = behind * slow_ms - np.clip(behind - backlog_steps, 0, gap_ms / decode_ms) * (
+        slow_ms - decode_ms
+    )
+    until_wave_ms = backlog_steps * slow_ms + gap_ms - sent_ms
+    ttft_ms = until_wave_ms + wave.queued_first_token_ms(places + waiting, cycle_ms)
+    ttft_ms = np.maximum(ttft_ms, wave.lead_ms + wave.first_ms)
+    answer_ms = np.maximum(cycle_ms - until_wave_ms - wave.first_token_ms(places), answer * decode_ms)
+    state = _steady(steps, load, wave, ttft_ms, answer_ms, load.concurrency / wave.asked.running * cycle_ms)
+    return replace(state, backlog=(backlog_steps > 0) & (answer > 0))
+
+
+def _return_ms(steps: StepModel, wave: Wave, step_ms: Any) -> Any:
+    """From the end of a wave's first answer until its client's next prompt starts."""
+    answer, period = wave.asked.answer_steps, steps.scheduling.wait_steps
+    still_busy = np.clip(wave.span_steps * wave.decode_ms / wave.lead_ms, 0, 1)
+    due_steps = answer + (wave.lead_ms + still_busy * IN_FLIGHT_STEPS * step_ms) / wave.decode_ms
+    # Rounded up to the engine's period, with a ramp of one step so that it is continuous.
+    start_steps = period * (np.floor(due_steps / period) + np.minimum(due_steps % period, 1))
+    return (start_steps - answer) * wave.decode_ms
+
+
+def _wave(steps: StepModel, load: Load, opening: bool) -> Wave:
+    asked, policy = demand(steps, load, lasting=not opening), steps.scheduling
+    tokens, chunks, answer = asked.tokens, asked.chunks, asked.answer_steps
+    size = np.ceil(asked.per_rank)
+    # Several API servers that balance by old reports now and then pick the same rank.
+    collides = (policy.round_robin == 0) & (policy.tokenisers > 1) & (policy.mixes > 0)
+    size = np.where(
+        collides, np.minimum(size + (asked.running >= 2 + np.sqrt(steps.layout.dp) / 2), load.slots), size
+    )
+    ranks = asked.running / size
+    # An idle engine starts on the first prompt alone. With one tokeniser, the other ranks are a step behind.
+    lagging = (ranks > 1) & (policy.tokenisers == 1)
+    head_steps = np.where(lagging | (policy.wait_steps > 1), chunks, np.maximum(chunks, 1))
+    first_steps, all_steps = np.ceil(head_steps - TINY), _steps_through(size - 1, head_steps, chunks)
+
+    # One step is unlike the rest: a short first prompt's, or else the last, which is partly empty.
+    alone = head_steps > chunks
+    odd_tokens = np.where(alone, tokens, np.maximum(size * tokens - (all_steps - 1) * asked.budget, 1))
+    usual_tokens = np.maximum((size * tokens - odd_tokens) / np.maximum(all_steps - 1, 1), 1)
+    decoding = np.minimum(size - 1, answer / chunks)
+    if opening:  # the number of answers under way rises from none
+        decoding = decoding * (1 - decoding / np.maximum(2 * size - 2, 1))
+    decoding = policy.mixes * ranks * decoding
+    odd = prefill_batch(steps, load, odd_tokens, ranks, np.where(alone & opening, 0, decoding), progress=1)
+    odd_ms = prefill_step_ms(steps, load, odd)
+    usual_ms = prefill_step_ms(steps, load, prefill_batch(steps, load, usual_tokens, ranks, decoding))
+    prefill_ms = odd_ms + (all_steps - 1) * usual_ms
+    first_ms = np.where(alone, odd_ms, first_steps * prefill_ms / all_steps)
+
+    decoding = size
+    if opening:  # the first answers end before the last, and the batch dwindles
+        apart = policy.mixes * (all_steps - first_steps) / np.maximum(size - 1, 1)
+        ahead = np.minimum(size - 1, np.floor(answer / (apart + TINY)))
+        decoding = (ahead + 1) * (1 - ahead * apart / (2 * answer + TINY))
+    decode = replace(decode_batch(steps, load, 1.0), decode_requests=decoding, decode_ranks=ranks)
+    lag_ms = np.where(lagging, np.maximum(np.minimum(odd_ms, first_ms), (ranks - 1) * asked.tokenise_ms), 0)
+    return Wave(
+        asked=asked,
+        size=size,
+        lead_ms=asked.front_ms + (steps.layout.pp - 1) * first_ms / first_steps,
+        first_ms=first_ms + lag_ms,
+        later_ms=(prefill_ms - first_ms) / np.maximum(all_steps - first_steps, 1),
+        pace_ms=asked.tokenise_ms * np.maximum(ranks / policy.tokenisers, 1),
+        decode_ms=steps.step_ms(decode),
+        mixes=policy.mixes,
+        head_steps=head_steps,
+        decode=decode,
+        prefill=prefill_batch(steps, load, size * tokens / all_steps, ranks, odd.decode_requests * ranks),
+    )
+
+
+def _steps_through(place: Any, head_steps: Any, chunks: Any) -> Any:
+    """Whole steps until the prompt at `place` is done. A place between two takes their weighted mean."""
+    before = np.floor(place)
+    low, high = (np.ceil(head_steps + whole * chunks - TINY) for whole in (before, before + 1))
+    return low + (place - before) * (high - low)
+
+
+def _places(count: Any) -> Any:
+    """Those of the requests at the quantiles."""
+    return np.clip(QUANTILES * count - 0.5, 0, count - 1)
+
+
+def _steady(
+    steps: StepModel, load: Load, wave: Wave, ttft_ms: Any, answer_ms: Any, duration_ms: Any
+) -> Steady:
+    """All of `concurrency` requests complete in `duration_ms`."""
+    token_ms = tpot_ms(steps, load, answer_ms, wave.decode_ms)
+    mixed_steps = np.minimum(wave.mixes * wave.later_steps(wave.size - 1), wave.asked.answer_steps)
+    busy_ms = wave.prefill_ms + (wave.asked.answer_steps - mixed_steps) * wave.decode_ms
     return Steady(
-        step_ms=w.decode_ms,
+        step_ms=wave.decode_ms,
         ttft_quantiles_ms=np.sort(ttft_ms, axis=0),
-        tpot_quantiles_ms=np.sort(tpot_ms, axis=0),
+        tpot_quantiles_ms=np.sort(token_ms, axis=0),
         ttft_mean_ms=ttft_ms.mean(axis=0),
-        tpot_mean_ms=tpot_ms.mean(axis=0),
+        tpot_mean_ms=token_ms.mean(axis=0),
         request_rate=1e3 * load.concurrency / duration_ms,
-        running=w.asked.running,
-        prefill_share=(w.prefill_ms - ridden * np.minimum(w.decode_ms, w.later_ms)) / busy_ms,
-        saturated=load.concurrency > w.asked.running,
-        decode=w.decode,
-        prefill=w.prefill,
-        prefill_step_share=w.prefill_ms / busy_ms,
-        backlog=backlog & (w.asked.decode_steps > 0),
+        running=wave.asked.running,
+        prefill_share=(wave.prefill_ms - mixed_steps * np.minimum(wave.decode_ms, wave.later_ms)) / busy_ms,
+        saturated=load.concurrency > wave.asked.running,
+        decode=wave.decode,
+        prefill=wave.prefill,
+        prefill_step_share=wave.prefill_ms / busy_ms,
     )

@@ -10,6 +10,8 @@ CACHED_NOTE = "Cached tokens are taken as hits; `simulate` shows whether the cac
 METRIC_LABELS = {
     "ttft_ms": "TTFT ms",
     "tpot_ms": "TPOT ms",
+    "ttft_mean_ms": "Mean TTFT ms",
+    "tpot_mean_ms": "Mean TPOT ms",
     "step_ms": "Step ms",
     "output_tok_s": "Output tokens/s",
     "input_tok_s": "Input tokens/s",
@@ -36,7 +38,8 @@ def traffic_text(scenario: Scenario) -> str:
     images = f", {counted(scenario.images, 'image')} each" if scenario.images else ""
     burst = " in one burst" if scenario.arrivals == "burst" else ""
     lengths = f"{scenario.input_tokens:,} tokens in{cached} and {scenario.output_tokens:,} out"
-    return f"{load}{burst}, {lengths}{images}"
+    run = f", {scenario.requests:,} requests in all" if scenario.requests and not burst else ""
+    return f"{load}{burst}, {lengths}{images}{run}"
 
 
 def rank_router_text(deployment: Deployment) -> str:
@@ -71,7 +74,8 @@ def api_text(bill: ApiBill | None, usd_per_hour: float | None) -> str:
 def evidence_text(evidence: Evidence, run: NearestRun) -> str:
     width = "" if evidence.level == "measured" else " The intervals are wider for it."
     figures = ", ".join(f"{METRIC_LABELS[metric]} {value:,g}" for metric, value in run.measured.items())
-    load = f"concurrency {run.scenario['concurrency']}, " if "concurrency" in run.scenario else ""
+    stated = {"concurrency": "concurrency {}, ", "input_tokens": "{} in, ", "output_tokens": "{} out, "}
+    load = "".join(text.format(run.scenario[name]) for name, text in stated.items() if name in run.scenario)
     return (
         f"Evidence: {evidence.level}; {evidence.why}.{width}\n"
         f"Nearest published run: {run.series} ({load}{figures}), from {run.source}"

@@ -5,23 +5,31 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dsv41sim.engines.base import Deployment
+from dsv41sim.memory.startup import Started
 from dsv41sim.planning import prices
-from dsv41sim.queueing import predict
+from dsv41sim.queueing import hits, predict
 from dsv41sim.queueing.load import Load, Steady
 from dsv41sim.report.charts import Bars, Chart, Lines, Series
 from dsv41sim.report.result import Result
-from dsv41sim.report.serving import METRIC_LABELS, api_text, evidence_text, span, traffic_text
+from dsv41sim.report.serving import (
+    CACHED_NOTE,
+    METRIC_LABELS,
+    api_text,
+    evidence_text,
+    rank_router_text,
+    span,
+    traffic_text,
+)
 from dsv41sim.report.view import Block, Table, number, percent, usd
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.timing import trust
 from dsv41sim.timing.batch import Batch
-from dsv41sim.timing.constants import calibration_factors
 from dsv41sim.timing.step import StepModel
 
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate(Result):
-    """Latencies are medians; rates and dollars are totals. A figure that does not apply is None."""
+    """Latencies are medians unless named means; rates and dollars are totals. A figure that does not apply is None."""
 
     fits: bool
     reason: str = ""  # why the answer is no: it does not start, or cannot keep up
@@ -57,6 +65,10 @@ class Estimate(Result):
     def ok(self) -> bool:
         return not self.reason
 
+    @property
+    def evidence_label(self) -> str:
+        return f"{self.evidence.level}, if patched" if self._deployment.needs_patch else self.evidence.level
+
     def view(self) -> Sequence[Block]:
         deployment, scenario = self._deployment, self.scenario
         heading = (
@@ -71,7 +83,7 @@ class Estimate(Result):
         figures = [
             [label, getattr(self, name), span(self.intervals[name])]
             for name, label in METRIC_LABELS.items()
-            if name in self.intervals
+            if name in self.intervals and (scenario.requests or name not in predict.MEANS)
         ]
         shares = [
             [name, self.breakdown.get(name), percent(share), f"{self.amdahl_speedups[name]:.2f}x"]
@@ -123,10 +135,32 @@ def notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
         yield "No load was given, so this is one user. For costs, set concurrency or request_rate."
     if given.cached_tokens and not deployment.scenario.prefix_caching:
         yield "Prefix caching is off, so every prompt is computed whole."
-    if given.calibration and calibration_factors(deployment):
-        yield "Calibrated to your runs; the intervals are still those of published runs."
-    elif given.calibration:
-        yield f"{given.calibration} was fitted on another GPU or engine, and is not applied."
+    if calibration := trust.calibration_note(deployment):
+        yield calibration
+
+
+def load_notes(started: Started, state: Steady, load: Load) -> Iterator[str]:
+    """What was counted as a hit, and where the figures come from."""
+    deployment, scenario = started[0], started[0].scenario
+    traffic = predict.traffic_of(scenario)
+    if scenario.role == "both" and traffic["cached_tokens"]:
+        hit_rate = percent(float(load.cached_tokens / load.input_tokens))
+        if hits.outgrows_cache(started, traffic, predict.positions(traffic)):
+            yield (
+                f"The cache cannot keep this many conversations, so only their shared prefix hits: {hit_rate} "
+                "of the input. Add GPUs, or try a host cache in `simulate`."
+            )
+        elif (ranks := hits.scattering_ranks(deployment)) > 1:
+            yield (
+                f"A conversation's turns are spread over {ranks} attention ranks, so about {hit_rate} of the "
+                "input hits. With --router prefix_aware, a router in front sends each turn to its cache."
+            )
+        elif scenario.router == "prefix_aware" and deployment.layout.dp > 1:
+            yield f"{rank_router_text(deployment)} {CACHED_NOTE}"
+        else:
+            yield CACHED_NOTE
+    if state.replayed:
+        yield "With so few clients and such short answers, latencies and rates come from a short replay."
 
 
 def shortfall(scenario: Scenario, figures: dict[str, Any], load: Load) -> str:
@@ -135,9 +169,10 @@ def shortfall(scenario: Scenario, figures: dict[str, Any], load: Load) -> str:
         return ""
     if mode != "poisson":
         return f"The batch does not fit: one attention rank runs at most {load.slots:,.0f} such requests."
+    measured = "this run" if scenario.requests else "the first 10 minutes"
     return (
         f"Overloaded: this completes {number(figures['requests_s'])} of {scenario.request_rate:g} "
-        "requests/s, so the queue grows without end. TTFT is that of the first 10 minutes. "
+        f"requests/s, so the queue grows without end. TTFT is that of {measured}. "
         "Add GPUs, or run `plan`."
     )
 

@@ -1,0 +1,83 @@
+"""A short replay, for the loads that the closed form cannot follow. `estimate` and `sweep` both answer here.
+
+With a few clients, short answers and long prompts, an answer either meets another's prefill or does not.
+Its TPOT then has two values far apart, and which of them is the median depends on the exact order of events.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dsv41sim.memory.startup import Started
+from dsv41sim.queueing.load import QUANTILES, Load, Steady
+from dsv41sim.queueing.steady import steady
+from dsv41sim.spec.scenario import Scenario
+from dsv41sim.timing.step import StepModel
+
+if TYPE_CHECKING:
+    from dsv41sim.simulation.cluster import Cluster
+    from dsv41sim.simulation.outcome import Outcome
+
+# The loads on one replica that are replayed.
+MAX_CLIENTS = 16
+MAX_ANSWER_TOKENS = 1000  # of all those clients together
+MIN_PREFILL_STEP_SHARE = 0.4
+# The length of a replay.
+REQUESTS, MIN_WAVES = 200, 4
+MAX_CHUNKS = 6000
+
+_REPLAYED = ("ttft_quantiles_ms", "tpot_quantiles_ms", "ttft_mean_ms", "tpot_mean_ms", "request_rate")
+
+
+def answer(started: Started, steps: StepModel, load: Load, mode: str, kinds: Any = None) -> Steady:
+    """The closed form's state of one deployment, with a replay's latencies and rate where it needs them."""
+    state = steady(steps, load, mode, kinds)
+    if mode != "closed":
+        return state
+    few = (load.concurrency > 1) & (load.concurrency <= MAX_CLIENTS)
+    short = (load.output_tokens > 1) & (load.concurrency * load.output_tokens <= MAX_ANSWER_TOKENS)
+    brief = load.requests <= np.maximum(_affordable_requests(steps, load), MIN_WAVES * load.concurrency)
+    points = np.flatnonzero(few & short & brief & (state.prefill_step_share > MIN_PREFILL_STEP_SHARE))
+    if not len(points):
+        return state
+    cluster, shape = _one_replica(started), state.request_rate.shape
+    found = {name: getattr(state, name).copy() for name in _REPLAYED}
+    for point in points:
+        own = Load(**{name: np.broadcast_to(value, shape)[point] for name, value in vars(load).items()})
+        outcome = _replay(cluster, steps, own)
+        if not outcome.served.all():  # the longest of varied prompts may be past max_context
+            continue
+        for name, times_ms in (("ttft", outcome.ttft_ms), ("tpot", outcome.tpot_ms)):
+            measured_ms = times_ms[outcome.measured & ~np.isnan(times_ms)]
+            found[f"{name}_quantiles_ms"][:, point] = np.quantile(measured_ms, QUANTILES.ravel())
+            found[f"{name}_mean_ms"][point] = measured_ms.mean()
+        found["request_rate"][point] = outcome.tokens_per_s()[1] / own.output_tokens
+    return replace(state, **found, replayed=np.isin(np.arange(shape[0]), points))
+
+
+def _affordable_requests(steps: StepModel, load: Load) -> Any:
+    chunks = np.ceil((load.input_tokens - load.cached_tokens + 1) / steps.scheduling.chunk_tokens)
+    return np.minimum(MAX_CHUNKS // chunks, REQUESTS)
+
+
+def _one_replica(started: Started) -> "Cluster":
+    from dsv41sim.simulation.cache.tiers import CacheTiers
+    from dsv41sim.simulation.cluster import Cluster
+    from dsv41sim.simulation.pool import WorkerPool
+
+    deployment, memory = started
+    scenario = deployment.scenario.model_copy(update={"n_gpus": deployment.layout.gpus})
+    tiers = CacheTiers(gpu_cache=scenario.prefix_caching)
+    pool = WorkerPool(replace(deployment, scenario=scenario), memory, tiers)
+    return Cluster(pool, None, None, tiers, scenario.router or "engine")
+
+
+def _replay(cluster: "Cluster", steps: StepModel, load: Load) -> "Outcome":
+    from dsv41sim.simulation.experiment import Experiment
+
+    counts = ("input_tokens", "cached_tokens", "output_tokens", "images", "concurrency")
+    fields: dict[str, Any] = {name: round(getattr(load, name)) for name in counts}
+    fields |= {"requests": round(load.requests) or None, "lengths": "varied" if load.varied else "fixed"}
+    requests = max(_affordable_requests(steps, load).item(), MIN_WAVES * load.concurrency)
+    return Experiment((), Scenario(**fields), requests=int(requests)).run(cluster)
