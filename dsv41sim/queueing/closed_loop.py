@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.queueing.load import QUANTILES, Load, Steady
+from dsv41sim.queueing.load import QUANTILES, Load, Steady, where
 from dsv41sim.queueing.scattered import scattered
 from dsv41sim.queueing.waves import burst, repeated
-from dsv41sim.timing.batch import Batch
 from dsv41sim.timing.step import StepModel
 
 QUANTILE_WIDTH = 0.1  # a pooled quantile is the mean over this share of the requests
@@ -24,15 +23,15 @@ def closed(steps: StepModel, load: Load) -> Steady:
     if not np.any(load.requests):
         return lasting(steps, load)
     requests = np.where(load.requests > 0, load.requests, np.inf)
-    load = replace(load, concurrency=np.minimum(load.concurrency, requests))
     later, ends = lasting(steps, load), burst(steps, load)
-    share = load.concurrency / requests
+    # The first requests open with a burst, and the last ones to run decode with no prompts behind them.
+    share, drained = np.minimum(load.concurrency / requests, 1), np.minimum(later.running / requests, 1)
     return replace(
         later,
         ttft_quantiles_ms=_pooled(ends.ttft_quantiles_ms, later.ttft_quantiles_ms, share),
-        tpot_quantiles_ms=_pooled(ends.tpot_quantiles_ms, later.tpot_quantiles_ms, share),
+        tpot_quantiles_ms=_pooled(ends.tpot_quantiles_ms, later.tpot_quantiles_ms, drained),
         ttft_mean_ms=share * ends.ttft_mean_ms + (1 - share) * later.ttft_mean_ms,
-        tpot_mean_ms=share * ends.tpot_mean_ms + (1 - share) * later.tpot_mean_ms,
+        tpot_mean_ms=drained * ends.tpot_mean_ms + (1 - drained) * later.tpot_mean_ms,
         request_rate=1 / (share / ends.request_rate + (1 - share) / later.request_rate),
     )
 
@@ -43,15 +42,7 @@ def lasting(steps: StepModel, load: Load) -> Steady:
         return repeated(steps, load)
     if not np.any(together):
         return scattered(steps, load)
-    return _where(together, repeated(steps, load), scattered(steps, load))
-
-
-def _where(mask: Any, chosen: Any, other: Any) -> Any:
-    """`np.where` over the fields of two records."""
-    if isinstance(chosen, Steady | Batch):
-        parts = vars(chosen).items()
-        return type(chosen)(**{name: _where(mask, part, getattr(other, name)) for name, part in parts})
-    return None if chosen is None else np.where(mask, chosen, other)
+    return where(together, repeated(steps, load), scattered(steps, load))
 
 
 def _pooled(some: Any, rest: Any, share: Any) -> Any:

@@ -37,14 +37,16 @@ class Demand:
         return self.tokens / self.budget
 
 
-def demand(steps: StepModel, load: Load, lasting: bool) -> Demand:
-    """Under a `lasting` load, answers that are hard to draft stay longer and so weigh more."""
+def demand(steps: StepModel, load: Load, burst: bool) -> Demand:
+    """Answers that are hard to draft weigh more the more clients there are, and not in a lone `burst`."""
     policy, drafting = steps.scheduling, steps.drafting
     running = np.minimum(load.concurrency, load.slots * steps.layout.dp)
     ranks, tokens = np.minimum(running, steps.layout.dp), new_tokens(steps, load)
     variation = VARIATION * load.varied
-    hardness = steps.constants.acceptance_spread * (1 - 1 / running) if lasting else 0.0
-    skew = np.where(drafting.draft_tokens > 0, 1 + hardness, 1)
+    lasts = load.requests > load.concurrency if burst else True
+    skew = np.where(
+        lasts & (drafting.draft_tokens > 0), 1 + steps.constants.acceptance_spread * (1 - 1 / running), 1
+    )
     answer_steps, deviation = _answer_steps(steps, load, skew, variation)
 
     # Decoding requests use the token budget too, and they cannot start faster than prompts end.

@@ -1,6 +1,6 @@
 """A load on one replica, the steps that it makes, and the state that it settles in. Values may be arrays."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,14 @@ def constant(latency_ms: Any) -> Any:
     return latency_ms + 0 * QUANTILES
 
 
+def where(mask: Any, chosen: Any, other: Any) -> Any:
+    """`np.where`, over the fields of two records."""
+    if is_dataclass(chosen):
+        parts = vars(chosen).items()
+        return type(chosen)(**{name: where(mask, part, getattr(other, name)) for name, part in parts})
+    return None if chosen is None else np.where(mask, chosen, other)
+
+
 def new_tokens(steps: StepModel, load: Load) -> Any:
     """Rows that prefill computes. A full hit still computes its last token."""
     replayed = np.minimum(load.cached_tokens, steps.scheduling.replay_rows)
@@ -96,7 +104,7 @@ def prefill_step_ms(steps: StepModel, load: Load, batch: Batch) -> Any:
 
 
 def tpot_ms(steps: StepModel, load: Load, answer_ms: Any, step_ms: Any) -> Any:
-    """From the time between an answer's first token and its last. An answer of one token has only a step's."""
+    """From the time after an answer's first token. An answer of one token takes a step's."""
     return np.maximum(
         answer_ms / np.maximum(load.output_tokens - 1, 1), step_ms / steps.drafting.accept_length
     )

@@ -15,6 +15,7 @@ from dsv41sim.queueing.load import (
     prefill_batch,
     prefill_step_ms,
     tpot_ms,
+    where,
 )
 from dsv41sim.queueing.step_counts import StepCounts, exclusive_steps, mixed_steps, queue_wait
 from dsv41sim.timing.batch import Batch
@@ -32,7 +33,7 @@ class _StepTimes:
 
 def scattered(steps: StepModel, load: Load) -> Steady:
     """Count the steps of a request's life, time them, and divide the life into TTFT and decoding."""
-    asked, mixes = demand(steps, load, lasting=True), steps.scheduling.mixes > 0
+    asked, mixes = demand(steps, load, burst=False), steps.scheduling.mixes > 0
     counts, front_ms = _count_steps(steps, load, asked)
     times = _time_steps(steps, load, asked, counts)
     plain_ms, prefill_ms = counts.plain * times.decode_ms, counts.prefill * times.prefill_ms
@@ -94,28 +95,30 @@ def _count_steps(steps: StepModel, load: Load, asked: Demand) -> tuple[StepCount
     prefill_ms = np.maximum(prefill_step_ms(steps, load, chunk), decode_ms)
     others, exposed = np.minimum(asked.running - 1, 1), _exposed_share(load, asked)
 
-    def counted(front_ms: Any) -> StepCounts:
+    def delay(front_ms: Any, step_ms: Any) -> Any:
         """A request misses the step that starts as its answer ends, and the one scheduled behind that."""
-        slow, fast = (
-            exposed * front + others * np.maximum(exposed * IN_FLIGHT_STEPS, 1 + exposed * (1 - front))
-            for front in (front_ms / prefill_ms, front_ms / decode_ms)
-        )
-        if policy.mixes.all():
-            return mixed_steps(asked, slow, fast)
-        exclusive = exclusive_steps(asked, fast, policy.wait_steps, policy.round_robin)
-        if not policy.mixes.any():
-            return exclusive
-        pairs = zip(mixed_steps(asked, slow, fast), exclusive, strict=True)
-        return StepCounts(*(np.where(policy.mixes, *pair) for pair in pairs))
+        front = exposed * front_ms / step_ms
+        return front + others * np.maximum(exposed * IN_FLIGHT_STEPS, 1 + exposed - front)
+
+    def mixed(front_ms: Any) -> StepCounts:
+        return mixed_steps(asked, delay(front_ms, prefill_ms), delay(front_ms, decode_ms))
+
+    def with_tokeniser_wait(front_ms: Any, counts: StepCounts) -> Any:
+        clients, service_ms = asked.running / policy.tokenisers, asked.tokenise_ms
+        away_ms = np.maximum(counts.plain * decode_ms + counts.prefill * prefill_ms - service_ms, 0)
+        return front_ms + queue_wait(away_ms, service_ms, clients, np.maximum(clients - 1, 0) * service_ms**2)
 
     front_ms = asked.front_ms + (steps.layout.pp - 1) * prefill_ms  # a pipeline has to fill
-    counts = counted(front_ms)
-    clients, tokenise_ms = asked.running / policy.tokenisers, asked.tokenise_ms
-    away_ms = np.maximum(counts.plain * decode_ms + counts.prefill * prefill_ms - tokenise_ms, 0)
-    front_ms = front_ms + queue_wait(
-        away_ms, tokenise_ms, clients, np.maximum(clients - 1, 0) * tokenise_ms**2
-    )
-    return counted(front_ms), front_ms
+    if policy.mixes.any():
+        queued_ms = with_tokeniser_wait(front_ms, mixed(front_ms))
+        if policy.mixes.all():
+            return mixed(queued_ms), queued_ms
+    # The first of a group finds the tokeniser free, and the others are tokenised while it is prefilled.
+    pace = asked.tokenise_ms / policy.tokenisers / prefill_ms
+    counts = exclusive_steps(asked, policy, delay(front_ms, decode_ms), pace)
+    if not policy.mixes.any():
+        return counts, front_ms
+    return where(policy.mixes, mixed(queued_ms), counts), np.where(policy.mixes, queued_ms, front_ms)
 
 
 def _time_steps(steps: StepModel, load: Load, asked: Demand, counts: StepCounts) -> _StepTimes:

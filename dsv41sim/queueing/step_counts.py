@@ -1,15 +1,18 @@
 """The steps of one request's life when arrivals are scattered, under each of the two scheduling policies."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dsv41sim.queueing.demand import TINY, Demand, largest_of
+from dsv41sim.timing.inputs import Schedule
 
 ROUNDS = 3  # of a fixed point
 
 
-class StepCounts(NamedTuple):
+@dataclass(frozen=True)
+class StepCounts:
     """From a request's send to its client's next. In that time every running request is prefilled once."""
 
     decoding: Any  # steps in which answers advance
@@ -76,52 +79,56 @@ def mixed_steps(asked: Demand, slow_delay: Any, fast_delay: Any) -> StepCounts:
     )
 
 
-def exclusive_steps(asked: Demand, delay: Any, period: Any, round_robin: Any) -> StepCounts:
+def exclusive_steps(asked: Demand, policy: Schedule, delay: Any, pace: Any) -> StepCounts:
     """Prompts stall all answers, and those that come back within one window are prefilled as a group.
 
-    A prompt can be scheduled `delay` decode steps after the last answer, on every `period`-th step.
+    A prompt can be scheduled `delay` decode steps after its client's last answer. A busy front end
+    delivers a prompt every `pace` prefill steps.
     """
-    chunks, own, answer, ranks = asked.chunks, asked.own_steps, asked.answer_steps, asked.ranks
-    window = np.maximum(delay - 1, 0) + period
-    # A group starts to decode together, so it stays together unless its answers' lengths differ by more.
+    own, answer, period = asked.own_steps, asked.answer_steps, policy.wait_steps
+    gathering = np.maximum(delay - 1, 0)
+    window, longest_wait = gathering + period, delay + (period - 1) / 2
+    # A group starts to decode together, so it holds together unless its answers differ by over a window.
     hold = window / (asked.answer_deviation * (1 + largest_of(asked.running - 1)) + TINY)
-    cohesion = np.exp(np.minimum(hold**2 / 4, 30))
-    life = answer + delay + (period - 1) / 2 + TINY
+    cohesion = np.exp(np.minimum(hold, 10) ** 2 / 4)
+    life = answer + longest_wait + TINY
     for _ in range(ROUNDS):
         joined = (asked.running - 1) / (1 + np.maximum(life / window - 1, 0) / cohesion)
-        waited = delay + (period - 1) / 2 - (window - period) * joined / (1 + joined) / 2
-        life = answer + np.maximum(waited, 0) + TINY
-    group = 1 + joined
-    single = np.exp(-joined) * (1 - joined / np.maximum(asked.running - 1, TINY)) ** (1 / asked.running)
-    followers = np.maximum(joined / (1 - single + TINY), 1)  # in a group that has any
-    # The first prompt starts alone, unless the engine makes it wait. The group ends with its busiest rank.
-    first = np.where(period > 1, 0, 1)
-    sharing = followers + 1 - first
-    uneven = np.where(round_robin, (1 - 1 / ranks) / 2, largest_of(ranks) * np.sqrt(sharing / ranks))
-    most = np.clip(sharing / ranks + uneven * np.minimum(sharing - 1, 1), 1, np.ceil(asked.per_rank))
-    longest = 1 + asked.length_variation * largest_of(np.minimum(sharing, ranks)) / np.sqrt(3 * most)
-    one_rank = np.maximum(chunks, first) + followers * chunks
-    several = np.where(ranks > 1, first + most * chunks * longest, one_rank)
-    several = np.maximum(several + 0.5, own + first)
-    group_steps = single * own + (1 - single) * several
-    groups = asked.running / group
+        life = answer + longest_wait - gathering / 2 * joined / (1 + joined) + TINY
+    groups = asked.running / (1 + joined)
+
+    single = (1 - joined / (asked.running - 1 + TINY)) ** (asked.running - 1)  # groups of one prompt
+    shared_steps, waited_steps = _group_steps(
+        asked, policy, np.maximum(joined / (1 - single + TINY), 1), pace
+    )
+    group_steps = single * own + (1 - single) * shared_steps
     prefill = groups * group_steps
-    # The mean prompt is half-way through its group's work. Short prompts all end in its last step.
-    in_parallel = np.minimum(ranks / (1 + followers) + 1 / np.maximum(several - own, 1), 1)
-    place = np.where(
-        ranks > 1,
-        np.minimum(0.5 + in_parallel / 2, first / np.maximum(several - own, 1) + (most - 1) / most),
-        (1 + 1 / np.maximum(several - own, 1)) / 2,
-    )
-    queue = (1 - 1 / group) * (several - own) * np.minimum(place, 1)
-    rank_prefill = np.maximum(
-        asked.per_rank * chunks, prefill * np.minimum(group / group_steps * own / ranks, 1)
-    )
-    # With under one other group to each answer, the median answer may meet none.
-    others = groups - 1
-    median = np.where(others < 1, np.clip(5 * (others - 0.4), 0, 1), others)
-    own_group = group_steps - own - queue + 0.0
-    stalled = (median * group_steps + np.maximum(own_group, 0)) / (
-        others * group_steps + np.maximum(own_group, 0) + TINY
-    )
-    return StepCounts(life, life, prefill, np.minimum(rank_prefill, prefill), queue, stalled, 1 / group)
+    queue = joined / (1 + joined) * waited_steps
+    rank_prefill = np.minimum(asked.per_rank * own, prefill)
+
+    # An answer is stalled by the rest of its own group and by each other group. The median one may meet none.
+    stalls = np.maximum(prefill - own - queue, 0) + TINY
+    met = np.where(groups < 2, np.clip(5 * (groups - 1.4), 0, 1), groups - 1)
+    stalled = np.maximum(1 + (met - (groups - 1)) * group_steps / stalls, 0)
+    return StepCounts(life, life, prefill, rank_prefill, queue, stalled, 1 / (1 + joined))
+
+
+def _group_steps(asked: Demand, policy: Schedule, followers: Any, pace: Any) -> tuple[Any, Any]:
+    """The prefill steps of a group of 1 + `followers` prompts, and those that a follower waits for others."""
+    chunks, own, ranks = asked.chunks, asked.own_steps, asked.ranks
+    first = np.where(policy.wait_steps > 1, 0, 1)  # the first prompt starts alone, unless it is made to wait
+    on_one_rank = np.maximum(chunks, first) + followers * chunks
+
+    # Several ranks work at once. The group ends with the one that has the most prompts, or the longest.
+    count = followers + 1 - first * (chunks < 1)
+    uneven = np.where(policy.round_robin, (1 - 1 / ranks) / 2, largest_of(ranks) * np.sqrt(count / ranks))
+    most = np.clip(count / ranks + uneven * np.minimum(count - 1, 1), 1, np.ceil(asked.per_rank))
+    busy_ranks = np.minimum(count, ranks)
+    longest = 1 + asked.length_variation * largest_of(busy_ranks) / np.sqrt(3 * most)
+    ramp = np.maximum((busy_ranks - 1) * pace, first)  # until the last of them has its first prompt
+    work = np.where(ranks > 1, ramp + most * chunks * longest, on_one_rank)
+    steps = np.maximum(work + 0.5, own + first)  # the last step is half empty
+
+    # A follower is half-way through its rank's prompts, and its first token comes at the end of a step.
+    ahead = np.where(ranks > 1, ramp / 2 + np.maximum(count / ranks - 1, 0) / 2 * chunks, (steps - own) / 2)
+    return steps, np.clip(ahead + 0.5, first, steps - own)

@@ -19,6 +19,8 @@ from dsv41sim.queueing.load import (
 from dsv41sim.timing.batch import Batch
 from dsv41sim.timing.step import StepModel
 
+UNIFORM_REACH = 3**0.5  # standard deviations from the middle of a uniform distribution to its end
+
 
 @dataclass(frozen=True)
 class Wave:
@@ -58,7 +60,7 @@ class Wave:
 
     @cached_property
     def span_steps(self) -> Any:
-        """Steps by which the first answer is ahead of the last: mixed ones, and gaps that the tokeniser leaves."""
+        """Steps by which the first answer leads the last: mixed ones, and gaps between prompts."""
         return self.mixes * self.later_steps(self.size - 1) + (self.end_ms - self.prefill_ms) / self.decode_ms
 
     @property
@@ -91,7 +93,9 @@ def burst(steps: StepModel, load: Load) -> Steady:
         wave.asked.running,
         wave.decode.decode_ranks * (1 + wave.asked.answer_deviation / (wave.stagger_steps + TINY)),
     )
-    tail_steps = np.minimum(largest_of(rivals), 1.7) * wave.asked.answer_deviation
+    tail_steps = wave.asked.answer_deviation * np.minimum(
+        largest_of(rivals), np.where(steps.drafting.draft_tokens, np.inf, UNIFORM_REACH)
+    )
     tail_ms = (
         tail_steps * steps.step_ms(decode_batch(steps, load, np.sqrt(rivals))) if tail_steps.any() else 0
     )
@@ -115,7 +119,7 @@ def repeated(steps: StepModel, load: Load) -> Steady:
     gap_ms = np.maximum(lead_ms - hidden_ms - backlog_steps * slow_ms, 0)  # fast steps between two waves
     cycle_ms = wave.round_ms + gap_ms
 
-    # The answers end one stagger apart: in the backlog's slow steps, the gap's fast ones, then the next wave's.
+    # Answers end one stagger apart: in the backlog's slow steps, the gap's fast ones, then the next wave's.
     behind = places * wave.stagger_steps
     sent_ms = behind * slow_ms - np.clip(behind - backlog_steps, 0, gap_ms / decode_ms) * (
         slow_ms - decode_ms
@@ -139,7 +143,7 @@ def _return_ms(steps: StepModel, wave: Wave, step_ms: Any) -> Any:
 
 
 def _wave(steps: StepModel, load: Load, opening: bool) -> Wave:
-    asked, policy = demand(steps, load, lasting=not opening), steps.scheduling
+    asked, policy = demand(steps, load, burst=opening), steps.scheduling
     tokens, chunks, answer = asked.tokens, asked.chunks, asked.answer_steps
     size = np.ceil(asked.per_rank)
     # Several API servers that balance by old reports now and then pick the same rank.
@@ -211,7 +215,9 @@ def _steady(
     return Steady(
         step_ms=wave.decode_ms,
         ttft_quantiles_ms=np.sort(ttft_ms, axis=0),
-        tpot_quantiles_ms=np.sort(token_ms, axis=0),
+        tpot_quantiles_ms=np.sort(
+            tpot_ms(steps, load, answer_ms / wave.asked.answer_skew, wave.decode_ms), axis=0
+        ),
         ttft_mean_ms=ttft_ms.mean(axis=0),
         tpot_mean_ms=token_ms.mean(axis=0),
         request_rate=1e3 * load.concurrency / duration_ms,
