@@ -90,6 +90,8 @@ def scenario(engine: str, gpu: str, number: int) -> Fields:
         fields["verify"] = "adaptive"
     if fields["ep"] > 1 and rng.random() < 0.1:
         fields["redundant_experts"] = rng.choice([8, 32])
+    if engine == "sglang" and rng.random() < 0.1:
+        fields["swa_full_tokens_ratio"] = rng.choice([0.05, 0.1, 0.8])
     if rng.random() < 0.25 and not MACHINES[gpu].gfx:  # ROCm's other kernels are compiled code
         backend = rng.choice(_MOE_BACKENDS[engine])
         if "mega" not in backend or _can_judge_mega_moe(fields):
@@ -168,6 +170,7 @@ def _sglang(fields: Fields, nodes: int) -> tuple[str, Fields]:
         "--context-length": get("max_context"),
         "--chunked-prefill-size": get("max_batched_tokens", 0) * dp or None,
         "--max-running-requests": get("max_requests", 0) * dp or None,
+        "--swa-full-tokens-ratio": get("swa_full_tokens_ratio"),
         "--swa-prefix-tails": get("swa_prefix_tails"),
         "--language-model-only": get("vision") is False or None,
         "--enable-decoder-swa-bounded-replay": get("bounded_replay"),

@@ -178,3 +178,12 @@ def test_drafts_overflow_the_graphs_of_a_tight_h200(drafts, cause):
     server = {"gpu": "h200", "engine_version": "0.5.20", "tp": 4, "ep": 4, "mem_fraction": 0.92}
     limits = {"max_context": 524288, "max_batched_tokens": 4096, "max_requests": 64}
     assert dsv41sim.fit(**SGLANG, **server, **limits, draft_tokens=drafts).cause == cause
+
+
+def test_a_ratio_sizes_sglangs_window_pool_by_its_main_pool():
+    found = dsv41sim.fit(gpu="b200", command="sglang serve --tp 4 --swa-full-tokens-ratio 0.1")
+    assert "--swa-full-tokens-ratio 0.1" in found.command
+    assert found.kv_bytes_per_position == pytest.approx(1632.5 + 0.1 * 40 * 585, rel=0.001)
+    assert found.breakdown["window pool"] < 0.1 * GIB
+    with pytest.raises(InputError, match="no setting for swa_full_tokens_ratio"):
+        deployed(tp=4, swa_full_tokens_ratio=0.1)

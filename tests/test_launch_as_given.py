@@ -109,7 +109,6 @@ def test_other_ways_to_state_a_field(command, expected):
         (f"{VLLM} --performance-mode throughput --max-num-seqs 8", {"max_batched_tokens": 32768}),
         (f"{VLLM} --quantization-config.moe nvfp4", {"model": "v4.1"}),
         (f"{SGLANG} --quantization nvfp4_online", {"model": "v4.1"}),
-        (f"{SGLANG} --swa-full-tokens-ratio 0.1", {"swa_prefix_tails": 2048}),
         (f"{SGLANG} --kv-cache-dtype fp8_e5m2", {"kv_dtype": "fp8"}),
         (f"{SGLANG} --chunked-prefill-size -1", {"max_batched_tokens": 65536}),
         (f"docker run lmsysorg/sglang:v1.0.1 {SGLANG} --disable-cuda-graph", {"engine_version": "0.5.22"}),

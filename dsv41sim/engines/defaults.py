@@ -76,8 +76,8 @@ def request_tokens(scenario: Scenario) -> int:
 
 
 def check_settings(given: Scenario, gpu: Gpu, engine: Release) -> None:
-    """Refuse a cap or an offload that the engine has no setting for."""
-    for field in (*CACHE_CAPS, "cpu_offload_gb"):
+    """Refuse a cap, an offload or a pool ratio that the engine has no setting for."""
+    for field in (*CACHE_CAPS, "cpu_offload_gb", "swa_full_tokens_ratio"):
         if getattr(given, field) and not any(flag.field == field for flag in engine.flags):
             own = [flag.field for flag in engine.flags if field in CACHE_CAPS and flag.field in CACHE_CAPS]
             way_out = f"Use {' or '.join(dict.fromkeys(own))}" if own else "Leave it out"

@@ -21,6 +21,7 @@ class KvPool:
     peak_request_bytes: float = 0  # the same, while a request is being prefilled
     reserved_bytes: float = 0  # pages of padding that hold no tokens
     window_slots: int = 0  # tokens in a separate pool of sliding windows, if its size is fixed
+    window_ratio: float = 0  # its tokens for each of the pages', if it is not
 
     @property
     def bytes_per_position(self) -> float:

@@ -23,6 +23,7 @@ _COSTS = {
     "max_batched_tokens": "slower prefill",
     "max_requests": "more requests queue",
     "swa_prefix_tails": "fewer prefix hits",
+    "swa_full_tokens_ratio": "a window pool of fixed size",
     "kv_dtype": "other kernels",
     "index_dtype": "other kernels",
     "ep": "uneven expert load",
@@ -92,7 +93,7 @@ def _halvings(value: int, least: int) -> list[int]:
 def _knobs(deployment: Deployment, length: int, serves: bool) -> Iterator[tuple[str, list[Any]]]:
     """Each field that can free memory, with the values to try in turn."""
     scenario, layout, engine = deployment.scenario, deployment.layout, deployment.engine
-    for cap in CACHE_CAPS:
+    for cap in (*CACHE_CAPS, "swa_full_tokens_ratio"):
         if getattr(scenario, cap):
             yield cap, [None]
     fractions = (0.9, 0.95) if serves else (0.85, 0.88, 0.9, 0.92, 0.95, 0.97, 0.985)

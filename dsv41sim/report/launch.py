@@ -21,6 +21,7 @@ _OPTIONS = (
     "bounded_replay",
     "max_graph_tokens",
     "swa_prefix_tails",
+    "swa_full_tokens_ratio",
     "prefill_wait_steps",
     "verify",
     "prefix_caching",

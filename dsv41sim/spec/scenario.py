@@ -104,6 +104,9 @@ class Scenario(Record):
     )
     max_graph_tokens: Count | None = _field("Engine", "Largest captured graph; 0 for none")
     swa_prefix_tails: Count | None = _field("Engine", "Window tails that SGLang keeps for cached prefixes")
+    swa_full_tokens_ratio: float | None = _field(
+        "Engine", "SGLang's window pool as a share of its main pool, in place of swa_prefix_tails", gt=0, le=1
+    )
     prefill_wait_steps: Count | None = _field("Engine", "Decode steps that a prompt may wait in DeepInfer")
 
     draft_tokens: Annotated[Count, Field(le=64)] | None = _field("Speculation", "Drafts per step; 0 is off")

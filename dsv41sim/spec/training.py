@@ -34,7 +34,7 @@ class Run(Record):
     n_gpus: Positive = Field(2048, description="GPUs in the run")
     utilisation: float = Field(0.35, ge=1e-6, le=1, description="Model FLOPs over the GPUs' dense BF16 peak")
     pp: Positive = Field(8, description="Pipeline stages, taken as equal")
-    ep: Positive = Field(32, description="GPUs that a layer's routed experts are dealt over")
+    ep: Positive = Field(32, description="GPUs that a layer's routed experts are distributed over")
     engram_ranks: Positive = Field(128, description="GPUs that share one copy of the Engram tables")
     zero: Annotated[Count, Field(le=3)] = Field(
         1, description="Shard over replicas: 0 nothing, 1 optimizer state, 2 gradients too, 3 weights too"

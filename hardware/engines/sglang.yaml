@@ -84,6 +84,7 @@ flags:
   - {field: prefix_caching, name: --disable-radix-cache, values: {false: true}}
   - {field: max_kv_tokens, name: --max-total-tokens}
   - {field: cpu_offload_gb, name: --cpu-offload-gb}
+  - {field: swa_full_tokens_ratio, name: --swa-full-tokens-ratio}
   - {field: swa_prefix_tails, name: --swa-prefix-tails}
   - {field: kv_dtype, name: --kv-cache-dtype,
      values: {auto: auto, fp8_e4m3: fp8_e4m3, bfloat16: bfloat16, bf16: bf16}}

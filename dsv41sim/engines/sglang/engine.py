@@ -147,7 +147,11 @@ class Sglang(Engine):
         return kv_pool.separate_pools(deployment, self.pads_pages)
 
     def least_kv_bytes(self, deployment: Deployment, pool: KvPool) -> float:
-        return pool.page_bytes  # it starts with any pool, and rejects the requests that it cannot hold
+        """It starts with any pool that admits a request, and rejects those that it cannot hold."""
+        if not pool.window_ratio:
+            return pool.page_bytes
+        window_pages = deployment.model.sliding_window // pool.page_tokens + 2
+        return window_pages / pool.window_ratio * pool.page_bytes
 
     def logged_tokens(self, deployment: Deployment, pool: KvPool, pages: int) -> int:
         return pages * pool.page_tokens

@@ -1,6 +1,7 @@
 """SGLang's KV pools (model_executor/pool_configurator.py).
 
-Banks and windows have separate pools. V4.1 sizes its window pool by the running requests, and V4 by a ratio.
+Banks and windows have separate pools. The window pool is sized by the running requests in V4.1, and by a
+ratio to the main pool in V4 or where one is given.
 """
 
 from dsv41sim.engines.base import Deployment
@@ -28,19 +29,22 @@ def separate_pools(deployment: Deployment, pads_pages: bool) -> KvPool:
     slot_bytes = stage.layers * round_up(page * stage.window_entry_bytes, alignment) / page
     # Rings of unfinished groups grow to a power of two that holds the verified rows.
     ring_growth = 2 ** (scenario.draft_tokens + 2).bit_length() / 2 if scenario.draft_tokens else 1
+    ratio, reserved_bytes = scenario.swa_full_tokens_ratio or 0, 0.0
     if deployment.model.architecture == "v4":
+        ratio = ratio or V4_WINDOW_RATIO
         rings_bytes = stage.pending_bytes * min(ring_growth, 2) * (scenario.max_requests + 1)
-        return KvPool(page, growth * (page_bytes + V4_WINDOW_RATIO * page * slot_bytes), rings_bytes)
-    ring_rows = 2 * ring_growth
-    rows = round_up((scenario.max_requests + _transfer_slots(deployment) + 2) * ring_rows + 1, 2)
-    rings_bytes = rows * stage.pending_bytes / 2
-    slots = _window_slots(deployment, pads_pages)
+    else:
+        rows = round_up((scenario.max_requests + _transfer_slots(deployment) + 2) * 2 * ring_growth + 1, 2)
+        rings_bytes = rows * stage.pending_bytes / 2
+        reserved_bytes = _padding_bytes(deployment) if pads_pages else 0
+    slots = 0 if ratio else _window_slots(deployment, pads_pages)
     return KvPool(
         page,
-        growth * page_bytes,
-        growth * slot_bytes * slots + rings_bytes,
-        reserved_bytes=_padding_bytes(deployment) if pads_pages else 0,
+        page_bytes=growth * (page_bytes + ratio * page * slot_bytes),
+        fixed_bytes=growth * slot_bytes * slots + rings_bytes,
+        reserved_bytes=reserved_bytes,
         window_slots=slots,
+        window_ratio=ratio,
     )
 
 

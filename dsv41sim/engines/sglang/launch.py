@@ -16,7 +16,6 @@ from dsv41sim.engines.launch import (
     shell_line,
     sizes,
 )
-from dsv41sim.engines.sglang.kv_pool import V4_WINDOW_RATIO
 from dsv41sim.engines.sglang.log import SglangLog
 from dsv41sim.errors import InputError
 from dsv41sim.spec.scenario import DEFAULT_MODEL
@@ -75,7 +74,6 @@ class SglangDialect(Dialect):
             "--moe-data-parallel-size": "--moe-dp-size",
         },
         other_flags=(
-            "--swa-full-tokens-ratio",
             "--hi-engram-config",
             "--disable-prefill-cuda-graph",
             "--language-only",
@@ -125,11 +123,6 @@ class SglangDialect(Dialect):
         if "drafter" not in fields:
             fields.pop("draft_tokens", None)
         is_v41 = fields.get("model", DEFAULT_MODEL) == DEFAULT_MODEL
-        ratio = stated.settings.pop("--swa-full-tokens-ratio", None)
-        if ratio and (is_v41 or ratio != V4_WINDOW_RATIO):
-            stated.unread["swa_prefix_tails" if is_v41 else "max_kv_tokens"] = (
-                "--swa-full-tokens-ratio sizes the window pool by the main pool, which is not modelled"
-            )
         if is_v41:
             _check_v41(fields, stated.settings)
 

@@ -93,7 +93,7 @@ def static_fraction(setup: Setup, chunk: int, requests: int) -> float:
 
 
 def _prefill_graphs_mib(setup: Setup, chunk: int) -> int:
-    """Windowed models get prefill graphs only under context parallelism (arg_groups/cuda_graph_hook.py)."""
+    """Windowed models get prefill graphs only with cp and without vision (arg_groups/cuda_graph_hook.py)."""
     given, layout = setup.given, setup.layout
     if not setup.model.sliding_window:
         return PREFILL_GRAPHS_MIB
@@ -101,6 +101,7 @@ def _prefill_graphs_mib(setup: Setup, chunk: int) -> int:
         layout.cp == 1
         or layout.pp > 1
         or setup.gpu.is_amd
+        or setup.vision
         or given.bounded_replay
         or given.max_graph_tokens == 0
     ):

@@ -41,7 +41,8 @@ def refusals(deployment: Deployment) -> Iterator[str]:
         and deployment.model.architecture == "v4.1"
         and deployment.model.moe_intermediate_size % (SCALE_BLOCK * layout.expert_shards)
     ):
-        yield f"On ROCm, SGLang refuses experts sharded {layout.expert_shards} ways. Use ep {layout.stage_gpus}."
+        shards = layout.expert_shards
+        yield f"On ROCm, SGLang refuses experts sharded {shards} ways. Use ep {layout.stage_gpus}."
     alignment = graph_alignment(layout, deployment.fuses_experts)
     if scenario.role != "prefill" and scenario.max_graph_tokens % alignment:
         yield (

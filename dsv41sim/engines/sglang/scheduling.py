@@ -2,7 +2,7 @@
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.scheduling import CacheAwareRouter, SchedulingPolicy, WindowTails
-from dsv41sim.engines.sglang.kv_pool import RETIRE_STEPS, V4_WINDOW_RATIO
+from dsv41sim.engines.sglang.kv_pool import RETIRE_STEPS
 
 # At its default threshold of 0.3, every conversation with the same system prompt goes to one worker.
 ROUTER = CacheAwareRouter(
@@ -35,9 +35,9 @@ def scheduling(deployment: Deployment) -> SchedulingPolicy:
 
 
 def _window_tails(deployment: Deployment) -> WindowTails:
-    page, by_ratio = deployment.kv_record.page_tokens, deployment.model.architecture == "v4"
+    page = deployment.kv_record.page_tokens
     return WindowTails(
-        slots=0 if by_ratio else deployment.kv_pool.window_slots,
-        slots_per_kv_token=V4_WINDOW_RATIO if by_ratio else 0,
+        slots=deployment.kv_pool.window_slots,
+        slots_per_kv_token=deployment.kv_pool.window_ratio,
         request_slots=page + RETIRE_STEPS * deployment.scenario.draft_tokens / 2,
     )
