@@ -37,12 +37,12 @@ def refusals(deployment: Deployment) -> Iterator[str]:
             f"Use ep {layout.stage_gpus}{marlin}."
         )
     if (
-        gpu.is_amd
+        (gpu.is_amd or scenario.moe_backend == "humming")  # the other kernels pad a shard
         and deployment.model.architecture == "v4.1"
         and deployment.model.moe_intermediate_size % (SCALE_BLOCK * layout.expert_shards)
     ):
         shards = layout.expert_shards
-        yield f"On ROCm, SGLang refuses experts sharded {shards} ways. Use ep {layout.stage_gpus}."
+        yield f"SGLang's kernel here refuses experts sharded {shards} ways. Use ep {layout.stage_gpus}."
     alignment = graph_alignment(layout, deployment.fuses_experts)
     if scenario.role != "prefill" and scenario.max_graph_tokens % alignment:
         yield (
