@@ -6,6 +6,7 @@ from dsv41sim.spec.scenario import Scenario
 from dsv41sim.timing.batch import Batch
 from dsv41sim.timing.step import StepModel
 
+MEGA_MOE = {"gpu": "gb200", "engine_version": "0.32.0", "moe_backend": "deep_gemm_mega_moe"}
 MOE = ("experts", "exchange")
 TARGET_REST = ("dense", "attention", "indexer", "top-k", "mhc", "norms", "engram")
 # Our operators under each of a profile's groups; then (scenario, requests a rank, context, ms by group).
@@ -18,7 +19,7 @@ PROFILES = {
             "other": ("host", "sampling"),
         },
         [
-            ({"gpu": "gb200", "dp": ranks, "redundant_experts": ranks}, 64, 131072, times_ms)
+            (MEGA_MOE | {"dp": ranks, "redundant_experts": ranks}, 64, 131072, times_ms)
             for ranks, times_ms in ((4, (13.43, 8.13, 1.59, 0.74)), (32, (5.95, 8.18, 2.01, 0.75)))
         ],
     ),
@@ -32,8 +33,8 @@ PROFILES = {
             "indexer": ("indexer", "top-k"),
         },
         [
-            ({"tp": 4}, 8, 65536, (4.20, 4.03, 1.27, 0.78, 0.87, 0.60)),
-            ({"tp": 4}, 16, 65536, (6.12, 4.18, 1.41, 0.98, 0.76, 0.74)),
+            ({"tp": 4, "engine_version": "0.31.0"}, 8, 65536, (4.20, 4.03, 1.27, 0.78, 0.87, 0.60)),
+            ({"tp": 4, "engine_version": "0.31.0"}, 16, 65536, (6.12, 4.18, 1.41, 0.98, 0.76, 0.74)),
         ],
     ),
     "DeepInfer on B200, EP4, under a profiler (whn09/deepinfer_sglang_vllm_bench)": (

@@ -1,89 +1,84 @@
 # Written by benchmarks/fit_timing.py from hardware/published_runs.csv. See docs/accuracy.md.
 constants:
   all:
-    launch: 1.046
-    small_batch_gain: 0.3419
-    launch_overlap: 1.232
-    memory_overhead: 0.3543
-    compute_overhead: 0.5682
-    attention_overhead: 0.5307
-    indexer_overhead: 1.927
-    link_overhead: 0.5342
-    expert_unpack_gb_s: 35.0
-    expert_unpack_rows: 7.597
-    dense_unpack_gb_s: 54.0
-    expert_tile_rows: 4.455
-    expert_tile_width: 84.82
-    torch_score_passes: 1.625
-    torch_slot_bytes: 150.7
-    elementwise_passes: 7.936
-    draft_ms: 0.2602
-    adaptive_rows: 100.9
-    engram_read_us: 0.4878
-    allreduce_launch: 0.7232
-    allgather_launch: 2.323
-    alltoall_launch: 1.926
-    network_call_us: 190.6
-    eager_layer_us: 2197.0
-    eager_tp: 0.5637
-    piecewise_share: 0.1728
-    step_ms: 0.2405
-    request_step_us: 31.97
-    stream_row_us: 5.162
-    request_ms: 27.5
-    prompt_token_us: 0.371
-    acceptance_spread: 0.103
-  humming experts:
-    expert_unpack_rows: 4.218
-  cutlass experts:
-    expert_unpack_rows: 3.26
-  grace:
-    eager_layer_us: 1.13
+    launch: 0.8529
+    small_batch_gain: 0.3173
+    launch_overlap: 1.374
+    memory_overhead: 0.4629
+    compute_overhead: 0.8464
+    attention_overhead: 0.5577
+    indexer_overhead: 1.644
+    link_overhead: 0.6814
+    expert_unpack_gb_s: 37.27
+    expert_unpack_rows: 51.55
+    dense_unpack_gb_s: 48.95
+    expert_tile_width: 112.7
+    torch_score_passes: 2.001
+    torch_slot_bytes: 180.7
+    elementwise_passes: 9.508
+    draft_ms: 0.3587
+    adaptive_rows: 126.0
+    engram_read_us: 0.532
+    allreduce_launch: 0.7047
+    allgather_launch: 2.033
+    alltoall_launch: 1.692
+    network_call_us: 196.4
+    eager_layer_us: 2047.0
+    eager_tp: 0.7005
+    piecewise_share: 0.1802
+    step_ms: 0.2493
+    request_step_us: 24.18
+    stream_row_us: 3.963
+    request_ms: 22.14
+    prompt_token_us: 0.35
+    acceptance_spread: 0.106
   python tokeniser:
-    prompt_token_us: 8.441
-  vllm:
-    compute_overhead: 1.998
-    memory_overhead: 1.13
-    launch: 0.7682
-    stream_row_us: 0.4884
-  sglang:
-    eager_layer_us: 1.015
-  deepinfer:
-    eager_layer_us: 0.6167
-  hopper:
-    launch: 2.118
-    compute_overhead: 0.401
-    indexer_overhead: 0.7245
-  ampere:
-    launch: 4.254
-  blackwell-workstation:
-    launch: 2.784
-    allreduce_launch: 0.7616
-    link_overhead: 9.543
-  amd:
-    launch: 2.097
-    compute_overhead: 20.96
+    prompt_token_us: 8.841
+  grace:
+    eager_layer_us: 1.058
+    engram_read_us: 0.216
+  marlin experts:
+    expert_unpack_rows: 0.1405
+  cutlass experts:
+    expert_unpack_rows: 0.6419
   triton dense:
-    dense_unpack_gb_s: 0.0495
+    dense_unpack_gb_s: 0.05632
+  sglang:
+    eager_layer_us: 1.055
+  sglang on hopper:
+    launch: 1.538
+  deepinfer:
+    eager_layer_us: 0.6676
+    launch: 1.316
+  hopper:
+    launch: 1.838
+    compute_overhead: 0.6261
+  ampere:
+    launch: 4.056
+  blackwell-workstation:
+    launch: 2.628
+    link_overhead: 7.845
+  amd:
+    launch: 1.813
+    compute_overhead: 25.98
   launch week:
-    launch: 1.021
-    allgather_launch: 4.203
+    launch: 1.106
+    allgather_launch: 4.472
   earlier models:
-    launch: 1.085
-    compute_overhead: 1.336
+    launch: 1.278
 interval_factors:
   measured:
-    step_ms: 1.131
-    ttft_ms: 1.406
-    tpot_ms: 1.131
-    output_tok_s: 1.158
+    step_ms: 1.082
+    ttft_ms: 1.249
+    tpot_ms: 1.082
+    output_tok_s: 1.122
   related:
-    step_ms: 1.223
-    ttft_ms: 1.747
-    tpot_ms: 1.223
-    output_tok_s: 1.272
+    step_ms: 1.15
+    ttft_ms: 1.478
+    tpot_ms: 1.15
+    output_tok_s: 1.225
   guess:
-    step_ms: 1.548
-    ttft_ms: 3.357
-    tpot_ms: 1.548
-    output_tok_s: 1.685
+    step_ms: 1.978
+    ttft_ms: 2.365
+    tpot_ms: 1.978
+    output_tok_s: 1.569

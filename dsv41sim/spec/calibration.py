@@ -29,7 +29,7 @@ _RENAMED_1 = {"rdma_read_us": "engram_read_us"}
 _RETIRED_1 = {
     *("live_prefill", "mixed_step_ms", "inflight_steps", "wave_share", "wave_steps", "few_cores_power"),
     *("small_batch_rows", "moe_overlap", "alltoall_growth", "tile_rows", "tile_heads", "scan_tile_rows"),
-    *("sampling_passes", "stream_rows", "engram_fetch_us"),
+    *("sampling_passes", "expert_tile_rows", "stream_rows", "engram_fetch_us"),
 }
 
 

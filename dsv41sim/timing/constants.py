@@ -35,9 +35,8 @@ class Constants(NamedTuple):
     link_overhead: Any = 1.0
     # Kernels that convert weights as they multiply: GB/s on one SM, and the rows that share a conversion.
     expert_unpack_gb_s: Any = 17.0
-    expert_unpack_rows: Any = 34.0
+    expert_unpack_rows: Any = 53.0
     dense_unpack_gb_s: Any = 34.0
-    expert_tile_rows: Any = 16.0  # an expert's product takes as long as one of so many rows, or more
     expert_tile_width: Any = 200.0  # an expert sharded to this width runs at half speed
     torch_score_passes: Any = 2.0  # over each head's scores, where the indexer writes them out
     torch_slot_bytes: Any = 200.0  # moved for each decoded row and key, where torch builds the slots
@@ -77,7 +76,11 @@ def fit_id() -> str:
 def scopes(deployment: Deployment) -> tuple[str, ...]:
     gpu, kernels = deployment.gpu, deployment.engine.kernels(deployment)
     found = ["all", deployment.engine.name, gpu.generation, gpu.host]
-    found += [f"{kernels.experts} experts", f"{kernels.dense} dense"]
+    found += [
+        f"{deployment.engine.name} on {gpu.generation}",
+        f"{kernels.experts} experts",
+        f"{kernels.dense} dense",
+    ]
     if gpu.is_amd:
         found.append("amd")
     if deployment.model.architecture != "v4.1":

@@ -19,6 +19,7 @@ from dsv41sim.timing.speculation import accept_length, overshoot_tokens
 
 DISK_GB_S = 0.05  # 200,000 random reads a second, of one Engram row each
 PCIE_GB_S = 64
+TIMED_SM_TFLOPS = 7.4  # BF16, on the weakest SM that the kernels were timed on: an H100's
 
 
 class Timed(NamedTuple):
@@ -139,7 +140,7 @@ def step_inputs(deployment: Deployment, live: bool) -> StepInputs:
     cp_gpus = layout.cp if kernels.cp_within_rank else 1
     return StepInputs(
         datasheet_times(model, deployment.formats, gpu, widened_families(kernels), candidates),
-        _timed(gpu.generation, gpu.launch_us),
+        _timed(gpu.generation, gpu.launch_us, gpu.bf16_tflops / gpu.sms),
         Parallelism(
             tp=layout.tp,
             pp=layout.pp,
@@ -207,14 +208,18 @@ def expert_loads(deployment: Deployment) -> tuple[ExpertLoad, ExpertLoad]:
 
 
 @cache
-def _timed(generation: str, launch_us: float | None) -> TimedKernels:
+def _timed(generation: str, launch_us: float | None, sm_tflops: float) -> TimedKernels:
     """A GPU's own `launch_us` takes the place of a product's floor, and scales the others with it."""
     table = timed_kernels(generation)
-    scale = launch_us / table["gemm"].floor_us if launch_us else 1
+    floor_scale = launch_us / table["gemm"].floor_us if launch_us else 1
+    # Feeding a tensor core takes the same time however slow it is, so an H20 comes nearer to its peak.
+    compute_scale = min(sm_tflops / TIMED_SM_TFLOPS, 1)
     return TimedKernels(
         *(
             Timed(
-                scale * kernel.floor_us, 1 / kernel.memory_efficiency - 1, 1 / kernel.compute_efficiency - 1
+                floor_us=floor_scale * kernel.floor_us,
+                memory_overhead=1 / kernel.memory_efficiency - 1,
+                compute_overhead=compute_scale * (1 / kernel.compute_efficiency - 1),
             )
             for kernel in map(table.__getitem__, TimedKernels._fields)
         )

@@ -14,6 +14,7 @@ from dsv41sim.timing.kernel import OVERLAP_POWER
 
 # Assumptions: the published runs cannot tell these from nearby values.
 TILE_ROWS = 48  # a dense product takes as long as one of about so many rows, or more
+EXPERT_TILE_ROWS = 8  # the same for one expert, whose kernels put the rows on a tile's short side
 DENSE_UNPACK_ROWS = 64  # that share one conversion of a dense weight
 SCAN_TILE_ROWS = 16
 SMALL_BATCH_ROWS = 10  # about the most that the engines' fused decode kernels take
@@ -113,7 +114,7 @@ def _experts(rows: Rows, routed: Routed, inputs: StepInputs, constants: Constant
         calls=inputs.datasheet.moe_layers * rows.passes,
         memory_us=read_us * _offload_slowdown(inputs) * routed.experts
         + passes * expert.traffic_us * routed.pairs,
-        compute_us=compute_us * padded(routed.pairs, constants.expert_tile_rows * routed.experts),
+        compute_us=compute_us * padded(routed.pairs, EXPERT_TILE_ROWS * routed.experts),
         unpack_us=unpack_us * padded(routed.pairs / constants.expert_unpack_rows, routed.experts),
     )
 

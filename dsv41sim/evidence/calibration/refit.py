@@ -14,9 +14,9 @@ from dsv41sim.timing.constants import TIMING_FILE
 from dsv41sim.timing.published import base_metric, published_runs
 from dsv41sim.timing.trust import published_evidence
 
-# Rounds of a fit that starts from the full one. Only losing a scored author moves it far.
-AUTHOR_ROUNDS = 4
-SERIES_ROUNDS = 1
+# For a fit that starts from the full one. Only losing a scored author moves it far.
+AUTHOR_TANGENTS = 6
+SERIES_TANGENTS = 1
 _HEADER = "# Written by benchmarks/fit_timing.py from hardware/published_runs.csv. See docs/accuracy.md.\n"
 
 
@@ -27,10 +27,12 @@ def left_out_points(fit: TimingFit) -> list[Point]:
     scored = {run.author for run in runs if run.scored}
     informal = {run.author for run in runs if run.build != "tuned fork"} - scored
     by_author = np.fmax(
-        fit.left_out_errors(authors, sorted(scored), AUTHOR_ROUNDS),
-        fit.left_out_errors(authors, sorted(informal), SERIES_ROUNDS),
+        fit.left_out_errors(authors, sorted(scored), AUTHOR_TANGENTS),
+        fit.left_out_errors(authors, sorted(informal), SERIES_TANGENTS),
     )
-    by_series = fit.left_out_errors(series, sorted({run.series for run in runs if run.scored}), SERIES_ROUNDS)
+    by_series = fit.left_out_errors(
+        series, sorted({run.series for run in runs if run.scored}), SERIES_TANGENTS
+    )
     by_series = np.where(np.isnan(by_series), by_author, by_series)
     figures = (regression.measured * np.exp([0 * by_author, by_series, by_author])).T.tolist()
     return [

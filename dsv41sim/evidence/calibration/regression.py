@@ -74,21 +74,23 @@ class Regression:
         slopes = slopes[np.searchsorted(self._moved, self._constant)] * self._applies[:, self.runs]
         return Tangent(logs, errors, slopes.T)
 
-    def solve(self, weights: Any, tangent: Tangent | None = None, rounds: int = MAX_ROUNDS) -> Any:
+    def solve(self, weights: Any, tangent: Tangent | None = None, tangents: int = MAX_ROUNDS) -> Any:
         """The factors' logarithms. A weight of 0 leaves a measurement out.
 
-        Slopes are dear, so each round solves the whole problem on one tangent, and checks it on the model.
+        Slopes are dear. Each round solves the whole problem on one tangent and checks it on the model,
+        and after so many `tangents` the last slopes are kept.
         """
         tangent = tangent or self.tangent(np.zeros(len(self.unknowns)))
-        for left in reversed(range(rounds)):
+        for done in range(1, MAX_ROUNDS + 1):
             before = self._loss(weights, tangent.logs, tangent.errors)
-            logs, after = self._descend(weights, tangent, before)
-            if not left or before - after <= TOLERANCE * before:
+            tangent = self._descend(weights, tangent, before)
+            if before - self._loss(weights, tangent.logs, tangent.errors) <= TOLERANCE * before:
                 break
-            tangent = self.tangent(logs)
-        return logs
+            if done < tangents:
+                tangent = self.tangent(tangent.logs)
+        return tangent.logs
 
-    def _descend(self, weights: Any, tangent: Tangent, before: float) -> tuple[Any, float]:
+    def _descend(self, weights: Any, tangent: Tangent, before: float) -> Tangent:
         from scipy.optimize import minimize
 
         def loss_and_gradient(move: Any) -> tuple[float, Any]:
@@ -100,9 +102,9 @@ class Regression:
             bounds = [(-share * MAX_MOVE, share * MAX_MOVE)] * len(self.unknowns)
             move = minimize(loss_and_gradient, 0 * tangent.logs, jac=True, bounds=bounds, method="L-BFGS-B").x
             logs = tangent.logs + share * move
-            if (after := self._loss(weights, logs, self.errors(logs))) < before:
-                return logs, after
-        return tangent.logs, before
+            if self._loss(weights, logs, errors := self.errors(logs)) < before:
+                return Tangent(logs, errors, tangent.slopes)
+        return tangent
 
     def _loss(self, weights: Any, logs: Any, errors: Any) -> float:
         misses = np.hypot(1, errors / self._noise) - 1

@@ -82,12 +82,13 @@ def scores(points: Sequence[Point], intervals: dict[str, Factors]) -> list[Score
     found = []
     for metric in MEASURED:
         if own := [point for point in points if point.metric == metric]:
-            weights, authors = _author_weights(own), {point.author for point in own}
+            authors = [point.author for point in own]
+            weights = _author_weights(authors)
             published = np.array([point.published for point in own])
             predicted = np.array([(point.without_series, point.without_author) for point in own]).T
             errors = (np.abs(predicted / published - 1) @ weights).tolist()
             inside = float(_inside(own, intervals) @ weights)
-            found.append(Score(metric, len(own), len(authors), errors[0], errors[1], inside))
+            found.append(Score(metric, len(own), len(set(authors)), errors[0], errors[1], inside))
     return found
 
 
@@ -95,39 +96,37 @@ def coverages(points: Sequence[Point], intervals: dict[str, Factors]) -> list[Co
     found = []
     for level in LEVELS:
         if own := [point for point in _evidential(points) if point.level == level]:
-            inside = float(_inside(own, intervals) @ _author_weights(own))
-            found.append(Coverage(level, len(own), len({point.author for point in own}), inside))
+            authors = [point.author for point in own]
+            inside = float(_inside(own, intervals) @ _author_weights(authors))
+            found.append(Coverage(level, len(own), len(set(authors)), inside))
     return found
 
 
 def interval_factors(points: Sequence[Point]) -> Factors:
-    """By level of evidence and figure, from the errors with the author left out.
+    """From the errors with the author left out. No level is narrower than the one before it.
 
-    Few authors stand behind any one pair. So each figure has a scale, and each level a multiple of it.
+    Few authors stand behind a `measured` or `related` figure, so those share a scale for each figure, and
+    each level has one multiple of it. Few time steps, which take TPOT's factors.
     """
     points = _evidential(points)
-    misses, weights = _misses(points), _author_weights(points)
-    metrics, levels = (np.array([getattr(point, name) for point in points]) for name in ("metric", "level"))
-    metrics[metrics == "step_ms"] = "tpot_ms"  # few authors time steps, and TPOT is mostly steps
-    known = levels != "guess"
-    scales = {
-        metric: np.average(misses[at], weights=weights[at])
-        for metric in np.unique(metrics[known]).tolist()
-        for at in [known & (metrics == metric)]
+    authors, levels = np.array([(point.author, point.level) for point in points]).T
+    metrics = np.array([point.metric.replace("step", "tpot") for point in points])
+    misses, guess = _misses(points), levels == "guess"
+
+    def quantile(values: Any, at: Any) -> Any:
+        weights = _author_weights(authors[at])
+        return np.quantile(values[at], INTERVAL_SHARE, weights=weights, method="inverted_cdf")
+
+    names, places = np.unique(metrics, return_inverse=True)
+    known = [~guess & (metrics == name) for name in names]
+    scales = np.array([misses[at] @ _author_weights(authors[at]) for at in known])
+    widths = [scales * quantile(misses / scales[places], levels == level) for level in LEVELS[:-1]]
+    widths.append([quantile(misses, guess & (metrics == name)) for name in names])
+    columns = dict(zip(names, np.exp(np.maximum.accumulate(widths)).round(3).T.tolist(), strict=True))
+    return {
+        level: {metric: columns[metric.replace("step", "tpot")][row] for metric in MEASURED}
+        for row, level in enumerate(LEVELS)
     }
-    scaled = misses / [scales[metric] for metric in metrics]
-    found, multiple = {}, 0.0
-    for level in LEVELS:
-        own = [point for point in points if point.level == level]
-        share = np.quantile(
-            scaled[levels == level], INTERVAL_SHARE, weights=_author_weights(own), method="inverted_cdf"
-        )
-        multiple = max(multiple, share)
-        found[level] = {
-            metric: round(float(np.exp(multiple * scales[metric.replace("step", "tpot")])), 3)
-            for metric in MEASURED
-        }
-    return found
 
 
 def _evidential(points: Sequence[Point]) -> list[Point]:
@@ -139,9 +138,9 @@ def _misses(points: Sequence[Point]) -> Any:
     return np.abs(np.log([point.without_author / point.published for point in points]))
 
 
-def _author_weights(points: Sequence[Point]) -> Any:
-    counts = Counter(point.author for point in points)
-    return np.array([1 / counts[point.author] / len(counts) for point in points])
+def _author_weights(authors: Any) -> Any:
+    _, places, counts = np.unique(authors, return_inverse=True, return_counts=True)
+    return 1 / (counts[places] * len(counts))
 
 
 def _inside(points: Sequence[Point], intervals: dict[str, Factors]) -> Any:
