@@ -17,6 +17,7 @@ LEAST_GAIN = 0.01
 LEAST_REQUESTS = 64  # suggested where the load is unknown and the server already starts
 # Giving one of these up loses a feature; every other change only tunes.
 _FEATURES = ("max_context", "vision", "draft_tokens", "max_graph_tokens")
+_GRAPH_CAUSES = ("graphs", "scratch")  # which smaller graphs may cure
 _COSTS = {
     "engram": "needs host RAM",
     "mem_fraction": "less headroom",
@@ -55,17 +56,17 @@ def remedies(given: Scenario, deployment: Deployment, found: Memory) -> list[Rem
     singles = []
     length = request_tokens(given)
     serves = found.serves(length)
-    for field, values in _knobs(deployment, length, serves):
-        trials = [
+    for field, values in _knobs(deployment, found, length):
+        trials = (
             Remedy({field: value}, *trial)
             for value in values
             if (trial := changed(given, deployment, {field: value})) and trial[1].serves(length)
-        ]
-        if serves:
-            singles += [trial for trial in trials if _gains(trial.memory, found)][:1]
-        else:  # the smallest change that holds the longest request, or else the smallest that starts
-            whole = [t for t in trials if t.memory.holds(t.deployment.scenario.max_context)]
-            singles += (whole or trials)[:1]
+        )
+        best = (
+            next((each for each in trials if _gains(each.memory, found)), None) if serves else _least(trials)
+        )
+        if best:
+            singles.append(best)
     singles.sort(key=lambda remedy: -remedy.memory.kv_tokens)
     if serves:
         return singles
@@ -76,6 +77,16 @@ def remedies(given: Scenario, deployment: Deployment, found: Memory) -> list[Rem
         tuning += [Remedy(changes, *trial)] if trial and trial[1].serves(length) else []
     losses = [remedy for remedy in singles if remedy not in tuning]
     return sorted(tuning + losses + larger, key=lambda remedy: bool(remedy.memory.danger))
+
+
+def _least(trials: Iterator[Remedy]) -> Remedy | None:
+    """The smallest change that holds the longest request, or else the smallest that starts."""
+    first = None
+    for trial in trials:
+        if trial.memory.holds(trial.deployment.scenario.max_context):
+            return trial
+        first = first or trial
+    return first
 
 
 def _gains(after: Memory, before: Memory) -> bool:
@@ -90,9 +101,10 @@ def _halvings(value: int, least: int) -> list[int]:
     return [1 << bits for bits in range((value - 1).bit_length() - 1, -1, -1) if 1 << bits >= least]
 
 
-def _knobs(deployment: Deployment, length: int, serves: bool) -> Iterator[tuple[str, list[Any]]]:
+def _knobs(deployment: Deployment, found: Memory, length: int) -> Iterator[tuple[str, list[Any]]]:
     """Each field that can free memory, with the values to try in turn."""
     scenario, layout, engine = deployment.scenario, deployment.layout, deployment.engine
+    serves = found.serves(length)
     for cap in (*CACHE_CAPS, "swa_full_tokens_ratio"):
         if getattr(scenario, cap):
             yield cap, [None]
@@ -110,7 +122,8 @@ def _knobs(deployment: Deployment, length: int, serves: bool) -> Iterator[tuple[
         yield "max_batched_tokens", _halvings(scenario.max_batched_tokens, 256)
         yield "max_context", _halvings(scenario.max_context, max(length, SMALLEST_CONTEXT))
         rows = 1 + scenario.draft_tokens
-        yield "max_graph_tokens", [rows * n for n in (*_halvings(scenario.max_graph_tokens // rows, 16), 0)]
+        smaller = _halvings(scenario.max_graph_tokens // rows, 16) if found.cause in _GRAPH_CAUSES else []
+        yield "max_graph_tokens", [*(rows * requests for requests in smaller), 0]
     if scenario.engram == "gpu":
         yield "engram", ["host"]
     if scenario.swa_prefix_tails > scenario.max_requests:
