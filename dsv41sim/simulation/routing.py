@@ -109,36 +109,39 @@ class LoadBalancer:
         self._first_tried = list(range(ranks))  # by API server, as is the next
         self._own = [[0] * ranks for _ in range(ranks)]
         self._reported_s = -inf
-        self._report: list[tuple[int, int, float]] = []
-        self._sent: dict[int, list[int]] = {}  # by each API server since the report
+        self._reported: list[int] = []  # each rank's requests
+        self._crowded: list[tuple[int, int, float]] = []  # a rank past half its pool, its queue, the penalty
+        self._views: dict[int, list[int]] = {}  # the report, with what each API server has sent since
 
     def route(self, request: Request, now_s: float) -> int:
         ranks = self._ranks
         if now_s >= self._reported_s + LOAD_REPORT_S:
-            self._reported_s, self._sent, step = now_s, {}, self._replica.step
-            self._report = [
-                (
-                    len(each.waiting),
-                    each.running,
-                    max(0.5 - each.free_tokens(step) / each.config.kv_tokens, 0),
-                )
-                for each in self._replica.ranks
-            ]
+            self._report(now_s)
         server = request.api_server = self._random.randrange(ranks)
-        own, sent = self._own[server], self._sent.setdefault(server, [0] * ranks)
-        scores = [
-            max(ranks * mine, waiting + since + running) + FULL_POOL_PENALTY * (waiting + since) * fullness
-            for (waiting, running, fullness), mine, since in zip(self._report, own, sent, strict=True)
-        ]
+        if (view := self._views.get(server)) is None:
+            view = self._views[server] = self._reported.copy()
+        # Each API server takes all the others to be doing the same as it does.
+        own = self._own[server]
+        scores: list[float] = [seen if seen > mine else mine for seen, mine in zip(view, own, strict=True)]
+        for rank, waiting, penalty in self._crowded:
+            scores[rank] += penalty * (waiting + view[rank] - self._reported[rank])
         first = self._first_tried[server]
         self._first_tried[server] = (first + 1) % ranks
         rank = (scores + scores).index(min(scores), first) % ranks
-        own[rank] += 1
-        sent[rank] += ranks  # it takes every other API server to be doing the same
+        own[rank] += ranks
+        view[rank] += ranks
         return rank
 
+    def _report(self, now_s: float) -> None:
+        self._reported_s, self._views, self._crowded = now_s, {}, []
+        self._reported = [len(each.waiting) + each.running for each in self._replica.ranks]
+        for rank, each in enumerate(self._replica.ranks):
+            if 2 * each.spare_tokens < each.config.kv_tokens:
+                past_half = 0.5 - each.free_tokens(self._replica.step) / each.config.kv_tokens
+                self._crowded.append((rank, len(each.waiting), FULL_POOL_PENALTY * max(past_half, 0)))
+
     def leaves(self, request: Request, rank: int) -> None:
-        self._own[request.api_server][rank] -= 1
+        self._own[request.api_server][rank] -= self._ranks
 
 
 BALANCERS: dict[str, type[LoadBalancer | RoundRobinBalancer]] = {

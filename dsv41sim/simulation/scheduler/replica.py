@@ -80,7 +80,7 @@ class Replica:
         if self._loading:
             self._take_loaded(now_s)
 
-        pending = decoding = False
+        decoding, first_ready_s = False, inf  # of the prompts that a step could take
         for rank in self.ranks:
             running = rank.decoding
             while running and running[0][0] <= step:
@@ -91,15 +91,18 @@ class Replica:
                 decoding = True
                 if rank.spare_tokens < 0:
                     rank.make_room(step, now_s)
-            if (rank.waiting and not rank.blocked) or rank.prefilling:
-                pending = True
+            if rank.prefilling:
+                first_ready_s = -inf
+            elif rank.waiting and not rank.blocked and rank.waiting[0].ready_s < first_ready_s:
+                first_ready_s = rank.waiting[0].ready_s
 
         steps = self._max_steps
-        if pending:
+        if pending := first_ready_s < inf:
             if wait_steps := -step % self.config.prefill_wait_steps:
                 steps = min(steps, wait_steps)
             else:
-                if self._start_prefill(step, now_s, now_s - self._step_s + 1e-9):
+                scheduled_s = now_s - self._step_s + 1e-9
+                if first_ready_s <= scheduled_s and self._start_prefill(step, now_s, scheduled_s):
                     return self.end_s
                 # With nothing to schedule ahead, the engine has waited for the last step's results.
                 if not decoding and self._step_s and self._start_prefill(step, now_s, now_s):
@@ -147,9 +150,15 @@ class Replica:
         holds_windows = config.prefill_tokens_ratio or config.window_tails
         for rank in self.ranks:
             prefilling, waiting = rank.prefilling, rank.waiting
+            decodes = len(rank.decoding) if config.mixes else 0
+            if not (prefilling or waiting):
+                context = (rank.context_base + rank.rate * step) / decodes if decodes else 0.0
+                batches.append((decodes, context, 0, 0, 0))
+                rank.chunk_tokens = 0
+                continue
             budget = config.max_batched_tokens
-            if config.mixes and multiple == 1:  # an engine that fills whole pages gives prompts all of it
-                budget -= len(rank.decoding) * config.rows_per_decode
+            if multiple == 1:  # an engine that fills whole pages gives prompts all of it
+                budget -= decodes * config.rows_per_decode
             tokens = chunks = unfinished = past = (
                 0  # `past` sums the positions before each chunk, times its tokens
             )
@@ -181,7 +190,7 @@ class Replica:
                 past += chunk * (request.prompt - request.todo)
                 request.todo -= chunk
                 if rank.tails and (config.window_tails or not request.todo):  # SGLang after every chunk
-                    rank.leave_tail(request.path, request.prompt - request.todo, now_s)
+                    rank.tails.save(request.path, request.prompt - request.todo, now_s)
                 tokens += chunk
                 budget -= chunk + -chunk % multiple
                 chunks += 1

@@ -28,7 +28,7 @@ class Scheduler:
         self.tiers = tiers
         self.cache = PrefixCache(config.prefix_lifetime_s)
         needs_tails = config.keeps_prefixes and (config.window_tails or config.snapshot_tokens)
-        self.tails = WindowTailCache() if needs_tails else None
+        self.tails = WindowTailCache(config.page_tokens, config.window_tokens) if needs_tails else None
         self.waiting: deque[Request] = deque()
         self.prefilling: deque[Request] = deque()
         self.decoding: list[tuple[int, int, Request]] = []  # heap by last step
@@ -122,13 +122,6 @@ class Scheduler:
             request.memory_share = (private + own + cache.pinned_tokens) / config.kv_tokens
         return True
 
-    def leave_tail(self, path: Path, tokens: int, now_s: float) -> None:
-        """Keep the window before the last whole page of a prompt's first `tokens`, and a page to spare."""
-        page = self.config.page_tokens
-        if self.tails and tokens >= page:
-            slots = ceil((self.config.window_tokens + page - tokens % page) / page) * page
-            self.tails.save(path, tokens - tokens % page, slots, now_s)
-
     def hold_windows(self, in_flight: int, chunks: int, step: int, now_s: float) -> None:
         """Make room for the windows of all prompt tokens in flight, by evicting tails or cached pages."""
         config = self.config
@@ -166,7 +159,7 @@ class Scheduler:
         if not self.tails:
             return cached
         if self.config.snapshot_tokens:  # tails and pages are evicted in one order
-            self.tails.trim(used_after_s=self.cache.evicted_s)
+            self.tails.expire(self.cache.evicted_s)
         return self.tails.match(path, cached)
 
     def _reuse(self, request: Request, cached: int, now_s: float) -> None:
@@ -175,8 +168,9 @@ class Scheduler:
         kept, replay = config.replay_tokens is None, config.replay_tokens or 0
         hit = self._resumable_tokens(request.path, cached)
         if self.tails:
-            self.leave_tail(request.path, hit, now_s)
-            self.leave_tail(request.path, cached - cached % config.page_tokens, now_s)  # where prompts part
+            self.tails.save(request.path, hit, now_s)
+            if cached - hit >= config.page_tokens:  # prompts part here, so the next such one will hit
+                self.tails.save(request.path, cached - cached % config.page_tokens, now_s)
         with_window = hit if kept else 0
         if known > hit and config.keeps_prefixes:
             hit, with_window = known, known if kept else 0
@@ -265,11 +259,11 @@ class Scheduler:
                 unmatched += 2 * snapshot if resumed else snapshot
             cache.release(request.held, now_s, unmatched)
             request.held = None
-        if self.config.window_tails and answer_tokens:
+        if self.tails and self.config.window_tails and answer_tokens:
             page, end = self.config.page_tokens, request.prompt + answer_tokens
-            self.leave_tail(request.path, request.prompt, now_s)  # it was locked until now
+            self.tails.save(request.path, request.prompt, now_s)  # it was locked until now
             if end // page > request.prompt // page:
-                self.leave_tail((), end, now_s)
+                self.tails.save((), end, now_s)
         if self._freed_s != now_s:
             self._freed_s, self._freed_requests, self._freed_tokens = now_s, 0, 0.0
         self._freed_requests += 1

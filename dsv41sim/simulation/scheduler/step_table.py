@@ -67,12 +67,23 @@ class StepTable:
             decodes = total = most
             ranks = 0
         else:
-            most, _, tokens, _, prompts = map(max, zip(*batches, strict=True))  # type: ignore[assignment]
-            total = sum(batch[0] for batch in batches)
-            decodes = -(-total // self.dp)
-            context = max(batch[0] * batch[1] for batch in batches) / (most or 1)
-            past = max(batch[2] * batch[3] for batch in batches) // tokens
-            ranks = round(4 * log2(sum(batch[2] for batch in batches) / tokens))
+            most = total = tokens = all_tokens = prompts = past = 0
+            context = 0.0
+            for requests, mean_context, chunk, mean_past, count in batches:  # the greatest of each
+                total += requests
+                if requests > most:
+                    most = requests
+                if requests * mean_context > context:
+                    context = requests * mean_context
+                if chunk:
+                    all_tokens += chunk
+                    tokens, prompts, past = (
+                        max(tokens, chunk),
+                        max(prompts, count),
+                        max(past, chunk * mean_past),
+                    )
+            decodes, context, past = -(-total // self.dp), context / (most or 1), past // tokens
+            ranks = round(4 * log2(all_tokens / tokens))
         shape = decodes, prompts, ranks
         patches = self._patches.get(shape) or self._fill_prefill(shape)
         base, per_token, per_past, per_both = patches[past.bit_length()][bisect_left(self._tokens, tokens)]

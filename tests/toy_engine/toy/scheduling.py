@@ -13,6 +13,6 @@ def scheduling(deployment):
         rank_balancing="round_robin",
         window_recovery="none",
         hit_replay_tokens=0,
-        router=CacheAwareRouter("", spreads_ties=True),
+        router=CacheAwareRouter("", "", spreads_ties=True),
         ships_prefix_cache=True,
     )
