@@ -8,6 +8,7 @@ import pytest
 import dsv41sim
 from dsv41sim import Scenario
 from dsv41sim.readers.traces.trace import build_trace
+from dsv41sim.simulation.experiment import Experiment
 
 WAVES = {"tp": 4, "input_tokens": 8000, "output_tokens": 100, "concurrency": 32}
 
@@ -53,3 +54,20 @@ def test_users_replace_a_saved_concurrency(tmp_path):
     Scenario(tp=4, workload="chat", concurrency=64).save(tmp_path / "s.yaml")
     result = dsv41sim.simulate(None, tmp_path / "s.yaml", users=4, requests=20)
     assert (result.concurrency, result.users) == (None, 4)
+
+
+@pytest.mark.parametrize("load", [{"concurrency": 8}, {"request_rate": 20}])
+def test_a_replay_stopped_early_has_the_start_of_the_whole_one(load):
+    traffic = Scenario(input_tokens=500, output_tokens=20, **load)
+    experiment, seen = Experiment((Scenario(tp=4),), traffic, requests=3000), []
+    early = experiment.run(stop=lambda so_far: seen.append(len(so_far.trace)) or len(seen) == 2)
+    assert seen == [512, 768] and 768 <= len(early.trace) < 800 and early.served.all()
+    assert early.ttft_ms[:700] == pytest.approx(experiment.run().ttft_ms[:700])
+
+
+def test_an_option_of_a_plan_brings_its_tiers_and_load(tmp_path):
+    option = {"pools": [{"tp": 4}], "tiers": {"host_cache_gb": 50}, "load": {"request_rate": 3}}
+    plan = {"version": 2, "options": [option], "scenario": {"workload": "chat", "concurrency": 2}}
+    (tmp_path / "plan.json").write_text(json.dumps(plan))
+    result = dsv41sim.simulate(deployment=tmp_path / "plan.json", requests=10)
+    assert (result.request_rate, result.concurrency, result.tiers.host_cache_gb) == (3, None, 50)

@@ -9,6 +9,7 @@ from dsv41sim.simulation.routing import RouterName
 from dsv41sim.spec.presets import preset_names
 from dsv41sim.spec.record import Record, stored_fields
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.traffic import LOAD_FIELDS
 
 FORMAT_VERSION = 1
 PLAN_VERSION = 2
@@ -37,9 +38,15 @@ def load_deployment_file(name: PathLike, option: int = 1) -> DeploymentFile:
         options = fields["options"] if isinstance(fields["options"], list) else []
         if not 1 <= option <= len(options) or not isinstance(options[option - 1], dict):
             raise InputError(f"{name} has {len(options)} options, so there is no option {option}.")
+        chosen, traffic = options[option - 1], fields.get("scenario")
+        if isinstance(chosen.get("load"), dict) and isinstance(traffic, dict):
+            traffic = {name: value for name, value in traffic.items() if name not in LOAD_FIELDS} | chosen[
+                "load"
+            ]
         fields = {
-            "pools": options[option - 1].get("pools"),
-            "traffic": fields.get("scenario"),
+            "pools": chosen.get("pools"),
+            "tiers": chosen.get("tiers") or {},
+            "traffic": traffic,
             "trace": fields.get("trace"),
         }
     if "pools" not in fields:

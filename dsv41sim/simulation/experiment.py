@@ -62,9 +62,21 @@ class Experiment:
     def cluster(self) -> Cluster:
         return build_cluster(self.pools, self.trace, self.tiers, self.router)
 
-    def run(self, cluster: Cluster | None = None, progress: Callable[[int], None] | None = None) -> Outcome:
+    def run(
+        self,
+        cluster: Cluster | None = None,
+        progress: Callable[[int], None] | None = None,
+        stop: Callable[[Outcome], bool] | None = None,
+    ) -> Outcome:
+        """`stop` may end the replay early. It sees only requests that have ended, so not the slowest."""
         clients = int(self.load) if self.is_closed else None
         benchmark = bool(self.traffic.requests)
+
+        def measured(outcome: Outcome) -> Outcome:
+            # A trace at its own times is a record of what happened, so all of it counts.
+            whole = benchmark or (self.recorded is not None and not self.is_closed)
+            return outcome if whole else outcome.after_warm_up(clients)
+
         outcome = replay(
             self.trace,
             cluster or self.cluster(),
@@ -73,10 +85,9 @@ class Experiment:
             drain=benchmark,
             seed=self.seed,
             progress=progress,
+            stop=(lambda so_far: stop(measured(so_far))) if stop else None,
         )
-        # A trace at its own times is a record of what happened, so all of it counts.
-        whole = benchmark or (self.recorded is not None and not self.is_closed)
-        return outcome if whole else outcome.after_warm_up(clients)
+        return measured(outcome)
 
 
 def mean_rate(trace: Trace) -> float:

@@ -1,7 +1,7 @@
 """One scenario as the simulator needs it: its scheduler's rules and its step times."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from math import ceil
 
 import numpy as np
@@ -18,7 +18,26 @@ from dsv41sim.simulation.cache.tiers import CacheTiers, endless
 from dsv41sim.simulation.scheduler.config import SchedulerConfig
 from dsv41sim.simulation.scheduler.step_table import StepTable
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.traffic import LENGTH_FIELDS, LOAD_FIELDS
 from dsv41sim.timing.step import StepModel
+
+
+@dataclass(frozen=True)
+class _Replica:
+    """A deployment that equals any other with the same step times."""
+
+    key: tuple[str, ...]
+    deployment: Deployment = field(compare=False)
+
+
+def _step_table(deployment: Deployment) -> StepTable:
+    steps = StepModel(deployment, live=True)
+    return StepTable(steps, deployment.layout.dp, deployment.scenario.max_batched_tokens)
+
+
+@lru_cache(maxsize=16)
+def _shared_step_table(replica: _Replica) -> StepTable:
+    return _step_table(replica.deployment)
 
 
 @dataclass(frozen=True)
@@ -51,13 +70,19 @@ class WorkerPool:
     def usd_per_hour(self) -> float | None:
         return self.deployment.usd_per_hour
 
-    @cached_property
+    @property
     def steps(self) -> StepModel:
-        return StepModel(self.deployment, live=True)
+        return self.times.steps
 
     @cached_property
     def times(self) -> StepTable:
-        return StepTable(self.steps, self.dp, self.deployment.scenario.max_batched_tokens)
+        scenario = self.deployment.scenario
+        if scenario.calibration or scenario.routing not in (None, "real", "uniform"):  # files may change
+            return _step_table(self.deployment)
+        settings = scenario.model_dump_json(exclude={"n_gpus", "router", *LENGTH_FIELDS, *LOAD_FIELDS})
+        return _shared_step_table(
+            _Replica((settings, repr(self.deployment.model), repr(self.deployment.gpu)), self.deployment)
+        )
 
     @cached_property
     def policy(self) -> SchedulingPolicy:

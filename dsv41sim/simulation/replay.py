@@ -1,7 +1,7 @@
 """The event loop: requests arrive, pass through the pools, and leave a record."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from heapq import heappop, heappush, heapreplace
 from math import inf
 from statistics import fmean
@@ -22,6 +22,7 @@ from dsv41sim.simulation.scheduler.request import Request
 from dsv41sim.simulation.scheduler.scheduler import Scheduler
 from dsv41sim.timing.kv_transfer import HANDOVER_S, send_s
 
+FIRST_CHECK, CHECK_GROWTH = 512, 1.5  # requests ended, when an early stop is considered
 PROGRESS_EVERY = 4096  # requests
 RECORD = Struct(f"{len(RECORD_FIELDS)}d")
 ROW = Struct("=5q3d?")
@@ -38,17 +39,21 @@ def replay(
     drain: bool = False,
     seed: int = 0,
     progress: Callable[[int], None] | None = None,
+    stop: Callable[[Outcome], bool] | None = None,
     multi_step: bool = True,
 ) -> Outcome:
     """Play a trace at its own times or, with `clients`, as a closed loop.
 
     Each client plays one conversation after another, and waits for each answer and, with `pauses`, for the
     trace's pause after it. With `drain`, the figures run on while the clients stop one by one.
+
+    `stop` is shown the requests that have ended, ever more rarely. Once it says yes, or the load ends,
+    nothing more is sent, and the outcome is that of the requests played.
     """
     if not pauses:
         trace = replace(trace, pause_s=np.zeros(len(trace)))
     with collector_paused():
-        loop = _EventLoop(trace, cluster, clients, drain, seed, progress, multi_step)
+        loop = _EventLoop(trace, cluster, clients, drain, seed, progress, stop, multi_step)
         outcome = loop.run()
         vars(loop).clear()  # its replicas call it back, and such a cycle is slow to collect
     return outcome
@@ -108,6 +113,7 @@ class _EventLoop:
         drain: bool,
         seed: int,
         progress: Callable[[int], None] | None,
+        stop: Callable[[Outcome], bool] | None,
         multi_step: bool,
     ) -> None:
         self.trace, self.cluster, self.progress = trace, cluster, progress
@@ -131,6 +137,7 @@ class _EventLoop:
         self.events: list[tuple[float, int, Any]] = [(inf, DELIVERY - 1, None)]
         self.records = np.full((len(trace), len(RECORD_FIELDS)), np.nan).data
         self.ended = 0
+        self.stop, self.next_check, self.stopped = stop, FIRST_CHECK, False
         # The load ends when so many clients have run out of requests; a burst is all load.
         self.stops_to_end = (
             1 + int(STOPPED_SHARE * clients) if clients and clients < len(trace) and not drain else 0
@@ -180,17 +187,23 @@ class _EventLoop:
                 if not self.chained:
                     heappush(arrivals, (self.arrival_s[index + 1], index + 1))
                 self._arrive(index, time_s)
+        unfinished = np.isnan(np.asarray(self.records)[:, 0]).sum()
+        if unfinished and not self.stopped:
+            raise RuntimeError(f"the replay lost {unfinished} of {len(self.trace)} requests")
         return self._outcome()
 
     def _outcome(self) -> Outcome:
-        columns = dict(zip(RECORD_FIELDS, np.asarray(self.records).T, strict=True))
-        if unfinished := np.isnan(columns["finish_s"]).sum():
-            raise RuntimeError(f"the replay lost {unfinished} of {len(self.trace)} requests")
+        """Of the requests that have ended."""
+        trace, records, refusals = self.trace, np.asarray(self.records), self.refusals
+        if self.ended < len(trace):
+            rows = np.flatnonzero(~np.isnan(records[:, 0]))
+            trace, records, refusals = _subset(trace, rows), records[rows], refusals[rows]
+        columns = dict(zip(RECORD_FIELDS, records.T, strict=True))
         ranks = [rank for pool in self.pools for _, _, rank in pool.places]
         return Outcome(
-            self.trace,
+            trace,
             columns,
-            self.refusals,
+            refusals,
             max(rank.peak_tokens / rank.config.kv_tokens for rank in ranks),
             self.busy_share or self._busy_share(float(columns["finish_s"].max())),
             self.loaded_until_s,
@@ -261,7 +274,7 @@ class _EventLoop:
             request.preemptions,
             request.memory_share,
         )
-        if self.chained:
+        if self.chained and not self.stopped:
             follower = self.following[index]
             if follower < 0:
                 follower = next(self.unplayed, -1)
@@ -271,10 +284,28 @@ class _EventLoop:
                 self.stops_to_end -= 1
                 if not self.stops_to_end:
                     self.loaded_until_s, self.busy_share = now_s, self._busy_share(now_s)
-        if self.progress:
-            self.ended += 1
-            if not self.ended % PROGRESS_EVERY:
-                self.progress(self.ended)
+        self.ended += 1
+        if self.progress and not self.ended % PROGRESS_EVERY:
+            self.progress(self.ended)
+        if self.stop and not self.stopped:
+            self._consider_stopping(self.stop, now_s)
+
+    def _consider_stopping(self, stop: Callable[[Outcome], bool], now_s: float) -> None:
+        if self.loaded_until_s == inf:
+            if self.ended < self.next_check:
+                return
+            self.next_check = int(CHECK_GROWTH * self.ended)
+            if not stop(self._outcome()):
+                return
+            self.loaded_until_s, self.busy_share = now_s, self._busy_share(now_s)
+        self.stopped = True
+        self.arrivals[:] = [(inf, -1)]
+
+
+def _subset(trace: Trace, rows: Ints) -> Trace:
+    columns = {each.name: getattr(trace, each.name) for each in fields(trace)}
+    taken = {name: column[rows] for name, column in columns.items() if isinstance(column, np.ndarray)}
+    return replace(trace, paths=trace.paths.take(rows), **taken)
 
 
 def _turns(trace: Trace) -> tuple[Ints, Ints]:

@@ -11,14 +11,14 @@ NO_BRANCH = -1
 
 
 @dataclass(slots=True, eq=False)
-class _Piece:
+class Piece:
     """Tokens of one branch that were let go at one time, and that nobody has used since."""
 
     branch: int
     tokens: int
     released_s: float
     window_number: int  # how many windows had been saved by then
-    older: "_Piece | None"  # the piece that follows it on the branch
+    older: "Piece | None"  # the piece that follows it on the branch
 
 
 class PrefixCache:
@@ -34,10 +34,9 @@ class PrefixCache:
         self.window_lifetime_s = window_lifetime_s
         self.cached_tokens = 0  # pinned ones included
         self.pinned_tokens = 0
-        self.evicted_s = -inf  # when the last evicted tokens had been released
         self._holders: dict[int, list[int]] = {}  # branch -> tokens that each running request holds, sorted
-        self._newest: dict[int, _Piece] = {}  # by branch
-        self._pieces: deque[_Piece] = deque()  # the oldest first
+        self._newest: dict[int, Piece] = {}  # by branch
+        self._pieces: deque[Piece] = deque()  # the oldest first
         self._window_count = 0
 
     def match(self, path: Path, now_s: float) -> tuple[int, int, int]:
@@ -60,6 +59,15 @@ class PrefixCache:
             if found < tokens:
                 break
         return cached, with_window, pinned
+
+    def occupy(self, tokens: int, now_s: float, replaced: Piece | None) -> Piece:
+        """Add tokens that no path leads to as the most recently used, in place of an earlier piece."""
+        if replaced:
+            self.cached_tokens -= replaced.tokens
+            replaced.tokens = 0
+        self.cached_tokens += tokens
+        self._pieces.append(Piece(NO_BRANCH, tokens, now_s, 0, None))
+        return self._pieces[-1]
 
     def abandon(self, path: Path, kept_tokens: int) -> None:
         """Leave a prompt's branches past `kept_tokens` to take room until evicted, and never hit again."""
@@ -99,7 +107,7 @@ class PrefixCache:
         self._window_count += 1
         if tail_tokens:
             self.cached_tokens += tail_tokens
-            self._pieces.append(_Piece(NO_BRANCH, tail_tokens, now_s, 0, None))
+            self._pieces.append(Piece(NO_BRANCH, tail_tokens, now_s, 0, None))
         for branch, tokens in path[::-1]:
             holders = self._holders[branch]
             if len(holders) == 1:
@@ -112,7 +120,7 @@ class PrefixCache:
                 continue
             if tokens:
                 self.pinned_tokens -= tokens
-                piece = _Piece(branch, tokens, now_s, self._window_count, self._newest.get(branch))
+                piece = Piece(branch, tokens, now_s, self._window_count, self._newest.get(branch))
                 self._newest[branch] = piece
                 self._pieces.append(piece)
 
@@ -126,7 +134,6 @@ class PrefixCache:
                     excess = self.cached_tokens - capacity_tokens
                     if excess <= 0.0:
                         return
-                    self.evicted_s = piece.released_s
                     if (freed := ceil(excess)) < piece.tokens:
                         piece.tokens -= freed
                         self.cached_tokens -= freed
@@ -137,7 +144,7 @@ class PrefixCache:
                     del self._newest[piece.branch]
             pieces.popleft()
 
-    def _has_window(self, piece: _Piece, now_s: float) -> bool:
+    def _has_window(self, piece: Piece, now_s: float) -> bool:
         return (
             self._window_count - piece.window_number < self.windows
             and now_s - piece.released_s <= self.window_lifetime_s

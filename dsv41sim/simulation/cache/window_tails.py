@@ -3,73 +3,98 @@
 from collections import OrderedDict
 
 from dsv41sim.readers.traces.prefixes import Path
-from dsv41sim.simulation.cache.prefix_cache import NO_BRANCH
+from dsv41sim.simulation.cache.prefix_cache import NO_BRANCH, Piece, PrefixCache
 
 
-class WindowTailCache:
-    """Least recently used. A pool of their own evicts tails when it is full; a shared one, by their age."""
+class _Tails:
+    """Tails by their place in the prefix tree. Each ends at a whole page of a prompt."""
 
-    def __init__(self, page_tokens: int, window_tokens: int) -> None:
-        self._page, self._window = page_tokens, window_tokens
-        self._slots: OrderedDict[tuple[int, int], int] = OrderedDict()  # by branch and position in the prompt
-        self._total_slots = 0
-        self._used_s: dict[int, dict[int, float]] = {}  # by branch, then position
+    def __init__(self, page_tokens: int) -> None:
+        self._page = page_tokens
+        self._positions: dict[int, set[int]] = {}  # by branch
         self._unshared = 0
 
     def match(self, path: Path, cached_tokens: int) -> int:
         """The last of a prompt's first `cached_tokens` positions that has a tail."""
-        end = 0
-        for branch, tokens in path:
-            end += tokens
-            if end >= cached_tokens and cached_tokens in self._used_s.get(branch, ()):
-                return cached_tokens  # as most turns find
+        if path and cached_tokens in self._positions.get(path[-1][0], ()):
+            return cached_tokens  # as most turns find
         found = end = 0
         for branch, tokens in path:
             end = min(end + tokens, cached_tokens)
-            for position in self._used_s.get(branch, ()):
+            for position in self._positions.get(branch, ()):
                 if found < position <= end:
                     found = position
         return found
 
+    def _add(self, path: Path, prompt_tokens: int) -> tuple[int, int]:
+        position = rest = prompt_tokens - prompt_tokens % self._page
+        for branch, tokens in path:
+            if rest <= tokens:
+                if branch in self._positions:
+                    self._positions[branch].add(position)
+                else:
+                    self._positions[branch] = {position}
+                return branch, position
+            rest -= tokens
+        self._unshared += 1  # no other prompt has these tokens, so it only takes room
+        return NO_BRANCH, self._unshared
+
+    def _remove(self, branch: int, position: int) -> None:
+        if branch != NO_BRANCH:
+            self._positions[branch].remove(position)
+            if not self._positions[branch]:
+                del self._positions[branch]
+
+
+class TailPool(_Tails):
+    """SGLang's: a pool of their own, least recently used."""
+
+    def __init__(self, page_tokens: int, window_tokens: int) -> None:
+        super().__init__(page_tokens)
+        self._kept_tokens = window_tokens + page_tokens  # slots are freed a page behind the window
+        self._slots: OrderedDict[tuple[int, int], int] = OrderedDict()
+        self.used_slots = 0
+
     def save(self, path: Path, prompt_tokens: int, now_s: float) -> None:
-        """Keep, as most recently used, the window before the last whole page of a prompt's first tokens."""
-        partial = prompt_tokens % self._page
-        if not (position := prompt_tokens - partial):
+        """Keep the tail of a prompt's first tokens, as the most recently used."""
+        if prompt_tokens < self._page:
             return
-        end, branch = 0, NO_BRANCH
-        for each, tokens in path:
-            end += tokens
-            if position <= end:
-                branch = each
-                break
-        else:  # no other prompt has these tokens, so it only takes room
-            position = self._unshared = self._unshared + 1
-        if (tails := self._used_s.get(branch)) is None:
-            tails = self._used_s[branch] = {}
-        if position in tails:
-            self._slots.move_to_end((branch, position))
+        if (tail := self._add(path, prompt_tokens)) in self._slots:
+            self._slots.move_to_end(tail)
         else:
-            spare = self._window + self._page - partial  # SGLang frees slots a page behind the window
-            slots = self._slots[branch, position] = spare + -spare % self._page
-            self._total_slots += slots
-        tails[position] = now_s
+            kept = self._kept_tokens - prompt_tokens % self._page
+            slots = self._slots[tail] = kept + -kept % self._page
+            self.used_slots += slots
+
+    def finish(self, path: Path, prompt_tokens: int, answer_tokens: int, now_s: float) -> None:
+        """Unlock a prompt's tail, and add the pages that its answer's tail has beyond it."""
+        self.save(path, prompt_tokens, now_s)
+        if beyond := (prompt_tokens % self._page + answer_tokens) // self._page * self._page:
+            kept = self._kept_tokens - (prompt_tokens + answer_tokens) % self._page
+            slots = self._slots[self._add((), self._page)] = min(beyond, kept + -kept % self._page)
+            self.used_slots += slots
 
     def trim(self, capacity_slots: float) -> None:
-        while self._total_slots > capacity_slots and self._slots:
-            self._evict()
+        while self.used_slots > capacity_slots and self._slots:
+            tail, slots = self._slots.popitem(last=False)
+            self.used_slots -= slots
+            self._remove(*tail)
 
-    def expire(self, until_s: float) -> None:
-        """Evict the tails that were last used by then."""
-        while self._slots:
-            branch, position = next(iter(self._slots))
-            if self._used_s[branch][position] > until_s:
-                return
-            self._evict()
 
-    def _evict(self) -> None:
-        (branch, position), slots = self._slots.popitem(last=False)
-        self._total_slots -= slots
-        tails = self._used_s[branch]
-        del tails[position]
-        if not tails:
-            del self._used_s[branch]
+class TailsInKvPool(_Tails):
+    """vLLM's: blocks of the KV pool, which are evicted in one order with the prefixes' pages."""
+
+    def __init__(self, page_tokens: int, tail_tokens: int, cache: PrefixCache) -> None:
+        super().__init__(page_tokens)
+        self._tail_tokens, self._cache = tail_tokens, cache
+        self._pieces: OrderedDict[tuple[int, int], Piece] = OrderedDict()
+
+    def match(self, path: Path, cached_tokens: int) -> int:
+        while self._pieces and next(iter(self._pieces.values())).tokens < self._tail_tokens:
+            self._remove(*self._pieces.popitem(last=False)[0])
+        return super().match(path, cached_tokens)
+
+    def save(self, path: Path, prompt_tokens: int, now_s: float) -> None:
+        if path and prompt_tokens >= self._page:
+            tail = self._add(path, prompt_tokens)
+            self._pieces[tail] = self._cache.occupy(self._tail_tokens, now_s, self._pieces.pop(tail, None))

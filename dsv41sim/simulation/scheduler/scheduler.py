@@ -7,7 +7,7 @@ from math import ceil, inf
 from dsv41sim.readers.traces.prefixes import Path
 from dsv41sim.simulation.cache.prefix_cache import NO_BRANCH, PrefixCache
 from dsv41sim.simulation.cache.tiers import OffloadTier
-from dsv41sim.simulation.cache.window_tails import WindowTailCache
+from dsv41sim.simulation.cache.window_tails import TailPool, TailsInKvPool
 from dsv41sim.simulation.scheduler.config import SchedulerConfig
 from dsv41sim.simulation.scheduler.request import Request
 from dsv41sim.simulation.scheduler.reservation import OutputReservation
@@ -27,8 +27,11 @@ class Scheduler:
         self.config = config
         self.tiers = tiers
         self.cache = PrefixCache(config.prefix_lifetime_s)
-        needs_tails = config.keeps_prefixes and (config.window_tails or config.snapshot_tokens)
-        self.tails = WindowTailCache(config.page_tokens, config.window_tokens) if needs_tails else None
+        self.tails: TailPool | TailsInKvPool | None = None
+        if config.keeps_prefixes and config.window_tails:
+            self.tails = TailPool(config.page_tokens, config.window_tokens)
+        elif config.keeps_prefixes and config.snapshot_tokens:
+            self.tails = TailsInKvPool(config.page_tokens, config.snapshot_tokens, self.cache)
         self.waiting: deque[Request] = deque()
         self.prefilling: deque[Request] = deque()
         self.decoding: list[tuple[int, int, Request]] = []  # heap by last step
@@ -44,7 +47,7 @@ class Scheduler:
         self.private_base = 0.0
         self.peak_tokens = 0.0
         self.prefilled_tokens = 0
-        self._fixed_tokens = config.request_tokens + config.snapshot_tokens  # of each running request
+        self._fixed_tokens = config.request_tokens  # of each running request
         self._overhead_tokens = ceil(self._fixed_tokens) + 2 * config.page_tokens  # at the most
         self._reservation = OutputReservation(config.page_tokens) if config.reserves_output else None
         self._freed_s = -1.0  # when requests last ended, how many, and their room
@@ -125,7 +128,7 @@ class Scheduler:
     def hold_windows(self, in_flight: int, chunks: int, step: int, now_s: float) -> None:
         """Make room for the windows of all prompt tokens in flight, by evicting tails or cached pages."""
         config = self.config
-        if self.tails and (pool := config.window_tails):
+        if isinstance(self.tails, TailPool) and (pool := config.window_tails):
             slots = pool.slots + pool.slots_per_kv_token * config.kv_tokens
             slots -= in_flight + len(self.decoding) * pool.request_slots
             # The newest tails lie in the chunks' own slots, and the oldest works with only its last page.
@@ -156,11 +159,7 @@ class Scheduler:
     def _resumable_tokens(self, path: Path, cached: int) -> int:
         """How many of a prompt's cached tokens are a hit: whole pages, up to a window that was kept."""
         cached -= cached % self.config.page_tokens
-        if not self.tails:
-            return cached
-        if self.config.snapshot_tokens:  # tails and pages are evicted in one order
-            self.tails.expire(self.cache.evicted_s)
-        return self.tails.match(path, cached)
+        return self.tails.match(path, cached) if self.tails else cached
 
     def _reuse(self, request: Request, cached: int, now_s: float) -> None:
         """Settle what a request must load and compute, given its match on the GPU."""
@@ -253,17 +252,10 @@ class Scheduler:
         if cache.cached_tokens + private > self.config.kv_tokens:  # what decoding has pushed out
             cache.trim(self.config.kv_tokens - private, now_s)
         if request.held is not None:
-            unmatched = request.tail + answer_tokens
-            if snapshot := self.config.snapshot_tokens:  # its prompt's, and that of the turn that it resumed
-                resumed = request.gpu_hit > sum(tokens for _, tokens in request.held[:-1])
-                unmatched += 2 * snapshot if resumed else snapshot
-            cache.release(request.held, now_s, unmatched)
+            cache.release(request.held, now_s, request.tail + answer_tokens)
             request.held = None
-        if self.tails and self.config.window_tails and answer_tokens:
-            page, end = self.config.page_tokens, request.prompt + answer_tokens
-            self.tails.save(request.path, request.prompt, now_s)  # it was locked until now
-            if end // page > request.prompt // page:
-                self.tails.save((), end, now_s)
+        if answer_tokens and isinstance(self.tails, TailPool):
+            self.tails.finish(request.path, request.prompt, answer_tokens, now_s)
         if self._freed_s != now_s:
             self._freed_s, self._freed_requests, self._freed_tokens = now_s, 0, 0.0
         self._freed_requests += 1
