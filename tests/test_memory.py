@@ -260,3 +260,13 @@ def test_each_fix_starts_with_the_tokens_that_it_promises(deployment):
 def test_a_fix_that_dies_on_long_prompts_is_not_first():
     found = dsv41sim.fit(gpu="h100", engine="sglang", tp=4, engram="host", draft_tokens=5)
     assert ["dies on" in fix.cost for fix in found.fixes] == [False, True]
+
+
+def test_a_request_limit_below_the_load_is_the_first_fix():
+    found = dsv41sim.fit(tp=2, max_requests=8, concurrency=64)
+    assert found.fixes[0].changes == {"max_requests": 64}
+
+
+def test_the_headline_names_changes_to_the_model():
+    assert "flash (n_routed_experts 272) on" in str(dsv41sim.fit(tp=4, overrides={"n_routed_experts": 272}))
+    assert "flash on" in str(dsv41sim.fit(tp=4))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from dsv41sim.engines.builds import unloadable_part
 from dsv41sim.engines.defaults import Defaults, Setup
 from dsv41sim.engines.kv_pool import KvPool, Stage, cache_stages, round_up
-from dsv41sim.engines.layout import Layout, Sharding, node_gpus
+from dsv41sim.engines.layout import Layout, Sharding
 from dsv41sim.engines.moe_backends import moe_refusal
 from dsv41sim.engines.release import EXPERT_TILE, CacheRecord, Release
 from dsv41sim.ledger.caches import CacheFormats
@@ -21,8 +21,10 @@ from dsv41sim.spec.resolved import ResolvedScenario
 from dsv41sim.spec.scenario import Scenario
 
 if TYPE_CHECKING:
+    from dsv41sim.engines.deploy import Service
     from dsv41sim.engines.kernels import Kernels
     from dsv41sim.engines.launch import Dialect
+    from dsv41sim.engines.metrics import Exporter
     from dsv41sim.engines.scheduling import SchedulingPolicy
 
 
@@ -97,7 +99,7 @@ class Engine(Release, ABC):
     def longest_prompt_tokens(self, deployment: "Deployment", spare_bytes: float) -> int | None:
         """The prompt length past which scratch outgrows `spare_bytes`; None if it never does."""
 
-    # Three more modules of its package, loaded when used.
+    # More modules of its package, loaded when used.
 
     def scheduling(self, deployment: "Deployment") -> "SchedulingPolicy":
         """How requests are admitted, batched, cached and routed."""
@@ -111,6 +113,16 @@ class Engine(Release, ABC):
     def launch(self) -> "Dialect":
         """How its commands and logs are read and written."""
         return self._module("launch").DIALECT
+
+    @property
+    def deploy(self) -> "Service":
+        """How its servers and its router are put on a network. Only an engine with a server has this."""
+        return self._module("deploy").SERVICE
+
+    @property
+    def metrics(self) -> "Exporter | None":
+        """How its Prometheus metrics are read; None if it serves none."""
+        return self._module("metrics").EXPORTER
 
     def _module(self, name: str) -> Any:
         return import_module(f"dsv41sim.engines.{self.name}.{name}")
@@ -143,7 +155,12 @@ class Deployment:
     @property
     def nodes(self) -> int:
         """Hosts that one replica spans."""
-        return ceil(self.layout.gpus / node_gpus(self.gpu))
+        return ceil(self.layout.gpus / self.gpu.node_gpus)
+
+    @property
+    def gpus_on_node(self) -> int:
+        """Of one replica, on each host that it spans."""
+        return ceil(self.layout.gpus / self.nodes)
 
     @cached_property
     def sharding(self) -> Sharding:

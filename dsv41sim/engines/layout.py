@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from dsv41sim.errors import InputError
-from dsv41sim.spec.gpu import Gpu
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.scenario import Scenario
 
@@ -51,11 +50,6 @@ class Sharding(NamedTuple):
     engram_tables: float  # when they are on the GPU; uneven shares make it fractional
     engram_host_copies: int  # of the tables, in one replica's host memory
     expands_dense: bool  # it keeps BF16 copies of FP8 weights
-
-
-def node_gpus(gpu: Gpu) -> int:
-    """GPUs that share a host. A rack-scale NVLink domain is built of trays of four."""
-    return 4 if gpu.scale_up_domain > 8 else gpu.scale_up_domain
 
 
 def stages(model: Model, pp: int) -> list[range]:

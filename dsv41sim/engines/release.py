@@ -73,6 +73,8 @@ class Release(Record):
 
     engram: Literal["gpu", "host"]
     engram_in_shm: bool = False  # attention ranks share the host's copy through /dev/shm
+    rounds_pinned_tables: tuple[Generation, ...] = ()  # where torch pins each shard as a power of two
+    holds_weights_while_loading: bool = False  # a worker lets go of no V4.1 tensor until it has them all
     bounded_replay: bool
     draft_tokens: int
     prefill_wait_steps: int

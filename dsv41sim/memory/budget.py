@@ -8,6 +8,7 @@ from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.defaults import CACHE_CAPS
 from dsv41sim.engines.kv_pool import KvPool
 from dsv41sim.ledger.numeric import Number
+from dsv41sim.memory.host import host_failure
 from dsv41sim.memory.offload import placed_weights
 from dsv41sim.memory.weights import engram_table_bytes, host_copies
 from dsv41sim.spec.gpu import GIB
@@ -19,7 +20,7 @@ LIVE_LOGIT_BUFFERS = 2
 SAFE_HEADROOM = 2
 
 Cause = Literal[
-    "weights", "fraction", "logits", "scratch", "window pool", "context", "graphs", "cap", "request"
+    "weights", "fraction", "logits", "scratch", "window pool", "context", "graphs", "cap", "request", "host"
 ]
 
 
@@ -84,6 +85,8 @@ def memory(deployment: Deployment, unexplained_bytes: float = 0) -> Memory:
     failure = None
     if scenario.role != "vision":
         failure = _failure(deployment, weights_bytes, extras, free, kv_bytes, cap)
+    if failure is None and (reason := host_failure(deployment)):
+        failure = "host", reason
     count = 0 if failure else pages.pages(round(kv_bytes))
     breakdown = weights | {
         "window pool": pages.fixed_bytes,

@@ -42,13 +42,16 @@ class Remedy:
     changes: Changes
     deployment: Deployment
     memory: Memory
+    known_cost: str = ""  # if not that of lowering the field
 
     @property
     def cost(self) -> str:
         """What the change gives up."""
         fields = ["n_gpus"] if "n_gpus" in self.changes else self.changes
         danger = f"; dies on {self.memory.danger}" if self.memory.danger else ""
-        return ", ".join(_COSTS[field] for field in fields) + danger
+        if self.changes == {"engram": "gpu"}:
+            return f"less KV{danger}"
+        return (self.known_cost or ", ".join(_COSTS[field] for field in fields)) + danger
 
 
 def remedies(given: Scenario, deployment: Deployment, found: Memory) -> list[Remedy]:
@@ -69,7 +72,7 @@ def remedies(given: Scenario, deployment: Deployment, found: Memory) -> list[Rem
             singles.append(best)
     singles.sort(key=lambda remedy: -remedy.memory.kv_tokens)
     if serves:
-        return singles
+        return _more_requests(given, deployment, length) + singles
     tuning = [remedy for remedy in singles if remedy.changes.keys().isdisjoint(_FEATURES)]
     larger = [] if any(not remedy.memory.danger for remedy in tuning) else _other_layout(given, length)
     if not tuning and len(changes := repairs(given, deployment, found, LIMITS, length)) > 1:
@@ -77,6 +80,15 @@ def remedies(given: Scenario, deployment: Deployment, found: Memory) -> list[Rem
         tuning += [Remedy(changes, *trial)] if trial and trial[1].serves(length) else []
     losses = [remedy for remedy in singles if remedy not in tuning]
     return sorted(tuning + losses + larger, key=lambda remedy: bool(remedy.memory.danger))
+
+
+def _more_requests(given: Scenario, deployment: Deployment, length: int) -> list[Remedy]:
+    """Where the load is above max_requests, no gain in cache helps until that is raised."""
+    changes = {"max_requests": ceil((given.concurrency or 0) / deployment.ranks)}
+    if changes["max_requests"] <= deployment.scenario.max_requests:
+        return []
+    trial = changed(given, deployment, changes)
+    return [Remedy(changes, *trial, "slower steps")] if trial and trial[1].serves(length) else []
 
 
 def _least(trials: Iterator[Remedy]) -> Remedy | None:
@@ -126,6 +138,8 @@ def _knobs(deployment: Deployment, found: Memory, length: int) -> Iterator[tuple
         yield "max_graph_tokens", [*(rows * requests for requests in smaller), 0]
     if scenario.engram == "gpu":
         yield "engram", ["host"]
+    elif scenario.engram == "host" and not serves:
+        yield "engram", ["gpu"]
     if scenario.swa_prefix_tails > scenario.max_requests:
         yield "swa_prefix_tails", [scenario.max_requests]
     yield "kv_dtype", list(engine.compact_kv_dtypes)

@@ -34,6 +34,8 @@ def resolve(scenario: Scenario) -> Deployment:
     """
     name = scenario.gpu or DEFAULT_GPU
     gpu = load_gpu(name) if name in gpu_names() else _gpu(name, _changed(name))
+    if scenario.gpus_per_node or scenario.host_gb:
+        gpu = gpu.in_node(scenario.gpus_per_node, scenario.host_gb)
     model = scenario_model(scenario)
     engine = load_engine(scenario.engine or DEFAULT_ENGINE, scenario.engine_version, model.architecture)
     if gpu.generation not in engine.generations:
@@ -108,8 +110,9 @@ def _filled(given: Scenario, model: Model, gpu: Gpu, engine: Engine, layout: Lay
         fields["mem_fraction"] = min(fields["mem_fraction"], UNIFIED_MEM_FRACTION)
     kv = defaults.cache_record("kv_dtype", setup, engine)
     index = defaults.cache_record("index_dtype", setup, engine)
+    is_preset = gpu.name in gpu_names() and load_gpu(gpu.name) is gpu
     fields |= {
-        "gpu": gpu.name if gpu.name in gpu_names() and load_gpu(gpu.name) is gpu else given.gpu,
+        "gpu": gpu.name if is_preset else given.gpu or DEFAULT_GPU,
         "kv_dtype": "v4" if given.kv_dtype == "v4" else kv.names[0],
         "index_dtype": index.names[0],
     }

@@ -7,9 +7,11 @@ from dsv41sim.engines.defaults import request_tokens
 from dsv41sim.ledger.caches import kv_bytes_per_position
 from dsv41sim.memory.budget import SAFE_HEADROOM, Memory
 from dsv41sim.memory.weights import engram_table_bytes
+from dsv41sim.readers.config import load_model
 from dsv41sim.report.view import gib
 from dsv41sim.spec.gpu import GIB
 
+_LABELS = ("name", "aliases", "source")
 USUAL_LENGTHS = (8 * 1024, 128 * 1024, 1024 * 1024)
 
 
@@ -23,10 +25,19 @@ def resident_in_all(deployment: Deployment, found: Memory, tokens: int) -> int:
     return deployment.ranks * found.resident_requests(tokens)
 
 
+def _model_label(deployment: Deployment) -> str:
+    """The model's name, with what differs from the model of that name."""
+    model, stock = deployment.model, load_model(deployment.scenario.model)
+    changes = [
+        f"{key} {value}" for key, value in model if value != getattr(stock, key) and key not in _LABELS
+    ]
+    return f"{model.name} ({', '.join(changes)})" if changes else model.name
+
+
 def verdict(deployment: Deployment, found: Memory) -> Iterator[str]:
     """The answer first, then what the cache and the host hold."""
     starts = "Starts if patched" if deployment.needs_patch else "Starts"
-    yield f"{starts if found.fits else 'Does not start'}: {deployment.model.name} on {setup(deployment)}."
+    yield f"{starts if found.fits else 'Does not start'}: {_model_label(deployment)} on {setup(deployment)}."
     if not found.fits:
         yield found.reason
     elif found.kv_tokens:

@@ -38,6 +38,8 @@ class Gpu(Record):
     scale_up_domain: Positive = 8
     scale_out_gb_s: PositiveFloat = 25
     host_link_gb_s: PositiveFloat = 64
+    gpus_per_node: Positive | None = None
+    host_gb: PositiveFloat | None = None  # GiB of RAM in a whole node; no limit is checked if unset
     host: Annotated[Literal["x86", "grace"], BeforeValidator(keyword)] = (
         "x86"  # the CPU that launches kernels
     )
@@ -60,6 +62,23 @@ class Gpu(Record):
     @property
     def is_amd(self) -> bool:
         return self.generation.startswith("cdna")
+
+    @property
+    def node_gpus(self) -> int:
+        """GPUs that share a host. A rack-scale NVLink domain is built of trays of four."""
+        return self.gpus_per_node or (4 if self.scale_up_domain > 8 else self.scale_up_domain)
+
+    def in_node(self, gpus: int | None, host_gb: float | None) -> "Gpu":
+        """In another machine. Its RAM keeps in step with its GPUs, and only a rack's links leave a node."""
+        gpus = gpus or self.node_gpus
+        in_rack = self.scale_up_domain > self.node_gpus
+        return self.model_copy(
+            update={
+                "gpus_per_node": gpus,
+                "host_gb": host_gb or (self.host_gb and self.host_gb * gpus / self.node_gpus),
+                "scale_up_domain": self.scale_up_domain if in_rack else min(self.scale_up_domain, gpus),
+            }
+        )
 
     def peak_flops(self, precision: str) -> float:
         """FLOP/s at a precision, or at the next wider one that has units. FP32 runs as TF32."""

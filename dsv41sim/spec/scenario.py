@@ -57,6 +57,10 @@ class Scenario(Record):
 
     gpu: str | None = _field("Hardware", "Preset, nvidia-smi name or YAML file; b200 if unset")
     n_gpus: Gpus | None = _field("Hardware", "GPUs in all; one replica's if unset")
+    gpus_per_node: Annotated[Positive, Field(le=64)] | None = _field(
+        "Hardware", "GPUs in one machine; if unset, the preset's node, or 1, 2 or 4 of its GPUs"
+    )
+    host_gb: float | None = _field("Hardware", "GiB of RAM in one node; the preset's if unset", gt=0, le=1e6)
     usd_per_gpu_hour: float | None = _field(
         "Hardware", "Your price; the preset's rental price if unset", gt=0
     )

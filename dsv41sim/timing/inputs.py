@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.builds import require_timing
 from dsv41sim.engines.kernels import Kernels
-from dsv41sim.engines.layout import node_gpus
 from dsv41sim.ledger.weights import engram_lookups
 from dsv41sim.memory.offload import offload_time
 from dsv41sim.moe.load import ExpertLoad, expert_load
@@ -163,7 +162,7 @@ def step_inputs(deployment: Deployment, live: bool) -> StepInputs:
         _engram(deployment, kernels),
         Host(
             speed=gpu.host_speed,
-            ranks=max(node_gpus(gpu) // layout.tp, 1),
+            ranks=max(gpu.node_gpus // layout.tp, 1),
             live=live or scenario.role == "both",
             prompt_graph_tokens=kernels.prompt_graph_tokens,
             decoder_graph_tokens=kernels.decoder_graph_tokens,

@@ -11,6 +11,7 @@ offload: read_in_place
 
 engram: host
 engram_in_shm: true
+rounds_pinned_tables: [ampere, hopper, blackwell, blackwell-workstation]
 draft_tokens: 0
 prefill_wait_steps: 0
 bounded_replay: true
@@ -105,6 +106,8 @@ releases:
   0.32.0: &october
     <<: *fixed
     decoder_skip: *cuda
+    rounds_pinned_tables: [ampere, hopper, blackwell, blackwell-workstation, cdna3, cdna4]
+    holds_weights_while_loading: true  # vl_model.py sorts the whole checkpoint
   0.31.0: &marlin
     <<: *october
     bounded_replay: false  # only its later nightlies skip the decoder

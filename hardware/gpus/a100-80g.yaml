@@ -13,3 +13,6 @@ usd_per_hour: 1.3
 price_date: 2026-05
 source: 'Datasheet: ai-dynamo/aiconfigurator, stas00/ml-engineering. Memory: vllm-project/vllm#2069. Price: middle
   of the range at mercatus-ai.com/blog/cloud-gpu-pricing.'
+# The node is that of NVIDIA's DGX with this GPU (recalled, not re-read).
+gpus_per_node: 8
+host_gb: 2048

@@ -16,3 +16,6 @@ usd_per_hour_owned: 2.26
 price_date: 2026-07
 source: 'Datasheet and memory: ai-dynamo/aiconfigurator, SemiAnalysisAI/InferenceX-app. Prices: the July 2026 SemiAnalysis
   survey in SemiAnalysisAI/InferenceX-app.'
+# The node is that of NVIDIA's DGX with this GPU (recalled, not re-read).
+gpus_per_node: 8
+host_gb: 2048

@@ -17,3 +17,6 @@ usd_per_hour_owned: 1.86
 price_date: 2026-07
 source: 'One GPU of an NVL72. Datasheet and memory: ai-dynamo/aiconfigurator, SemiAnalysisAI/InferenceX-app, stas00/ml-engineering.
   Prices: the July 2026 SemiAnalysis survey in SemiAnalysisAI/InferenceX-app.'
+# The node is an NVL72 tray, with 480 GB for each of two Grace CPUs (recalled, not re-read).
+gpus_per_node: 4
+host_gb: 894

@@ -15,3 +15,6 @@ usd_per_hour_owned: 1.17
 price_date: 2026-07
 source: 'Datasheet: SemiAnalysisAI/InferenceX-app, stas00/ml-engineering. Memory: NVIDIA/nccl#1967. Prices: the
   July 2026 SemiAnalysis survey in SemiAnalysisAI/InferenceX-app.'
+# The node is that of NVIDIA's DGX with this GPU (recalled, not re-read).
+gpus_per_node: 8
+host_gb: 2048

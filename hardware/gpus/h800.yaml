@@ -11,3 +11,6 @@ scale_out_gb_s: 50
 usd_per_hour: 2.0
 price_date: 2025-03
 source: 'Datasheet: alibaba/InferSim, llm-cal. Price: the lease that DeepSeek assumes in deepseek-ai/open-infra-index.'
+# The node is that of NVIDIA's DGX with this GPU (recalled, not re-read).
+gpus_per_node: 8
+host_gb: 2048

@@ -14,3 +14,6 @@ usd_per_hour_owned: 0.95
 price_date: 2026-07
 source: 'Datasheet: SemiAnalysisAI/InferenceX-app, stas00/ml-engineering. Memory: ROCm/rocm-systems#15275. Prices:
   the July 2026 SemiAnalysis survey in SemiAnalysisAI/InferenceX-app.'
+# The node is Azure's ND MI300X v5 (recalled, not re-read).
+gpus_per_node: 8
+host_gb: 1850

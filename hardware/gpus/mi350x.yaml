@@ -11,3 +11,6 @@ scale_up_domain: 8
 scale_out_gb_s: 50
 tdp_w: 1000
 source: 'MI355X at 2.2 GHz for 2.4, and 1000 W (Hot Chips 2025, as reported by wccftech.com). Peaks follow from the clocks.'
+# The node is assumed as a DGX's.
+gpus_per_node: 8
+host_gb: 2048

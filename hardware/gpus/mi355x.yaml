@@ -15,3 +15,6 @@ usd_per_hour_owned: 1.5
 price_date: 2026-07
 source: 'Datasheet: SemiAnalysisAI/InferenceX-app, stas00/ml-engineering. Memory: public rocm-smi output. Prices:
   the July 2026 SemiAnalysis survey in SemiAnalysisAI/InferenceX-app.'
+# The node is assumed as a DGX's.
+gpus_per_node: 8
+host_gb: 2048

@@ -15,3 +15,6 @@ usd_per_hour_owned: 0.68
 price_date: 2026-07
 source: 'Server Edition, linked by PCIe 5. Datasheet: NVIDIA, ai-dynamo/aiconfigurator. Prices: the July 2026 SemiAnalysis
   survey in SemiAnalysisAI/InferenceX-app.'
+# The node is Google Cloud's g4-standard-384 (recalled, not re-read).
+gpus_per_node: 8
+host_gb: 1440

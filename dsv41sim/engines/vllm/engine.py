@@ -15,7 +15,6 @@ from dsv41sim.engines.layout import (
     Sharding,
     check_layout,
     filled_layout,
-    node_gpus,
     require_cp_within_dp,
     require_ep,
     require_even_experts,
@@ -80,7 +79,7 @@ class Vllm(Engine):
         """NIXL can share a growing cache only in an NVIDIA rack that has IMEX (config/vllm.py)."""
         given, gpu = setup.given, setup.gpu
         transfers = setup.role in ("prefill", "decode") and (
-            gpu.is_amd or gpu.scale_up_domain <= node_gpus(gpu)
+            gpu.is_amd or gpu.scale_up_domain <= gpu.node_gpus
         )
         if transfers or given.kv_cache_bytes or given.kv_cache_blocks:
             return min(self.mem_fraction, FIXED_CACHE_FRACTION)
@@ -122,7 +121,7 @@ class Vllm(Engine):
     def sharding(self, deployment: Deployment) -> Sharding:
         layout, model, generation = deployment.layout, deployment.model, deployment.gpu.generation
         # Attention ranks share the Engram tables only within a node, and by whole hash heads.
-        sharing_ranks = gcd(layout.dp, max(1, node_gpus(deployment.gpu) // (layout.tp * layout.pp)))
+        sharing_ranks = gcd(layout.dp, max(1, deployment.gpu.node_gpus // (layout.tp * layout.pp)))
         table_gpus = layout.tp * (sharing_ranks if self.engram_over_dp else 1)
         heads = engram_lookups(model) or 1
         slow_mxfp8 = generation == "ampere" or (generation == "hopper" and layout.tp > 1)

@@ -1,0 +1,1 @@
+EXPORTER = None
