@@ -210,3 +210,14 @@ def test_the_table_follows_the_step_model(layout):
     decode = [pool.times.decode_s(n + 1, context, (n + 1) * pool.dp) for n, context in points[:, :2].tolist()]
     exact_ms = pool.steps.step_ms(Batch(points[:, 0] + 1, points[:, 1]))
     assert 1e3 * np.array(decode) == pytest.approx(exact_ms, rel=0.01)
+
+
+@pytest.mark.parametrize("decodes", [0, 1, 37, 150])
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_a_full_step_stays_in_its_graph(layout, decodes):
+    pool = cluster_and_trace(layout)[0].front
+    tokens = pool.config.max_batched_tokens - decodes * pool.config.rows_per_decode
+    exact_ms = pool.steps.step_ms(Batch(decodes, 4000, tokens, 0, 1))
+    assert 1e3 * pool.times.step_s([(decodes, 4000, tokens, 0, 1)] * pool.dp) == pytest.approx(
+        exact_ms, rel=0.01
+    )

@@ -31,8 +31,8 @@ class _Replica:
 
 
 def _step_table(deployment: Deployment) -> StepTable:
-    steps = StepModel(deployment, live=True)
-    return StepTable(steps, deployment.layout.dp, deployment.scenario.max_batched_tokens)
+    steps, scenario = StepModel(deployment, live=True), deployment.scenario
+    return StepTable(steps, deployment.layout.dp, scenario.max_batched_tokens, 1 + scenario.draft_tokens)
 
 
 @lru_cache(maxsize=16)

@@ -304,7 +304,9 @@ class _EventLoop:
 
 def _subset(trace: Trace, rows: Ints) -> Trace:
     columns = {each.name: getattr(trace, each.name) for each in fields(trace)}
-    taken = {name: column[rows] for name, column in columns.items() if isinstance(column, np.ndarray)}
+    taken: dict[str, Any] = {
+        name: column[rows] for name, column in columns.items() if isinstance(column, np.ndarray)
+    }
     return replace(trace, paths=trace.paths.take(rows), **taken)
 
 

@@ -19,6 +19,8 @@ RankBatch = tuple[int, float, int, int, int]
 Shape = tuple[int, int, int]  # decoding requests, prompts, and quarter octaves of prefilling ranks
 Line = tuple[float, float]  # seconds at 0, and per unit
 Patch = tuple[float, float, float, float]  # seconds at 0; per token, per past position, and per both
+# Nodes of prompt tokens, the most of those that fit a graph, and patches by (digits of the past, node).
+Grid = tuple[list[int], int, list[list[Patch]]]
 
 # Nodes are powers of two, so that a length's number of binary digits tells its interval.
 MAX_DIGITS = 40
@@ -39,15 +41,15 @@ class StepTimes(Protocol):
 class StepTable:
     """Ranks step together, so a step lasts as long as the busiest rank's, with the experts loaded by all."""
 
-    def __init__(self, steps: StepModel, dp: int, chunk_tokens: int) -> None:
-        self.steps, self.dp = steps, dp
+    def __init__(self, steps: StepModel, dp: int, chunk_tokens: int, rows_per_decode: int) -> None:
+        self.steps, self.dp, self._rows_per_decode = steps, dp, rows_per_decode
         self._ranks = _grid(dp, 1)
         self._tokens = _grid(max(chunk_tokens, 2), 2)
-        # The time jumps where a step outgrows the captured graphs, so both sides are nodes.
-        if 0 < (edge := int(steps.prompt_graph_tokens[0])) < chunk_tokens:
-            self._tokens = sorted({*self._tokens, edge, edge + 1})
+        self._graph_rows = int(
+            steps.prompt_graph_tokens[0]
+        )  # the time jumps where a step outgrows the graphs
         self._lines: dict[int, list[list[Line]]] = {}  # requests -> by (ranks, digits of the context)
-        self._patches: dict[Shape, list[list[Patch]]] = {}  # by (digits of the past, tokens)
+        self._patches: dict[Shape, Grid] = {}
 
     def decode_s(self, requests: int, context: float, total: int = 0) -> float:
         lines = self._lines.get(requests) or self._fill_decode(requests)
@@ -65,9 +67,9 @@ class StepTable:
         if self.dp == 1:
             most, context, tokens, past, prompts = batches[0]
             decodes = total = most
-            ranks = 0
+            rows, ranks = tokens + most * self._rows_per_decode, 0
         else:
-            most = total = tokens = all_tokens = prompts = past = 0
+            most = total = tokens = all_tokens = prompts = past = rows = 0
             context = 0.0
             for requests, mean_context, chunk, mean_past, count in batches:  # the greatest of each
                 total += requests
@@ -77,6 +79,7 @@ class StepTable:
                     context = requests * mean_context
                 if chunk:
                     all_tokens += chunk
+                    rows = max(rows, chunk + requests * self._rows_per_decode)
                     tokens, prompts, past = (
                         max(tokens, chunk),
                         max(prompts, count),
@@ -85,8 +88,10 @@ class StepTable:
             decodes, context, past = -(-total // self.dp), context / (most or 1), past // tokens
             ranks = round(4 * log2(all_tokens / tokens))
         shape = decodes, prompts, ranks
-        patches = self._patches.get(shape) or self._fill_prefill(shape)
-        base, per_token, per_past, per_both = patches[past.bit_length()][bisect_left(self._tokens, tokens)]
+        nodes, edge, patches = self._patches.get(shape) or self._fill_prefill(shape)
+        if edge and (tokens <= edge) != (rows <= self._graph_rows):  # the grid's batch is rounded
+            tokens = edge if rows <= self._graph_rows else edge + 1
+        base, per_token, per_past, per_both = patches[past.bit_length()][bisect_left(nodes, tokens)]
         step_s = base + per_past * past + (per_token + per_both * past) * tokens
         return step_s + self.decode_s(most, context, total) if most else step_s
 
@@ -98,17 +103,20 @@ class StepTable:
             self._lines[size] = [_by_digits(CONTEXTS, lines) for lines in by_ranks.tolist()]
         return self._lines[requests]
 
-    def _fill_prefill(self, shape: Shape) -> list[list[Patch]]:
+    def _fill_prefill(self, shape: Shape) -> Grid:
         """What prompts add to a step. Like shapes share one grid."""
         decodes, prompts, quarter_octaves = like = _rounded(shape[0], 4), _rounded(shape[1], 2), shape[2]
         if like not in self._patches:
-            pasts, tokens = np.meshgrid(PASTS, self._tokens, indexing="ij")
+            edge = self._graph_rows - decodes * self._rows_per_decode
+            edge = edge if 0 < edge <= self._tokens[-1] else 0
+            nodes = sorted({*self._tokens, edge, edge + 1}) if edge else self._tokens
+            pasts, tokens = np.meshgrid(PASTS, nodes, indexing="ij")
             ranks = min(2 ** (quarter_octaves / 4), self.dp)
             batch = Batch(decodes, MIXED_CONTEXT, tokens, pasts, prompts, prefill_ranks=ranks)
             decodes_s = self.decode_s(decodes, MIXED_CONTEXT, decodes * self.dp) if decodes else 0.0
             by_past = _lines(PASTS, self.steps.step_ms(batch) / 1e3 - decodes_s)
-            patches = _lines(np.array(self._tokens), by_past.swapaxes(0, 1)).swapaxes(0, 1)
-            self._patches[like] = _by_digits(PASTS, patches.reshape(*tokens.shape, 4).tolist())
+            patches = _lines(np.array(nodes), by_past.swapaxes(0, 1)).swapaxes(0, 1)
+            self._patches[like] = nodes, edge, _by_digits(PASTS, patches.reshape(*tokens.shape, 4).tolist())
         self._patches[shape] = self._patches[like]
         return self._patches[shape]
 
