@@ -11,7 +11,7 @@ from dsv41sim.memory.startup import Started, describe, runnable
 from dsv41sim.planning import prices
 from dsv41sim.planning.short_replay import answer
 from dsv41sim.queueing import predict
-from dsv41sim.queueing.summary import figures_of, intervals, operator_times
+from dsv41sim.queueing.summary import figures_of, intervals, operator_times, tokeniser_use
 from dsv41sim.report.results.estimate import Estimate, load_notes, notes, shortfall, warnings
 from dsv41sim.report.serving import METRIC_LABELS
 from dsv41sim.spec.traffic import with_traffic
@@ -85,7 +85,7 @@ def _timed(result: Estimate, started: Started) -> Estimate:
         time_shares=operators.shares,
         amdahl_speedups={name: 1 / (1 - share) for name, share in operators.shares.items() if share < 1},
         api=prices.api_bill(deployment, figures["requests_s"], hourly) if both_phases else None,
-        warnings=list(warnings(scenario, state, load)),
+        warnings=list(warnings(scenario, state, load, tokeniser_use(steps, load, state))),
         notes=[*result.notes, *load_notes(started, state, load)],
         _batches=operators.batches,
     )

@@ -100,9 +100,7 @@ def timing(
     # Earlier models keep their windows with a prefix. Some engines never keep V4.1's.
     never_kept = deployment.engine.scheduling(deployment).hit_replay_tokens > 0
     lost = (model.architecture == "v4.1") & ((turns.idle_s > task.window_ttl_s) | never_kept)
-    steps.scheduling = steps.scheduling._replace(
-        replay_rows=np.zeros(1)
-    )  # counted here, as a part of its own
+    steps.scheduling = steps.scheduling._replace(replay_rows=np.zeros(1))  # a part of its own below
     span = counts.exact_replay_rows(model, "encoder") if exact_replay else model.sliding_window
     replay_rows = np.minimum(turns.cached_tokens, span) * lost
     fetched = turns.cached_tokens * (turns.idle_s > task.gpu_ttl_s)

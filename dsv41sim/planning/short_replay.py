@@ -22,10 +22,11 @@ if TYPE_CHECKING:
 # The loads on one replica that are replayed.
 MAX_CLIENTS = 16
 MAX_ANSWER_TOKENS = 1000  # of all those clients together
-MIN_PREFILL_STEP_SHARE = 0.4
+MIN_PREFILL_SHARE = 0.4  # of the time, in steps with prompts
+MAX_CLIENTS_IN_STEP, MIN_SHARE_IN_STEP = 4, 0.8
 # The length of a replay.
 REQUESTS, MIN_WAVES = 200, 4
-MAX_CHUNKS = 6000
+MAX_CHUNKS = 4000
 
 _REPLAYED = ("ttft_quantiles_ms", "tpot_quantiles_ms", "ttft_mean_ms", "tpot_mean_ms", "request_rate")
 
@@ -35,10 +36,7 @@ def answer(started: Started, steps: StepModel, load: Load, mode: str, kinds: Any
     state = steady(steps, load, mode, kinds)
     if mode != "closed":
         return state
-    few = (load.concurrency > 1) & (load.concurrency <= MAX_CLIENTS)
-    short = (load.output_tokens > 1) & (load.concurrency * load.output_tokens <= MAX_ANSWER_TOKENS)
-    brief = load.requests <= np.maximum(_affordable_requests(steps, load), MIN_WAVES * load.concurrency)
-    points = np.flatnonzero(few & short & brief & (state.prefill_step_share > MIN_PREFILL_STEP_SHARE))
+    points = np.flatnonzero(_needs_replay(steps, load, state.prefill_step_share))
     if not len(points):
         return state
     cluster, shape = _one_replica(started), state.request_rate.shape
@@ -54,6 +52,16 @@ def answer(started: Started, steps: StepModel, load: Load, mode: str, kinds: Any
             found[f"{name}_mean_ms"][point] = measured_ms.mean()
         found["request_rate"][point] = outcome.tokens_per_s()[1] / own.output_tokens
     return replace(state, **found, replayed=np.isin(np.arange(shape[0]), points))
+
+
+def _needs_replay(steps: StepModel, load: Load, prefill_share: Any) -> Any:
+    clients, tokens = load.concurrency, load.output_tokens
+    short_answers = (clients <= MAX_CLIENTS) & (clients * tokens <= MAX_ANSWER_TOKENS)
+    # Prompts that each have a rank may run in step or in turn, whatever the answers' length.
+    own_ranks = clients <= np.minimum(steps.layout.dp, MAX_CLIENTS_IN_STEP)
+    least_share = np.where(short_answers, MIN_PREFILL_SHARE, np.where(own_ranks, MIN_SHARE_IN_STEP, np.inf))
+    affordable = load.requests <= np.maximum(_affordable_requests(steps, load), MIN_WAVES * clients)
+    return (clients > 1) & (tokens > 1) & (prefill_share > least_share) & affordable
 
 
 def _affordable_requests(steps: StepModel, load: Load) -> Any:

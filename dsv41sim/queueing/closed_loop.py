@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.queueing.load import QUANTILES, Load, Steady, where
+from dsv41sim.queueing.load import QUANTILES, Load, Steady, select
 from dsv41sim.queueing.scattered import scattered
 from dsv41sim.queueing.waves import burst, repeated
 from dsv41sim.timing.step import StepModel
@@ -38,11 +38,7 @@ def closed(steps: StepModel, load: Load) -> Steady:
 
 def lasting(steps: StepModel, load: Load) -> Steady:
     together = in_waves(steps, load)
-    if np.all(together):
-        return repeated(steps, load)
-    if not np.any(together):
-        return scattered(steps, load)
-    return where(together, repeated(steps, load), scattered(steps, load))
+    return select((together, lambda: repeated(steps, load)), (~together, lambda: scattered(steps, load)))
 
 
 def _pooled(some: Any, rest: Any, share: Any) -> Any:

@@ -10,6 +10,7 @@ from dsv41sim.spec.traffic import VARIATION
 from dsv41sim.timing.step import StepModel
 
 TINY = 1e-9
+UNRELATED_STEPS = 1e9  # the deviation of random arrivals, which do not follow answers' ends
 IN_FLIGHT_STEPS = 1.5  # that an arrival misses: half of the running step, and the one already scheduled
 
 
@@ -22,7 +23,7 @@ class Demand:
     own_steps: Any  # steps that a prompt takes by itself
     answer_steps: Any  # of the mean answer, after its first token
     answer_skew: Any  # that mean over the median
-    answer_deviation: Any  # the standard deviation of an answer's steps
+    answer_deviation: Any  # the standard deviation of the steps until a client's next request
     length_variation: Any  # of a prompt's length, either way
     tokenise_ms: Any  # on a tokeniser, which takes one prompt at a time
     front_ms: Any  # from the client to the scheduler, tokenising included
@@ -44,9 +45,8 @@ def demand(steps: StepModel, load: Load, burst: bool) -> Demand:
     ranks, tokens = np.minimum(running, steps.layout.dp), new_tokens(steps, load)
     variation = VARIATION * load.varied
     lasts = load.requests > load.concurrency if burst else True
-    skew = np.where(
-        lasts & (drafting.draft_tokens > 0), 1 + steps.constants.acceptance_spread * (1 - 1 / running), 1
-    )
+    hardness = steps.constants.acceptance_spread * np.where(load.request_rate > 0, 1, 1 - 1 / running)
+    skew = np.where(lasts & (drafting.draft_tokens > 0), 1 + hardness, 1)
     answer_steps, deviation = _answer_steps(steps, load, skew, variation)
 
     # Decoding requests use the token budget too, and they cannot start faster than prompts end.
@@ -67,7 +67,7 @@ def demand(steps: StepModel, load: Load, burst: bool) -> Demand:
         own_steps=own_steps,
         answer_steps=answer_steps,
         answer_skew=skew,
-        answer_deviation=deviation,
+        answer_deviation=np.where(load.request_rate > 0, UNRELATED_STEPS, deviation),
         length_variation=variation,
         tokenise_ms=front_ms - steps.host_ms(0 * running),
         front_ms=front_ms,
@@ -92,6 +92,11 @@ def _mean_ceiling(mean: Any) -> Any:
         return whole * (x - (whole - 1) / 2)
 
     return (integral(mean * (1 + VARIATION)) - integral(mean * (1 - VARIATION))) / (2 * VARIATION * mean)
+
+
+def next_start(step: Any, period: Any) -> Any:
+    """`step` rounded up to a multiple of `period`, with a ramp of one step that keeps it continuous."""
+    return period * (np.floor(step / period) + np.minimum(step % period, 1))
 
 
 def largest_of(count: Any) -> Any:

@@ -1,5 +1,6 @@
 """A load on one replica, the steps that it makes, and the state that it settles in. Values may be arrays."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
@@ -65,6 +66,15 @@ def where(mask: Any, chosen: Any, other: Any) -> Any:
         parts = vars(chosen).items()
         return type(chosen)(**{name: where(mask, part, getattr(other, name)) for name, part in parts})
     return None if chosen is None else np.where(mask, chosen, other)
+
+
+def select(*cases: tuple[Any, Callable[[], Any]]) -> Any:
+    """`np.select` over records. The masks cover every point, and a case without points is not computed."""
+    found = None
+    for mask, compute in cases:
+        if np.any(mask):
+            found = compute() if found is None else where(mask, compute(), found)
+    return found
 
 
 def new_tokens(steps: StepModel, load: Load) -> Any:

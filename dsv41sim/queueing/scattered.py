@@ -1,4 +1,4 @@
-"""A closed loop whose answers differ in length, so that its requests come back at scattered times."""
+"""Requests that come at scattered times: at random, or after answers that differ in length."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +14,11 @@ from dsv41sim.queueing.load import (
     decode_batch,
     prefill_batch,
     prefill_step_ms,
+    select,
     tpot_ms,
     where,
 )
+from dsv41sim.queueing.open_queue import open_steps
 from dsv41sim.queueing.step_counts import StepCounts, exclusive_steps, mixed_steps, queue_wait
 from dsv41sim.timing.batch import Batch
 from dsv41sim.timing.step import StepModel
@@ -34,26 +36,36 @@ class _StepTimes:
 def scattered(steps: StepModel, load: Load) -> Steady:
     """Count the steps of a request's life, time them, and divide the life into TTFT and decoding."""
     asked, mixes = demand(steps, load, burst=False), steps.scheduling.mixes > 0
-    counts, front_ms = _count_steps(steps, load, asked)
-    times = _time_steps(steps, load, asked, counts)
+    grouped = ~mixes & ~_arrives_at_random(steps, load)
+    decode_ms, chunk_ms = _rough_step_ms(steps, load, asked)
+    front_ms = asked.front_ms + (steps.layout.pp - 1) * chunk_ms  # a pipeline has to fill
+    counts = _count_steps(steps, load, asked, front_ms, decode_ms, np.maximum(chunk_ms, decode_ms))
+    # While requests wait for a tokeniser, the others take further steps, and fewer of them run.
+    rough_wait_ms = _tokeniser_wait_ms(
+        steps, grouped, asked, counts.plain * decode_ms + counts.prefill * chunk_ms
+    )
+    decoding = asked.running * asked.answer_steps / (counts.decoding + rough_wait_ms / decode_ms)
+    times = _time_steps(steps, load, asked, counts, decoding, chunk_ms)
     plain_ms, prefill_ms = counts.plain * times.decode_ms, counts.prefill * times.prefill_ms
-    tokenising_ms = asked.running / steps.scheduling.tokenisers * asked.tokenise_ms
-    life_ms = np.maximum(plain_ms + prefill_ms, tokenising_ms)
+    life_ms = plain_ms + prefill_ms
+    wait_ms = _tokeniser_wait_ms(steps, grouped, asked, life_ms)
 
     exposed = _exposed_share(load, asked)
-    lone_ms, ttft_ms = _first_token_ms(steps, asked, counts, times, front_ms, exposed)
+    lone_ms, ttft_ms = _first_token_ms(steps, asked, counts, times, front_ms, exposed, grouped)
     unstalled_ms = asked.answer_steps * times.decode_ms
     slowest_ms = asked.answer_steps * np.maximum(times.prefill_ms, times.decode_ms)
     slowest_ms = np.where(mixes | (asked.answer_steps == 0), slowest_ms, np.inf)
-    answer_ms = np.clip(life_ms - ttft_ms, unstalled_ms, slowest_ms)
-    ttft_ms = np.maximum(life_ms - answer_ms, times.prompt_ms + exposed * asked.front_ms)
+    stalled_ms = np.clip(life_ms - ttft_ms, unstalled_ms, slowest_ms) - unstalled_ms
+    stalled_ms = stalled_ms * counts.decoding / (counts.decoding + wait_ms / times.decode_ms)
+    answer_ms = unstalled_ms + stalled_ms
+    ttft_ms = np.maximum(life_ms + wait_ms - answer_ms, times.prompt_ms + exposed * asked.front_ms)
     life_ms = ttft_ms + answer_ms
-    median_answer_ms = np.minimum(unstalled_ms + counts.stalled * (answer_ms - unstalled_ms), slowest_ms)
+    median_answer_ms = np.minimum(unstalled_ms + counts.stalled * stalled_ms, slowest_ms)
 
     slot_ms = (load.concurrency / asked.running - 1) * life_ms  # by Little's law
     least_ms = asked.front_ms + times.prompt_ms
-    lone_ms = np.minimum(lone_ms, ttft_ms)
-    waits_ms = _wait_quantiles_ms(ttft_ms - lone_ms, counts.alone, np.where(mixes, times.prompt_ms, np.inf))
+    lone_ms = np.minimum(lone_ms + wait_ms, ttft_ms)
+    waits_ms = _wait_quantiles_ms(ttft_ms - lone_ms, counts.alone, np.where(grouped, np.inf, times.prompt_ms))
     shared_ms = mixes * counts.prefill * np.minimum(times.decode_ms, times.prefill_ms)
     shared_ms = shared_ms * np.minimum(times.prefill.decode_requests, 1)
     return Steady(
@@ -82,8 +94,8 @@ def _exposed_share(load: Load, asked: Demand) -> Any:
     return np.clip(1 - (load.concurrency - asked.running), 0, 1)
 
 
-def _count_steps(steps: StepModel, load: Load, asked: Demand) -> tuple[StepCounts, Any]:
-    """With the time in the front end. Rough step times turn that time into steps."""
+def _rough_step_ms(steps: StepModel, load: Load, asked: Demand) -> tuple[Any, Any]:
+    """A step without prompts, and one with a lone prompt's chunk, if the front end took no time."""
     policy, answer = steps.scheduling, asked.answer_steps
     life = np.maximum(
         answer + 2 + policy.mixes * asked.own_steps, policy.mixes * asked.per_rank * asked.chunks
@@ -92,39 +104,46 @@ def _count_steps(steps: StepModel, load: Load, asked: Demand) -> tuple[StepCount
     decode_ms = steps.step_ms(decode_batch(steps, load, np.maximum(decoding, 1)))
     beside = policy.mixes * decoding * (1 - 1 / asked.running)
     chunk = prefill_batch(steps, load, np.minimum(asked.tokens, asked.budget), 1, beside)
-    prefill_ms = np.maximum(prefill_step_ms(steps, load, chunk), decode_ms)
-    others, exposed = np.minimum(asked.running - 1, 1), _exposed_share(load, asked)
+    return decode_ms, prefill_step_ms(steps, load, chunk)
 
-    def delay(front_ms: Any, step_ms: Any) -> Any:
+
+def _count_steps(
+    steps: StepModel, load: Load, asked: Demand, front_ms: Any, decode_ms: Any, prefill_ms: Any
+) -> StepCounts:
+    """Rough step times turn the time in the front end into steps."""
+    policy, others, exposed = steps.scheduling, np.minimum(asked.running - 1, 1), _exposed_share(load, asked)
+
+    def delay(step_ms: Any) -> Any:
         """A request misses the step that starts as its answer ends, and the one scheduled behind that."""
         front = exposed * front_ms / step_ms
         return front + others * np.maximum(exposed * IN_FLIGHT_STEPS, 1 + exposed - front)
 
-    def mixed(front_ms: Any) -> StepCounts:
-        return mixed_steps(asked, delay(front_ms, prefill_ms), delay(front_ms, decode_ms))
-
-    def with_tokeniser_wait(front_ms: Any, counts: StepCounts) -> Any:
-        clients, service_ms = asked.running / policy.tokenisers, asked.tokenise_ms
-        away_ms = np.maximum(counts.plain * decode_ms + counts.prefill * prefill_ms - service_ms, 0)
-        return front_ms + queue_wait(away_ms, service_ms, clients, np.maximum(clients - 1, 0) * service_ms**2)
-
-    front_ms = asked.front_ms + (steps.layout.pp - 1) * prefill_ms  # a pipeline has to fill
-    if policy.mixes.any():
-        queued_ms = with_tokeniser_wait(front_ms, mixed(front_ms))
-        if policy.mixes.all():
-            return mixed(queued_ms), queued_ms
-    # The first of a group finds the tokeniser free, and the others are tokenised while it is prefilled.
-    pace = asked.tokenise_ms / policy.tokenisers / prefill_ms
-    counts = exclusive_steps(asked, policy, delay(front_ms, decode_ms), pace)
-    if not policy.mixes.any():
-        return counts, front_ms
-    return where(policy.mixes, mixed(queued_ms), counts), np.where(policy.mixes, queued_ms, front_ms)
+    fast, pace = delay(decode_ms), asked.tokenise_ms / policy.tokenisers / prefill_ms
+    random = _arrives_at_random(steps, load)
+    return select(
+        (random, lambda: open_steps(steps, asked, front_ms / prefill_ms, decode_ms / prefill_ms)),
+        (~random & (policy.mixes > 0), lambda: mixed_steps(asked, delay(prefill_ms), fast)),
+        (~random & (policy.mixes == 0), lambda: exclusive_steps(asked, policy, fast, pace)),
+    )
 
 
-def _time_steps(steps: StepModel, load: Load, asked: Demand, counts: StepCounts) -> _StepTimes:
+def _arrives_at_random(steps: StepModel, load: Load) -> Any:
+    """An engine that prefills only on every so many steps gathers even random arrivals into groups."""
+    return (load.request_rate > 0) & (steps.scheduling.wait_steps == 1)
+
+
+def _tokeniser_wait_ms(steps: StepModel, grouped: Any, asked: Demand, life_ms: Any) -> Any:
+    """Prompts that come back as a group are tokenised while the first is prefilled."""
+    clients, service_ms = asked.running / steps.scheduling.tokenisers, asked.tokenise_ms
+    variance = np.where(grouped, 0, np.maximum(clients - 1, 0) * service_ms**2)
+    return queue_wait(np.maximum(life_ms - service_ms, 0), service_ms, clients, variance)
+
+
+def _time_steps(
+    steps: StepModel, load: Load, asked: Demand, counts: StepCounts, decoding: Any, chunk_ms: Any
+) -> _StepTimes:
     """Time is far from linear in tokens, so steps that only end a prompt are timed apart from fuller ones."""
     mixes = steps.scheduling.mixes
-    decoding = asked.running * asked.answer_steps / counts.decoding
     decode = decode_batch(steps, load, np.maximum(decoding, 1))
     beside = mixes * decoding * (1 - 1 / asked.running)
 
@@ -141,10 +160,16 @@ def _time_steps(steps: StepModel, load: Load, asked: Demand, counts: StepCounts)
     lone_share = lone_share**ranks
     fuller_ranks = ranks * (tokens - lone_share * last) / np.maximum(1 - lone_share, 1e-6) / fuller
     progress = np.where(mixes, ranks / (ranks + 1), 0.5)
-    last_ms = prefill_step_ms(steps, load, prefill_batch(steps, load, last, ranks, beside, 1))
-    fuller_ms = prefill_step_ms(
-        steps, load, prefill_batch(steps, load, fuller, fuller_ranks, beside, progress)
+    batches = (
+        prefill_batch(steps, load, last, ranks, beside, progress=1),
+        prefill_batch(steps, load, fuller, fuller_ranks, beside, progress),
     )
+    # One of the two is a lone prompt's chunk. On a single rank that has been timed already.
+    short = asked.own_steps < 1.01
+    if (asked.ranks > 1).any():
+        chunk_ms = np.where(asked.ranks > 1, prefill_step_ms(steps, load, where(short, *batches)), chunk_ms)
+    other_ms = prefill_step_ms(steps, load, where(~short, *batches))
+    last_ms, fuller_ms = np.where(short, chunk_ms, other_ms), np.where(short, other_ms, chunk_ms)
     return _StepTimes(
         decode_ms=steps.step_ms(decode),
         prefill_ms=lone_share * last_ms + (1 - lone_share) * fuller_ms,
@@ -155,19 +180,25 @@ def _time_steps(steps: StepModel, load: Load, asked: Demand, counts: StepCounts)
 
 
 def _first_token_ms(
-    steps: StepModel, asked: Demand, counts: StepCounts, times: _StepTimes, front_ms: Any, exposed: Any
+    steps: StepModel,
+    asked: Demand,
+    counts: StepCounts,
+    times: _StepTimes,
+    front_ms: Any,
+    exposed: Any,
+    grouped: Any,
 ) -> tuple[Any, Any]:
     """TTFT of a request that meets no other prompt, and the mean TTFT."""
     decode_ms, prefill_ms = times.decode_ms, times.prefill_ms
     in_flight_ms = np.minimum(asked.running - 1, 1) * IN_FLIGHT_STEPS * decode_ms
     period_ms = (steps.scheduling.wait_steps - 1) / 2 * decode_ms
     lone_ms = exposed * (front_ms + in_flight_ms) + period_ms + times.prompt_ms
-    # In a mixing engine, one that meets others misses two slow steps, and shares its own.
+    # One that meets others misses two slow steps, and shares its own.
     missed_ms = exposed * np.maximum(2 * prefill_ms - np.minimum(front_ms, prefill_ms / 2) - in_flight_ms, 0)
     shared_ms = np.maximum(asked.own_steps * prefill_ms - times.prompt_ms, 0)
     mixed_ms = lone_ms + (1 - counts.alone) * (missed_ms + shared_ms)
-    exclusive_ms = (counts.plain - asked.answer_steps) * decode_ms + times.prompt_ms
-    return lone_ms, np.where(steps.scheduling.mixes, mixed_ms, exclusive_ms) + counts.queue * prefill_ms
+    grouped_ms = (counts.plain - asked.answer_steps) * decode_ms + times.prompt_ms
+    return lone_ms, np.where(grouped, grouped_ms, mixed_ms) + counts.queue * prefill_ms
 
 
 def _wait_quantiles_ms(mean_ms: Any, alone: Any, prompt_ms: Any) -> Any:

@@ -1,14 +1,15 @@
-"""The steps of one request's life when arrivals are scattered, under each of the two scheduling policies."""
+"""The steps of one request's life in a closed loop of scattered requests, under each scheduling policy."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from dsv41sim.queueing.demand import TINY, Demand, largest_of
+from dsv41sim.queueing.demand import TINY, Demand, largest_of, next_start
 from dsv41sim.timing.inputs import Schedule
 
 ROUNDS = 3  # of a fixed point
+BULK_DEVIATIONS = 2  # of answers' lengths, which hold most of a group
 
 
 @dataclass(frozen=True)
@@ -65,18 +66,23 @@ def mixed_steps(asked: Demand, slow_delay: Any, fast_delay: Any) -> StepCounts:
         quiet = no_last_step * (1 - rank_prefill / life) ** (asked.ranks - 1)
         idle = no_work * quiet * (1 + gathered) / (1 + quiet * gathered)
     plain = away * idle
-    # An answer that is short beside a prompt lies wholly inside another's prefill, or wholly outside.
-    busy, looks = 1 - idle, 1 + answer / own
-    median = np.clip(busy + (2 * busy - 1) / (3 * looks - 2) * (1 - answer / life), 0, 1)
     return StepCounts(
         decoding=life,
         plain=plain,
         prefill=life - plain,
         rank_prefill=np.minimum(rank_prefill, life - plain),
         queue=queue,
-        stalled=median / (busy + TINY),
+        stalled=_median_overlap(1 - idle, answer / own, 1 - answer / life),
         alone=idle / (1 + gathered),
     )
+
+
+def _median_overlap(busy: Any, answer_prompts: Any, randomness: Any) -> Any:
+    """The median over the mean share of an answer's steps that hold prompts, by a beta distribution's median.
+
+    An answer that is short beside a prompt lies wholly inside another's prefill, or wholly outside.
+    """
+    return np.clip(busy + randomness * (2 * busy - 1) / (3 * answer_prompts + 1), 0, 1) / (busy + TINY)
 
 
 def exclusive_steps(asked: Demand, policy: Schedule, delay: Any, pace: Any) -> StepCounts:
@@ -86,24 +92,29 @@ def exclusive_steps(asked: Demand, policy: Schedule, delay: Any, pace: Any) -> S
     delivers a prompt every `pace` prefill steps.
     """
     own, answer, period = asked.own_steps, asked.answer_steps, policy.wait_steps
+    # Answers start on the period's beat, so those of nearly equal length end at the same point of it.
+    in_phase = np.exp(-2 * np.minimum(np.pi * asked.answer_deviation / period, 10) ** 2)
+    phased_wait = next_start(answer + delay, period) - answer
+    longest_wait = in_phase * phased_wait + (1 - in_phase) * (delay + (period - 1) / 2)
     gathering = np.maximum(delay - 1, 0)
-    window, longest_wait = gathering + period, delay + (period - 1) / 2
-    # A group starts to decode together, so it holds together unless its answers differ by over a window.
-    hold = window / (asked.answer_deviation * (1 + largest_of(asked.running - 1)) + TINY)
-    cohesion = np.exp(np.minimum(hold, 10) ** 2 / 4)
+    window = gathering + period
+    # A group ends once the scheduler has caught up with the tokeniser.
+    supplied = np.where(period > 1, np.inf, 1 / np.maximum(pace - own, TINY))
     life = answer + longest_wait + TINY
     for _ in range(ROUNDS):
-        joined = (asked.running - 1) / (1 + np.maximum(life / window - 1, 0) / cohesion)
+        joined = np.minimum(_companions(asked, window, life, 1 + largest_of(asked.running - 1)), supplied)
         life = answer + longest_wait - gathering / 2 * joined / (1 + joined) + TINY
     groups = asked.running / (1 + joined)
-
     single = (1 - joined / (asked.running - 1 + TINY)) ** (asked.running - 1)  # groups of one prompt
-    shared_steps, waited_steps = _group_steps(
-        asked, policy, np.maximum(joined / (1 - single + TINY), 1), pace
-    )
-    group_steps = single * own + (1 - single) * shared_steps
+
+    def group(companions: Any) -> tuple[Any, Any]:
+        return _group_steps(asked, policy, np.maximum(companions / (1 - single + TINY), 1), pace)
+
+    group_steps = single * own + (1 - single) * group(joined)[0]
     prefill = groups * group_steps
-    queue = joined / (1 + joined) * waited_steps
+    # Stragglers make groups of their own, so the typical request is in a larger group than the mean one.
+    beside = np.clip(_companions(asked, window, life, BULK_DEVIATIONS), joined, supplied)
+    queue = beside / (1 + beside) * group(beside)[1]
     rank_prefill = np.minimum(asked.per_rank * own, prefill)
 
     # An answer is stalled by the rest of its own group and by each other group. The median one may meet none.
@@ -111,6 +122,15 @@ def exclusive_steps(asked: Demand, policy: Schedule, delay: Any, pace: Any) -> S
     met = np.where(groups < 2, np.clip(5 * (groups - 1.4), 0, 1), groups - 1)
     stalled = np.maximum(1 + (met - (groups - 1)) * group_steps / stalls, 0)
     return StepCounts(life, life, prefill, rank_prefill, queue, stalled, 1 / (1 + joined))
+
+
+def _companions(asked: Demand, window: Any, life: Any, deviations: Any) -> Any:
+    """The other requests in a group. At random, each of them ends in its window with odds window : rest.
+
+    But a group starts to decode together, and holds together while so many `deviations` fit in a window.
+    """
+    hold = np.minimum(window / (deviations * asked.answer_deviation + TINY), 10)
+    return (asked.running - 1) / (1 + np.maximum(life / window - 1, 0) * np.exp(-(hold**2) / 4))
 
 
 def _group_steps(asked: Demand, policy: Schedule, followers: Any, pace: Any) -> tuple[Any, Any]:
@@ -127,8 +147,9 @@ def _group_steps(asked: Demand, policy: Schedule, followers: Any, pace: Any) -> 
     longest = 1 + asked.length_variation * largest_of(busy_ranks) / np.sqrt(3 * most)
     ramp = np.maximum((busy_ranks - 1) * pace, first)  # until the last of them has its first prompt
     work = np.where(ranks > 1, ramp + most * chunks * longest, on_one_rank)
-    steps = np.maximum(work + 0.5, own + first)  # the last step is half empty
+    # The last step is half empty, and no prompt starts before it is tokenised.
+    steps = np.maximum(work + 0.5, own + np.maximum(first, first * followers * pace))
 
     # A follower is half-way through its rank's prompts, and its first token comes at the end of a step.
     ahead = np.where(ranks > 1, ramp / 2 + np.maximum(count / ranks - 1, 0) / 2 * chunks, (steps - own) / 2)
-    return steps, np.clip(ahead + 0.5, first, steps - own)
+    return steps, np.clip(np.maximum(ahead + 0.5, followers * pace / 2), first, steps - own)

@@ -31,6 +31,12 @@ def figures_of(state: Steady, deployment: Deployment) -> dict[str, Any]:
     return {name: value if isfinite(value) else None for name, value in values.items()}
 
 
+def tokeniser_use(steps: StepModel, load: Load, state: Steady) -> float:
+    """The share of the time for which the replica's tokenisers are busy."""
+    tokenise_ms = steps.host_ms(load.input_tokens) - steps.host_ms(0.0)
+    return (state.request_rate * tokenise_ms / 1e3 / steps.scheduling.tokenisers).item()
+
+
 def operator_times(steps: StepModel, state: Steady, mode: str) -> OperatorTimes:
     if mode == "vision":
         return OperatorTimes({}, {"vision": state.step_ms.item()}, {"vision": 1.0})

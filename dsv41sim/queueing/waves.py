@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.queueing.demand import IN_FLIGHT_STEPS, TINY, Demand, demand, largest_of
+from dsv41sim.queueing.demand import IN_FLIGHT_STEPS, TINY, Demand, demand, largest_of, next_start
 from dsv41sim.queueing.load import (
     QUANTILES,
     Load,
@@ -55,13 +55,21 @@ class Wave:
         return self.first_token_ms(self.size - 1)
 
     @cached_property
-    def prefill_ms(self) -> Any:
+    def packed_ms(self) -> Any:
+        """The wave's prefill if every step were full."""
         return self.first_ms + self.later_steps(self.size - 1) * self.later_ms
+
+    @cached_property
+    def prefill_ms(self) -> Any:
+        """Behind a slow tokeniser the steps are emptier, until each prompt has its own."""
+        return np.clip(self.size * self.first_ms, self.packed_ms, self.end_ms)
 
     @cached_property
     def span_steps(self) -> Any:
         """Steps by which the first answer leads the last: mixed ones, and gaps between prompts."""
-        return self.mixes * self.later_steps(self.size - 1) + (self.end_ms - self.prefill_ms) / self.decode_ms
+        emptier = (self.prefill_ms - self.packed_ms) / self.first_ms * self.asked.own_steps
+        gaps = (self.end_ms - self.prefill_ms) / self.decode_ms
+        return self.mixes * (self.later_steps(self.size - 1) + emptier) + gaps
 
     @property
     def stagger_steps(self) -> Any:
@@ -137,9 +145,7 @@ def _return_ms(steps: StepModel, wave: Wave, step_ms: Any) -> Any:
     answer, period = wave.asked.answer_steps, steps.scheduling.wait_steps
     still_busy = np.clip(wave.span_steps * wave.decode_ms / wave.lead_ms, 0, 1)
     due_steps = answer + (wave.lead_ms + still_busy * IN_FLIGHT_STEPS * step_ms) / wave.decode_ms
-    # Rounded up to the engine's period, with a ramp of one step so that it is continuous.
-    start_steps = period * (np.floor(due_steps / period) + np.minimum(due_steps % period, 1))
-    return (start_steps - answer) * wave.decode_ms
+    return (next_start(due_steps, period) - answer) * wave.decode_ms
 
 
 def _wave(steps: StepModel, load: Load, opening: bool) -> Wave:

@@ -26,10 +26,12 @@ from dsv41sim.timing import trust
 from dsv41sim.timing.batch import Batch
 from dsv41sim.timing.step import StepModel
 
+BUSY_TOKENISER = 0.85  # of the time
+
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate(Result):
-    """Latencies are medians unless named means; rates and dollars are totals. A figure that does not apply is None."""
+    """Latencies are medians unless named means; rates and dollars are totals. What does not apply is None."""
 
     fits: bool
     reason: str = ""  # why the answer is no: it does not start, or cannot keep up
@@ -147,8 +149,8 @@ def load_notes(started: Started, state: Steady, load: Load) -> Iterator[str]:
         hit_rate = percent(float(load.cached_tokens / load.input_tokens))
         if hits.outgrows_cache(started, traffic, predict.positions(traffic)):
             yield (
-                f"The cache cannot keep this many conversations, so only their shared prefix hits: {hit_rate} "
-                "of the input. Add GPUs, or try a host cache in `simulate`."
+                "The cache cannot keep this many conversations, so only their shared prefix hits: "
+                f"{hit_rate} of the input. Add GPUs, or try a host cache in `simulate`."
             )
         elif (ranks := hits.scattering_ranks(deployment)) > 1:
             yield (
@@ -160,7 +162,7 @@ def load_notes(started: Started, state: Steady, load: Load) -> Iterator[str]:
         else:
             yield CACHED_NOTE
     if state.replayed:
-        yield "With so few clients and such short answers, latencies and rates come from a short replay."
+        yield "With so few clients and such long prompts, latencies and rates come from a short replay."
 
 
 def shortfall(scenario: Scenario, figures: dict[str, Any], load: Load) -> str:
@@ -177,7 +179,12 @@ def shortfall(scenario: Scenario, figures: dict[str, Any], load: Load) -> str:
     )
 
 
-def warnings(scenario: Scenario, state: Steady, load: Load) -> Iterator[str]:
+def warnings(scenario: Scenario, state: Steady, load: Load, tokeniser_use: float) -> Iterator[str]:
+    if tokeniser_use > BUSY_TOKENISER and scenario.role == "both":
+        yield (
+            "Tokenising prompts limits the rate, so faster GPUs will not help: add replicas. "
+            "`simulate` shows better how the wait divides between TTFT and TPOT."
+        )
     if state.backlog:
         yield "Prompts queue for prefill all the time. Raise max_batched_tokens, or add GPUs."
     if state.saturated and scenario.role == "both":

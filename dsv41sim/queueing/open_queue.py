@@ -1,0 +1,49 @@
+"""The steps of one request's life when requests arrive at random times."""
+
+from typing import Any
+
+import numpy as np
+
+from dsv41sim.queueing.demand import IN_FLIGHT_STEPS, TINY, Demand
+from dsv41sim.queueing.step_counts import StepCounts
+from dsv41sim.timing.step import StepModel
+
+HALVINGS = 16
+LEAST_IDLE_SHARE = 1e-6
+
+
+def open_steps(steps: StepModel, asked: Demand, front: Any, decode: Any) -> StepCounts:
+    """At the rate at which an arrival finds `running` - 1 others in the system.
+
+    The unit of time is a prefill step: the front end takes `front` of them, and a decode step `decode`.
+    """
+    chunks, own, answer = asked.chunks, asked.own_steps, asked.answer_steps
+    ranks, mixes, others = steps.layout.dp, steps.scheduling.mixes, asked.running - 1
+    low, high = np.zeros_like(front), np.where(others > 0, np.ones_like(front), 0)
+    for _ in range(HALVINGS):  # of the range of a rank's utilisation
+        use = (low + high) / 2
+        rate = use * ranks / chunks
+        rank_idle = (1 - use) * np.exp(-rate / ranks * (own - chunks))
+        idle = np.maximum(rank_idle**ranks, LEAST_IDLE_SHARE)  # of the time, with no prompt on any rank
+        queue = chunks / 2 * use ** (np.sqrt(2 * ranks + 2) - 1) / ranks / (1 - use)  # Sakasegawa's M/D/c
+        # An answer starts beside, or behind, the prompts that came during its own.
+        behind = (1 - idle) / idle * (own + queue) * (1 + 1 / ranks) / 2
+        behind = np.where(mixes, np.minimum(behind, (1 - idle) * answer), behind * np.minimum(answer, 1))
+        arriving = front + np.minimum(others, 1) * IN_FLIGHT_STEPS * (idle * decode + 1 - idle)
+        away = arriving + (answer - mixes * behind) / (idle / decode + mixes * (1 - idle))
+        too_few = rate * (away + queue + own + behind) < others  # by Little's law
+        low, high = np.where(too_few, use, low), np.where(too_few, high, use)
+
+    plain, prefill = idle * away / decode, own + queue + behind + (1 - idle) * away
+    all_ranks = own + (prefill - own) * np.maximum(ranks * (1 - rank_idle) / (1 - idle + TINY), 1)
+    # An answer meets a Poisson count of other prompts. Below a mean of log 2, the median answer meets none.
+    met = rate * answer * decode - np.log(idle)
+    return StepCounts(
+        decoding=plain + mixes * prefill,
+        plain=plain,
+        prefill=prefill,
+        rank_prefill=np.minimum(all_ranks / asked.ranks, prefill),
+        queue=queue,
+        stalled=np.maximum(met - np.log(2), 0) / np.maximum(met - np.log(2) / 2, TINY),
+        alone=idle,
+    )
