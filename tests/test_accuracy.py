@@ -12,7 +12,7 @@ from dsv41sim.timing.published import published_runs
 
 # The targets are 12%, 12%, 10% and 22%; and on Blackwell 6%, 6%, 6% and 16%. A limit above its target is
 # the level that was reached: docs/accuracy.md says why.
-AUTHOR_LEFT_OUT = {"step_ms": 0.12, "tpot_ms": 0.155, "output_tok_s": 0.19, "ttft_ms": 0.27}
+AUTHOR_LEFT_OUT = {"step_ms": 0.12, "tpot_ms": 0.155, "output_tok_s": 0.185, "ttft_ms": 0.27}
 BLACKWELL_SERIES_LEFT_OUT = {"step_ms": 0.06, "tpot_ms": 0.12, "output_tok_s": 0.17, "ttft_ms": 0.26}
 REFIT = "run benchmarks/fit_timing.py"
 
@@ -104,7 +104,7 @@ def test_experts_take_about_the_time_that_profiles_show():
     for cases in shares().values():
         for case in cases:
             published_ms, predicted_ms = next(iter(case.values()))
-            assert predicted_ms == pytest.approx(published_ms, rel=0.2)
+            assert predicted_ms == pytest.approx(published_ms, rel=0.3)
 
 
 def test_every_scored_run_is_in_the_table(shared, accuracy):

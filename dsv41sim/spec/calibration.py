@@ -1,11 +1,12 @@
 """Corrections to the time constants, with the user's own runs that they were fitted to."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from functools import lru_cache
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat
 
-from dsv41sim.files import PathLike, read_yaml, write_yaml
+from dsv41sim.files import MAX_DOCUMENT_BYTES, PathLike, parse_yaml, read_text, write_yaml
 from dsv41sim.spec.gpu import Gpu
 from dsv41sim.spec.record import Record, plain_fields, stored_fields
 
@@ -74,10 +75,15 @@ class Calibration(Record):
     def save(self, path: PathLike) -> None:
         write_yaml(path, self.model_dump(mode="json"))
 
-    @classmethod
-    def load(cls, path: PathLike) -> Self:
-        """A file that states no version is of version 1, which did not require one."""
-        document = read_yaml(path)
-        stated = plain_fields(document, path).get("version", 1) if isinstance(document, Mapping) else 1
-        version = 1 if str(stated) in ("1", "1.0") else FORMAT_VERSION
-        return cls.parse(stored_fields(document, version, path) | {"version": version}, path)
+    @staticmethod
+    def load(path: PathLike) -> "Calibration":
+        return _parsed(read_text(path, MAX_DOCUMENT_BYTES), str(path))
+
+
+@lru_cache(maxsize=8)
+def _parsed(text: str, origin: str) -> Calibration:
+    """A plan reads the file for each option. One that states no version is of version 1."""
+    document = parse_yaml(text, origin)
+    stated = plain_fields(document, origin).get("version", 1) if isinstance(document, Mapping) else 1
+    version = 1 if str(stated) in ("1", "1.0") else FORMAT_VERSION
+    return Calibration.parse(stored_fields(document, version, origin) | {"version": version}, origin)

@@ -18,7 +18,10 @@ def stack(records: Sequence[R]) -> R:
 
 
 def take(record: R, indexes: Any) -> R:
-    parts = (take(part, indexes) if isinstance(part, tuple) else part[..., indexes] for part in record)
+    """The deployments at these places, which are an array of integers."""
+    parts = (
+        take(part, indexes) if isinstance(part, tuple) else part.take(indexes, axis=-1) for part in record
+    )
     return type(record)(*parts)
 
 

@@ -74,16 +74,15 @@ def fit_id() -> str:
 
 
 def scopes(deployment: Deployment) -> tuple[str, ...]:
-    gpu, kernels = deployment.gpu, deployment.engine.kernels(deployment)
-    found = ["all", deployment.engine.name, gpu.generation, gpu.host]
-    found += [
-        f"{deployment.engine.name} on {gpu.generation}",
-        f"{kernels.experts} experts",
-        f"{kernels.dense} dense",
-    ]
+    gpu, engine, kernels = deployment.gpu, deployment.engine.name, deployment.engine.kernels(deployment)
+    earlier = deployment.model.architecture != "v4.1"
+    found = ["all", engine, gpu.host, f"{kernels.experts} experts", f"{kernels.dense} dense"]
+    # Hopper's kernels for earlier models are mature; those for V4.1 are not.
+    if not earlier or gpu.generation != "hopper":
+        found += [gpu.generation, f"{engine} on {gpu.generation}"]
     if gpu.is_amd:
         found.append("amd")
-    if deployment.model.architecture != "v4.1":
+    if earlier:
         found.append("earlier models")
     if not kernels.fast_tokeniser:
         found.append("python tokeniser")

@@ -40,6 +40,7 @@ class StepModel:
         self._loads, self._load_places = list(places), np.array([places[pair] for pair in loads])
 
     def take(self, indexes: Any) -> Self:
+        indexes = np.arange(len(self._load_places))[indexes]
         part = self.with_constants(take(self.constants, indexes))
         part.inputs, part._load_places = take(self.inputs, indexes), self._load_places[indexes]
         part.scheduling, part._single = take(self.scheduling, indexes), False

@@ -15,13 +15,14 @@ from dsv41sim.spec.gpu import Gpu, gpu_names, load_gpu
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.scenario import DEFAULT_MODEL
 from dsv41sim.timing.constants import calibration_of, fit_id, fitted
-from dsv41sim.timing.published import base_metric, published_runs
+from dsv41sim.timing.published import MEASURED, base_metric, published_runs
 
 Level = Literal["measured", "related", "guess"]
 LEVELS: tuple[Level, ...] = ("measured", "related", "guess")
 # A run is near a scenario within these factors.
 NEAR_GPUS = 2
 NEAR_LENGTH = 4
+_FEATURES_OFF = {"pp": 1, "cp": 1, "images": 0, "cpu_offload_gb": 0}  # and if it uses the same of these
 # How far apart two runs are. Hardware and engine count for most, then the layout, then the traffic.
 _NAME_WEIGHTS = {"model": 20, "gpu": 8, "generation": 4, "engine": 4, "role": 3, "stock": 3, "arrivals": 0.5}
 _SIZE_WEIGHTS = {"tp": 1, "dp": 1, "draft_tokens": 1, "input_tokens": 0.7, "concurrency": 0.5, "n_gpus": 0.2}
@@ -56,11 +57,15 @@ class Setup(NamedTuple):
     tp: int
     dp: int
     input_tokens: int
+    features: tuple[bool, ...]
 
 
 def setup_of(fields: dict[str, Any]) -> Setup:
-    sizes = (int(fields.get(name) or 1) for name in ("tp", "dp", "input_tokens"))
-    return Setup(fields["gpu"], fields["engine"], fields.get("engine_version") or "0", *sizes)
+    tp, dp, tokens = (int(fields.get(name) or 1) for name in ("tp", "dp", "input_tokens"))
+    features = tuple(float(fields.get(name) or 0) > off for name, off in _FEATURES_OFF.items())
+    return Setup(
+        fields["gpu"], fields["engine"], fields.get("engine_version") or "0", tp, dp, tokens, features
+    )
 
 
 @lru_cache
@@ -78,7 +83,8 @@ def evidence(deployment: Deployment) -> Evidence:
     if not calibration.interval_factors or _unmeasured(_setup(deployment), deployment.gpu, own, "run"):
         return published
     why = f"your {calibration.runs} runs are near it, and the intervals are from their left-out errors"
-    return Evidence("measured", why, calibration.interval_factors)
+    factors = {metric: published.factor(metric) for metric in MEASURED} | calibration.interval_factors
+    return Evidence("measured", why, factors)
 
 
 def published_evidence(deployment: Deployment, without_author: str = "") -> Evidence:
@@ -137,7 +143,7 @@ def interval(value: Any, factor: float) -> tuple[Any, Any]:
 
 
 def nearest_run(deployment: Deployment) -> NearestRun:
-    wanted = vars(deployment.scenario) | {
+    wanted: dict[str, Any] = vars(deployment.scenario) | {
         "model": deployment.model.name,
         "generation": deployment.gpu.generation,
         "stock": True,
@@ -181,7 +187,8 @@ def _unmeasured(wanted: Setup, gpu: Gpu, setups: frozenset[Setup], run: str) -> 
 
     def like_layout(setup: Setup) -> bool:
         sizes = (setup.tp, wanted.tp), (setup.dp, wanted.dp)
-        return all((a > 1) == (b > 1) and near(a, b, NEAR_GPUS) for a, b in sizes)
+        alike = all((a > 1) == (b > 1) and near(a, b, NEAR_GPUS) for a, b in sizes)
+        return alike and setup.features == wanted.features
 
     name = f"{wanted.engine} on {wanted.gpu}"
     tests = {
