@@ -115,7 +115,7 @@ class Engine(Release, ABC):
         return self._module("launch").DIALECT
 
     @property
-    def deploy(self) -> "Service":
+    def deploy(self) -> "Service[Deployment]":
         """How its servers and its router are put on a network. Only an engine with a server has this."""
         return self._module("deploy").SERVICE
 

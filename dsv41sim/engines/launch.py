@@ -20,6 +20,10 @@ NUMBER = r"(-?\d[\d,]{0,18}(?:\.\d{1,9})?)"
 _PLACEHOLDERS = ("$NODE_RANK", "$HEAD_HOST", "$HEAD_ADDRESS", "$MODEL")
 
 
+class Template(str):
+    """Our own text, in which `${NAME}` stands for a variable. In any other text a `$` is only a `$`."""
+
+
 @dataclass(frozen=True)
 class Unknown:
     """A setting's value that the launch file does not give. Equal ones have the same value."""
@@ -142,30 +146,43 @@ def above_one(**counts: int) -> Fields:
 
 
 def shell_word(value: Any) -> str:
-    if value in _PLACEHOLDERS:
-        return f'"{value}"'
-    return shlex.quote(json.dumps(value, separators=(",", ":")) if isinstance(value, dict) else str(value))
+    if isinstance(text := as_text(value), Template) or value in _PLACEHOLDERS:
+        return '"' + text.replace('"', r"\"") + '"'
+    return shlex.quote(text)
+
+
+def as_text(value: Any) -> str:
+    if not isinstance(value, dict):
+        return value if isinstance(value, str) else str(value)
+    text = json.dumps(value, separators=(",", ":"))
+    return Template(text) if any(isinstance(each, Template) for each in value.values()) else text
 
 
 def assignments(settings: Settings) -> list[str]:
     return [f"{name}={shell_word(value)}" for name, value in settings.items() if not name.startswith("-")]
 
 
-def shell_line(program: str, settings: Settings, nodes: int | None) -> str:
-    """The variables, the program and its flags. Dotted settings become the keys of a JSON argument."""
+def arguments(settings: Settings) -> list[str]:
+    """The flags as words, unquoted. Dotted settings become the keys of a JSON argument."""
     nested: Settings = {}
     for name, value in settings.items():
         if name.startswith("-"):
             flag, _, key = name.partition(".")
             nested[flag] = nested.get(flag, {}) | {key: value} if key else value
-    words = [*assignments(settings), program]
+    words = []
     for flag, value in nested.items():
         if flag == "--model":
-            words.append(shell_word(value))
+            words.append(as_text(value))
         elif isinstance(value, bool):
             words.append(flag if value else f"--no-{flag[2:]}")
         else:
-            words += [flag, shell_word(value)]
+            words += [flag, as_text(value)]
+    return words
+
+
+def shell_line(program: str, settings: Settings, nodes: int | None) -> str:
+    """The variables, the program and its flags."""
+    words = [*assignments(settings), program, *map(shell_word, arguments(settings))]
     return " ".join(words) + (f"  # on each of {nodes} nodes" if nodes else "")
 
 

@@ -5,7 +5,8 @@ from glob import glob
 from typing import Any
 
 from dsv41sim.engines.base import Deployment
-from dsv41sim.engines.flags import write_flags
+from dsv41sim.engines.flags import Settings, write_flags
+from dsv41sim.engines.launch import Template
 from dsv41sim.memory.resolve import defaults_of
 from dsv41sim.readers.config import load_model, model_names
 from dsv41sim.readers.launch.command import REMARK
@@ -31,20 +32,33 @@ _OPTIONS = (
     "cpu_offload_gb",
     "moe_backend",
 )
+UNKNOWN_CHECKPOINT, EVERY_INTERFACE = "$MODEL", "0.0.0.0"
 _LABELS = {"name", "aliases", "source"}
 FUSED_TOKENS = 8192  # of a rank in one step: SGLang's default bound for MegaMoE
 
 
 def launch_command(deployment: Deployment) -> str:
     """A quoted shell line, or the variables and the Python call of an engine that has no server."""
-    dialect = deployment.engine.launch
-    fields = dialect.to_engine(_fields(deployment))
-    settings = write_flags(deployment.engine.flags, fields)
+    engine, settings = deployment.engine, launch_settings(deployment)
+    has_peers = deployment.scenario.role != "both" or deployment.nodes > 1 or deployment.replicas > 1
+    if engine.has_server and has_peers:
+        settings |= engine.deploy.reachable(deployment, Template("${NODE_ADDRESS}"), EVERY_INTERFACE)
+    return engine.launch.command(settings, _fields(deployment)) + remark(deployment)
+
+
+def launch_settings(deployment: Deployment) -> Settings:
+    """One replica's flags and variables, but for where it listens."""
+    engine = deployment.engine
+    settings = write_flags(engine.flags, _fields(deployment))
     settings |= deployment.kv_record.needs | deployment.index_record.needs
-    settings |= deployment.engine.required_settings(deployment)
-    text = dialect.command(settings, fields)
-    unprinted = _unprinted(deployment, fields)
-    return f"{text}  {REMARK} {' '.join(unprinted)}" if unprinted else text
+    settings |= engine.required_settings(deployment)
+    return settings | (engine.deploy.parsers(deployment) if engine.has_server else {})
+
+
+def remark(deployment: Deployment) -> str:
+    """The comment that ends a command whose flags do not say everything."""
+    missing = unprinted(deployment)
+    return f"  {REMARK} {' '.join(missing)}" if missing else ""
 
 
 def _fields(deployment: Deployment) -> dict[str, Any]:
@@ -78,7 +92,7 @@ def _fields(deployment: Deployment) -> dict[str, Any]:
         "overrides": changes or None,
         "nodes": deployment.nodes if deployment.nodes > 1 else None,
     }
-    return fields | deployment.layout._asdict()
+    return engine.launch.to_engine(fields | deployment.layout._asdict())
 
 
 def _checkpoint(name: str, model: Model) -> str:
@@ -92,11 +106,13 @@ def _checkpoint(name: str, model: Model) -> str:
         return os.path.expanduser(folder).rstrip("/")
     shape = model.model_dump(exclude=_LABELS)
     presets = map(load_model, model_names())
-    return next((each.aliases[0] for each in presets if each.model_dump(exclude=_LABELS) == shape), "$MODEL")
+    alike = (each.aliases[0] for each in presets if each.model_dump(exclude=_LABELS) == shape)
+    return next(alike, UNKNOWN_CHECKPOINT)
 
 
-def _unprinted(deployment: Deployment, fields: dict[str, Any]) -> list[str]:
+def unprinted(deployment: Deployment) -> list[str]:
     """Values that no flag sets: they need another checkpoint, or a patch."""
+    fields = _fields(deployment)
     return [
         name if name == "overrides" else f"{name}={str(fields[name]).lower()}"
         for name in (*_OPTIONS, "role", "expert_dtype", "overrides")

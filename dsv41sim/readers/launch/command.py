@@ -167,6 +167,7 @@ def _read(
     stated, place = stated_by(server, engine), server.place
     stated.role = role
     fields: dict[str, Any] = {"role": role} if role else {}
+    fields |= place.planned
     if place.gpu:
         try:
             fields["gpu"] = load_gpu(re.sub(r"(?i)\.ya?ml$", "", place.gpu)).name
@@ -226,7 +227,9 @@ def _pool(reading: Reading, servers: list[Server], given: Mapping[str, Any]) -> 
     }
     beside = [each.place for each in distinct.values() if each.beside_others]
     places = beside + [each.place for each in distinct.values() if not each.beside_others][:1]
-    count = sum(max(1, place.copies // (reading.nodes if place.copies_are_pods else 1)) for place in places)
+    # Pods that all say that they are the first node each lead a replica.
+    pods = 1 if _flags(servers[0]).get("--node-rank") == "0" else reading.nodes
+    count = sum(max(1, place.copies // (pods if place.copies_are_pods else 1)) for place in places)
     unread = dict(reading.unread)
     if any(place.copies < 0 for place in places) and "n_gpus" not in given:
         unread["n_gpus"] = "the number of replicas is not stated"

@@ -100,7 +100,7 @@ def in_compose(document: dict[str, Any], host: Place) -> list[Server]:
             environment=environment | passed | variables(service.get("environment")),
             mounts=mounts,
             copies=copies(mapping(service, "deploy").get("replicas", service.get("scale"))),
-        )
+        ).with_labels(variables(service.get("labels")))
         found = run_container(_words(service.get("entrypoint")), _words(service.get("command")) or [], place)
         if found:
             servers.setdefault(word(service.get("profiles")), []).extend(found)

@@ -28,7 +28,8 @@ _HARMLESS = re.compile(
     r"|load-format|safetensors-.*|model-loader-.*|.*log-(level|requests|stats|interval).*|.*metrics.*|ssl-.*"
     r"|.*timeout.*|node-rank|master-addr|dist-init-addr|engine-rank|headless|hf-token|admin-api-key|disaggregation-transfer-backend|generation-config|nnodes"
     r"|data-parallel-(address|size-local|start-rank|rank)|kv-transfer-config\..*|disaggregation-(ib-device|mode)"
-    r"|is-(prefill|decode)-worker|enable-chunked-prefill|dtype|enable-cache-report|engram-config\.use_thp)"
+    r"|is-(prefill|decode)-worker|enable-chunked-prefill|dtype|enable-cache-report|engram-config\.use_thp"
+    r"|ec-transfer-config\.ec_(ip|port))"
 )
 _HARMLESS_VARIABLE = re.compile(
     r"LOG|TIMEOUT|API_KEY|HOST|PORT$|_DIR|CACHE_ROOT|ARGS|IMAGE|VERSION|USE_AITER$|EXPERT_TP1"

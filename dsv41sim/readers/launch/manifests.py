@@ -118,6 +118,8 @@ def _entered(node: dict[str, Any], context: Context) -> Context:
     elif "replicaCount" in node and "name" in node:
         place = replace(place, name=word(node["name"]))
     labels = mapping(node, "metadata", "labels")
+    # They stand beside a pod's spec, so a nodeSelector in it has the last word on the GPU.
+    place = place.with_labels(variables(labels))
     roles = [word(value) for key, value in labels.items() if str(key).endswith("role")]
     for role in (*roles, word(node.get("subComponentType"))):
         if _ROLE.fullmatch(role) and role not in place.name.lower():

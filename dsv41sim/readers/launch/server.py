@@ -10,6 +10,8 @@ from dsv41sim.errors import InputError
 from dsv41sim.files import read_text
 from dsv41sim.readers.launch.unknown import UNSEEN
 
+# Labels by which the files of `plan --deploy` say what no flag does.
+LABEL_PREFIX, LABELLED_FIELDS = "dsv41sim/", ("gpu", "gpus_per_node", "host_gb", "router")
 MAX_FILE_CHARACTERS = 1_000_000
 MAX_STEPS = 100_000
 
@@ -40,12 +42,18 @@ class Place:
     image: str = ""
     name: str = ""
     gpu: str = ""
+    planned: dict[str, str] = field(default_factory=dict)  # scenario fields that its labels give
     copies: int = 1
     copies_are_pods: bool = False  # then a server that spans nodes takes several of them
     budget: Budget = field(default_factory=Budget)
 
     def with_environment(self, more: dict[str, str]) -> Self:
         return replace(self, environment=self.environment | more)
+
+    def with_labels(self, labels: dict[str, str]) -> Self:
+        keys = {name: LABEL_PREFIX + name for name in LABELLED_FIELDS}
+        planned = self.planned | {name: labels[key] for name, key in keys.items() if key in labels}
+        return replace(self, gpu=planned.pop("gpu", self.gpu), planned=planned)
 
     def outside(self, path: str) -> str:
         """The path that is mounted at `path`."""

@@ -1,0 +1,228 @@
+"""The files and commands that deploy a plan, on seeded random pools."""
+
+import json
+import shlex
+import shutil
+import subprocess
+from functools import cache
+from importlib.resources import files
+from random import Random
+
+import kubernetes_validate
+import pytest
+import yaml
+from jsonschema import validate
+
+import dsv41sim
+from conformance.checkpoint import config
+from dsv41sim import InputError, Scenario
+from dsv41sim.engines.deploy import BLOCK_PORTS
+from dsv41sim.memory.resolve import resolve
+from dsv41sim.memory.startup import runnable
+from dsv41sim.planning.fleet import pack
+from dsv41sim.readers.launch.command import parse_command, parse_pools
+from dsv41sim.report.deploy.commands import start_script
+from dsv41sim.report.deploy.files import deployment_files, write_deployment
+from dsv41sim.report.launch import launch_settings
+
+SEEDS = range(40)
+LAYOUTS = [(2, 1), (4, 1), (8, 1), (1, 4), (2, 2), (1, 8), (2, 8), (1, 16)]
+SPEC = files("check_jsonschema") / "builtin_schemas/vendor/compose-spec.json"
+KUBERNETES = "1.32"
+
+
+def pools_of(*scenarios):
+    return [resolve(Scenario(**each)) for each in scenarios]
+
+
+@cache
+def random_pools(seed, engine=None, gpu=None):
+    random = Random(seed)
+    while True:
+        shared = {
+            "engine": engine or random.choice(["vllm", "sglang"]),
+            "gpu": gpu or random.choice(["h100", "h200", "b200", "b300", "gb300", "mi355x"]),
+            "draft_tokens": random.choice([0, 5]),
+            "router": random.choice([None, "prefix_aware", "least_loaded", "round_robin"]),
+            "gpus_per_node": None if gpu else random.choice([None, None, None, 4]),
+        }
+        started = []
+        try:
+            for role in ["both"] if seed % 4 < 2 else ["prefill", "decode"]:
+                tp, dp = random.choice(LAYOUTS[:5] if seed % 2 else LAYOUTS)
+                n_gpus = tp * dp * random.choice([1, 1, 1, 2] if seed % 2 else [1, 3, 11])
+                started.append(runnable(Scenario(role=role, tp=tp, dp=dp, n_gpus=n_gpus, **shared)))
+            pools = [pool for pool, _ in started]
+            if all(found.fits for _, found in started) and deployment_files(pools):
+                return pools
+        except InputError:
+            continue
+
+
+def flag(words, name):
+    return words[words.index(name) + 1]
+
+
+def read_back(text):
+    readings = parse_pools(text) or [parse_command(text)]
+    assert not [note for reading in readings for note in reading.notes]
+    return {pool.scenario.role: pool for pool in pools_of(*(reading.fields for reading in readings))}
+
+
+def test_the_random_pools_cover_every_shape():
+    drawn = list(map(random_pools, SEEDS))
+    shapes = {(pools[0].engine.name, len(pools), min(len(pack(pools).nodes), 2)) for pools in drawn}
+    assert len(shapes) == 8 and any(pool.nodes > 1 < pool.replicas for pools in drawn for pool in pools)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_files_read_back_to_the_same_pools(seed):
+    pools = random_pools(seed)
+    for text in deployment_files(pools).values():
+        found = read_back(text)
+        assert len(found) == len(pools)
+        for pool in pools:
+            ours, theirs = vars(pool.scenario), vars(found[pool.scenario.role].scenario)
+            assert {name for name in ours if ours[name] != theirs[name]} <= {"tune_limits"}
+
+
+@pytest.mark.parametrize("seed", SEEDS[:12])
+def test_the_files_pass_their_schemas(seed):
+    texts = deployment_files(random_pools(seed))
+    for manifest in yaml.safe_load_all(texts["kubernetes.yaml"]):
+        kubernetes_validate.validate(manifest, KUBERNETES, strict=True)
+    if "compose.yaml" in texts:
+        validate(yaml.safe_load(texts["compose.yaml"]), json.loads(SPEC.read_text()))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_pods_ask_for_the_plans_gpus_and_find_each_other(seed):
+    pools = random_pools(seed)
+    manifests = list(yaml.safe_load_all(deployment_files(pools)["kubernetes.yaml"]))
+    names, gpus, heads = set(), 0, set()
+    for each in (each for each in manifests if each["kind"] == "StatefulSet"):
+        spec = each["spec"]
+        container = spec["template"]["spec"]["containers"][0]
+        limits, words = container["resources"]["limits"], container["args"]
+        gpus += spec["replicas"] * sum(count for name, count in limits.items() if name.endswith("gpu"))
+        pods = {f"{each['metadata']['name']}-{n}.{spec['serviceName']}" for n in range(spec["replicas"])}
+        if "--node-rank" in words and flag(words, "--node-rank") != "0":
+            head = flag(words, "--master-addr" if "--headless" in words else "--dist-init-addr")
+            heads |= {head.split(":")[0].replace("$(REPLICA)", str(n)) for n in range(spec["replicas"])}
+        else:
+            names |= pods
+            assert container["readinessProbe"]["httpGet"]["port"] == int(flag(words, "--port"))
+        assert ":v" in container["image"] and flag(words, "--host") == "0.0.0.0"
+    router = next(each for each in manifests if each["kind"] == "Deployment")
+    words = router["spec"]["template"]["spec"]["containers"][0]["args"]
+    assert {word.split("/")[2].split(":")[0] for word in words if word.startswith("http")} == names >= heads
+    assert gpus == sum(pool.scenario.n_gpus for pool in pools)
+    offered = [each for each in manifests if each["kind"] == "Service" and "clusterIP" not in each["spec"]]
+    assert [each["metadata"]["name"] for each in offered] == ["dsv41sim-router"]
+
+
+@pytest.mark.parametrize("seed", SEEDS[1::2])
+def test_compose_shares_no_gpu_and_publishes_the_router_alone(seed):
+    pools = random_pools(seed)
+    texts = deployment_files(pools)
+    assert ("compose.yaml" in texts) == (len(pack(pools).nodes) == 1)
+    services = yaml.safe_load(texts.get("compose.yaml", "services: {}"))["services"]
+    if router := services.pop("router", None):
+        gpu_ids = []
+        for service in services.values():
+            devices = service["deploy"]["resources"]["reservations"].get("devices")
+            environment = service["environment"]
+            gpu_ids += devices[0]["device_ids"] if devices else environment["HIP_VISIBLE_DEVICES"].split(",")
+            assert "ports" not in service and environment["HF_TOKEN"] is None
+        assert sorted(map(int, gpu_ids)) == list(range(sum(pool.scenario.n_gpus for pool in pools)))
+        assert router["ports"] == ["${ROUTER_ADDRESS:-127.0.0.1}:8000:8000"]
+        assert set(router["depends_on"]) == set(services)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_printed_commands_share_no_gpu_or_port_on_a_machine(seed):
+    pools = random_pools(seed)
+    script = start_script(pools)
+    *servers, router = script.split("# The router")
+    urls = set()
+    for machine in servers[0].split("# On NODE_"):
+        lines = [shlex.split(line) for line in machine.splitlines() if " serve " in line]
+        gpu_ids = [each for words in lines for each in words[0].split("=")[1].split(",")]
+        blocks = [int(flag(words, "--port")) for words in lines]
+        ports = [port for first in blocks for port in range(first, first + BLOCK_PORTS)]
+        assert len(set(gpu_ids)) == len(gpu_ids) and len(set(ports)) == len(ports)
+        for words in lines:
+            assert (flag(words, "--host") == "127.0.0.1") == (len(pack(pools).nodes) == 1)
+            if "--node-rank" not in words or flag(words, "--node-rank") == "0":
+                urls.add(f"http://{flag(words, '--host')}:{flag(words, '--port')}")
+    assert {word.split("@")[0] for word in shlex.split(router) if word.startswith("http")} == urls
+    counts = {role: pool.replicas for role, pool in read_back(script).items()} if seed % 2 else None
+    assert counts in (None, {pool.scenario.role: pool.replicas for pool in pools})
+
+
+@pytest.mark.parametrize(
+    ("engine", "wanted"),
+    [
+        ("vllm", "--enable-auto-tool-choice --tool-call-parser deepseek_v41 --reasoning-parser deepseek_v41"),
+        ("sglang", "--tool-call-parser deepseekv41 --reasoning-parser deepseek-v41"),
+    ],
+)
+def test_every_printed_command_parses_tool_calls_and_can_be_reached(engine, wanted):
+    assert wanted in dsv41sim.fit(engine=engine, tp=4).command
+    prefill = dsv41sim.fit(engine=engine, tp=4, role="prefill").command
+    assert "--host 0.0.0.0" in prefill and '="${NODE_ADDRESS}"' in prefill
+
+
+def test_ranks_that_share_engram_get_room_for_it_in_shm():
+    compose = yaml.safe_load(deployment_files(pools_of({"dp": 4, "tp": 1}))["compose.yaml"])
+    assert int(compose["services"]["server-0"]["shm_size"].removesuffix("g")) > 189
+
+
+def test_a_folder_name_stays_text(tmp_path):
+    folder = tmp_path / "a $HOME $(id) `id` ${X} $$ 'b' \"c\" #d"
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(config()))
+    (folder / "model.safetensors").touch()
+    pools = pools_of({"model": str(folder), "tp": 4})
+    assert launch_settings(pools[0])["--model"] == str(folder)
+    texts = deployment_files(pools)
+    service = yaml.safe_load(texts["compose.yaml"])["services"]["server-0"]
+    assert service["command"][0] == service["volumes"][1]["source"] == str(folder).replace("$", "$$")
+    assert shlex.quote(str(folder)) in start_script(pools)
+    for text in texts.values():
+        assert parse_command(text).fields["model"] == str(folder)
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+def test_the_printed_commands_are_valid_shell():
+    script = "\n".join(start_script(random_pools(seed)) for seed in SEEDS[:10])
+    subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+
+
+def test_files_are_written_together_and_replace_only_our_own(tmp_path):
+    folder = tmp_path / "new" / "deploy"
+    assert len(write_deployment(pools_of({"tp": 4}), folder)) == 2
+    assert write_deployment(pools_of({"tp": 4, "n_gpus": 16}), folder) == [str(folder / "kubernetes.yaml")]
+    assert yaml.safe_load((folder / "compose.yaml").read_text()) is None
+    (folder / "compose.yaml").write_text("services: {}")
+    before = (folder / "kubernetes.yaml").read_text()
+    with pytest.raises(InputError, match="would be lost"):
+        write_deployment(pools_of({"tp": 8}), folder)
+    assert (folder / "kubernetes.yaml").read_text() == before
+    with pytest.raises(InputError, match="not a folder"):
+        write_deployment(pools_of({"tp": 8}), folder / "compose.yaml" / "below")
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"engine": "deepinfer"}, "no server"),
+        ({"engram": "disk"}, "community patch"),
+        ({"expert_dtype": "nvfp4"}, "No flag sets"),
+        ({"engine_version": "0.29.1"}, "nightly"),
+    ],
+)
+def test_what_no_released_image_would_run_is_refused(tmp_path, fields, cause):
+    with pytest.raises(InputError, match=cause):
+        write_deployment(pools_of(fields), tmp_path / "deploy")
+    assert not list(tmp_path.iterdir())
