@@ -159,9 +159,8 @@ class Replica:
             budget = config.max_batched_tokens
             if multiple == 1:  # an engine that fills whole pages gives prompts all of it
                 budget -= decodes * config.rows_per_decode
-            tokens = chunks = unfinished = past = (
-                0  # `past` sums the positions before each chunk, times its tokens
-            )
+            tokens = chunks = unfinished = counted = 0
+            past = 0  # sums the positions before each chunk, times its tokens
             before = rank.chunk_tokens if rank.chunk_end_s == now_s else 0
             while budget >= multiple:
                 if prefilling:
@@ -170,7 +169,7 @@ class Replica:
                     break
                 else:
                     request = waiting[0]
-                    if not rank.admit(request, step, now_s, before + tokens, scheduled_s < now_s):
+                    if not rank.admit(request, step, now_s, before + tokens - counted, scheduled_s < now_s):
                         break
                     if not request.todo:
                         rank.start_decoding(request, step)
@@ -178,6 +177,8 @@ class Replica:
                     if request.ready_s > now_s:
                         self._loading.append((rank, request))
                         continue
+                    if config.prefill_tokens_ratio:  # one window is part of its fixed room
+                        counted += min(config.window_tokens, request.todo, budget)
                 chunk = request.todo
                 if chunk + -chunk % multiple > budget:
                     chunk = budget - budget % multiple
@@ -200,9 +201,9 @@ class Replica:
                 any_chunk = True
                 rank.prefilled_tokens += tokens
                 if holds_windows:
-                    rank.hold_windows(before + tokens, chunks, step, now_s)
+                    rank.hold_windows(before + tokens - counted, chunks, step, now_s)
             # SGLang frees the windows of an unfinished prompt before it schedules the next step.
-            rank.chunk_tokens = tokens - unfinished if config.window_tails else tokens
+            rank.chunk_tokens = tokens - unfinished if config.window_tails else tokens - counted
             batches.append((decodes, context, tokens, past // tokens if past > 0 else 0, chunks))
         if any_chunk:
             self._run_steps = 1 if config.mixes else 0
