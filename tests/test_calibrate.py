@@ -97,9 +97,9 @@ def test_intervals_narrow_near_the_runs_and_nowhere_else(site, tmp_path):
 
     def width(**fields):
         low, high = estimate(**SERVER | TRAFFIC | fields, concurrency=8).intervals["tpot_ms"]
-        return high / low
+        return high / low - 1
 
-    assert width(calibration=file) < 0.9 * width()
+    assert width(calibration=file) < 0.8 * width()
     assert width(calibration=file, input_tokens=200_000) == pytest.approx(width(input_tokens=200_000))
     assert width(calibration=file, tp=1, dp=8) == pytest.approx(width(tp=1, dp=8))
 

@@ -76,7 +76,8 @@ class StepModel:
     def host_ms(self, input_tokens: Any) -> Any:
         """The part of TTFT spent outside the steps."""
         tokenising_ms = 1e-3 * self.constants.prompt_token_us * np.ravel(input_tokens)
-        return self._shaped(self.constants.request_ms + tokenising_ms, np.shape(input_tokens))
+        host_ms = (self.constants.request_ms + tokenising_ms) / self.inputs.host.speed
+        return self._shaped(host_ms, np.shape(input_tokens))
 
     def step_ms(self, batch: Batch) -> Any:
         flat, shape = flattened(batch)

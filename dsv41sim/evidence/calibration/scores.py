@@ -14,7 +14,8 @@ from dsv41sim.timing.published import MEASURED
 from dsv41sim.timing.trust import LEVELS
 
 LEFT_OUT_FILE = DATA / "hardware/left_out.csv"
-INTERVAL_SHARE = 0.8
+# Above 0.8, because the model's form was chosen with every published run in view.
+INTERVAL_SHARE = 0.85
 Factors = dict[str, dict[str, float]]  # by level of evidence, then by figure
 
 
