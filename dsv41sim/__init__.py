@@ -13,6 +13,7 @@ __all__ = [
     "calibrate",
     "check",
     "compare",
+    "diagnose",
     "estimate",
     "experts",
     "explain",

@@ -1,0 +1,3 @@
+"""DeepInfer has no server, so it exports no metrics."""
+
+EXPORTER = None

@@ -1,0 +1,1 @@
+"""Why a running server is slow, and what to change."""
