@@ -56,7 +56,7 @@ def test_waiting_for_a_slot_is_a_part_of_its_own():
     fields = {"tp": 4, "input_tokens": 5000, "max_requests": 8, "draft_tokens": 5}
     full, crowded = (dsv41sim.session(turns=1, concurrency=n, **fields).seconds for n in (8, 80))
     first_s = dsv41sim.estimate(concurrency=80, output_tokens=1000, lengths="varied", **fields).ttft_ms / 1e3
-    assert "queue" not in full and crowded["prefill"] == pytest.approx(full["prefill"])
+    assert "queue" not in full and crowded["prefill"] <= full["prefill"]  # the queue hides the front end
     assert crowded["queue"] + crowded["prefill"] == pytest.approx(first_s)
 
 

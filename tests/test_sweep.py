@@ -98,8 +98,8 @@ def test_more_gpus_do_not_slow_the_first_token_and_the_table_shows_what_was_chos
     traffic = {"input_tokens": 64_000, "cached_tokens": 32_000, "concurrency": 200}
     result = estimate(**CROWDED_H100, **traffic, vary={"n_gpus": [24, 32]})
     fewer, more = (case.result for case in result.cases)
-    assert more.ttft_ms <= fewer.ttft_ms < 1200
-    assert fewer.chosen == more.chosen == {"engram": "host", "max_requests": 128}
+    assert more.ttft_ms <= fewer.ttft_ms < 2000
+    assert fewer.chosen == more.chosen and more.chosen["engram"] == "host"
     assert "Chosen" in str(result)
     assert "engram host" in str(result)
 

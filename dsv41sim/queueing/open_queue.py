@@ -8,7 +8,8 @@ from dsv41sim.queueing.demand import IN_FLIGHT_STEPS, TINY, Demand
 from dsv41sim.queueing.step_counts import StepCounts
 from dsv41sim.timing.step import StepModel
 
-HALVINGS = 16
+HALVINGS = 20
+LOG_ODDS = (-40, 12)  # the range of a rank's utilisation
 LEAST_IDLE_SHARE = 1e-6
 
 
@@ -19,9 +20,10 @@ def open_steps(steps: StepModel, asked: Demand, front: Any, decode: Any) -> Step
     """
     chunks, own, answer = asked.chunks, asked.own_steps, asked.answer_steps
     ranks, mixes, others = steps.layout.dp, steps.scheduling.mixes, asked.running - 1
-    low, high = np.zeros_like(front), np.where(others > 0, np.ones_like(front), 0)
-    for _ in range(HALVINGS):  # of the range of a rank's utilisation
-        use = (low + high) / 2
+    low, high = (np.full_like(front, end) for end in LOG_ODDS)
+    for _ in range(HALVINGS):
+        middle = (low + high) / 2
+        use = 1 / (1 + np.exp(-middle))
         rate = use * ranks / chunks
         rank_idle = (1 - use) * np.exp(-rate / ranks * (own - chunks))
         idle = np.maximum(rank_idle**ranks, LEAST_IDLE_SHARE)  # of the time, with no prompt on any rank
@@ -32,7 +34,7 @@ def open_steps(steps: StepModel, asked: Demand, front: Any, decode: Any) -> Step
         arriving = front + np.minimum(others, 1) * IN_FLIGHT_STEPS * (idle * decode + 1 - idle)
         away = arriving + (answer - mixes * behind) / (idle / decode + mixes * (1 - idle))
         too_few = rate * (away + queue + own + behind) < others  # by Little's law
-        low, high = np.where(too_few, use, low), np.where(too_few, high, use)
+        low, high = np.where(too_few, middle, low), np.where(too_few, high, middle)
 
     plain, prefill = idle * away / decode, own + queue + behind + (1 - idle) * away
     all_ranks = own + (prefill - own) * np.maximum(ranks * (1 - rank_idle) / (1 - idle + TINY), 1)

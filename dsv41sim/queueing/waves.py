@@ -192,7 +192,7 @@ def _wave(steps: StepModel, load: Load, opening: bool) -> Wave:
         later_ms=(prefill_ms - first_ms) / np.maximum(all_steps - first_steps, 1),
         pace_ms=asked.tokenise_ms * np.maximum(ranks / policy.tokenisers, 1),
         decode_ms=steps.step_ms(decode),
-        mixes=policy.mixes,
+        mixes=np.maximum(policy.mixes, answer == 0),  # an answer of one token ends with its own prefill
         head_steps=head_steps,
         decode=decode,
         prefill=prefill_batch(steps, load, size * tokens / all_steps, ranks, odd.decode_requests * ranks),

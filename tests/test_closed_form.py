@@ -1,0 +1,110 @@
+"""The closed form against the replay, and the mechanisms that it is built from."""
+
+import runpy
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dsv41sim import Scenario, estimate, simulate, sweep
+from dsv41sim.memory.startup import runnable
+from dsv41sim.queueing.predict import Predictor
+from dsv41sim.spec.traffic import with_traffic
+
+BENCHMARK = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/closed_form.py"))
+AGENTS = {"gpu": "b200", "tp": 1, "dp": 4, "workload": "coding-agent", "concurrency": 48}
+
+
+@pytest.mark.parametrize("whole_runs", [False, True])
+def test_estimate_follows_the_replay_on_random_loads(whole_runs):
+    loads = (load for load in BENCHMARK["random_loads"](11, whole_runs) if load["input_tokens"] < 100_000)
+    rows = list(map(BENCHMARK["ratios"], islice(loads, 25)))
+    for name in rows[0]:
+        assert np.mean([abs(row[name] - 1) <= BENCHMARK["TOLERANCES"][name] for row in rows]) >= 0.8
+    assert max(map(BENCHMARK["furthest"], rows)) < 2
+
+
+@pytest.mark.parametrize(("input_tokens", "clients"), [(300_000, 16), (800_000, 16), (300_000, 40)])
+def test_short_answers_behind_long_prompts_are_slow(input_tokens, clients):
+    load = {"tp": 4, "input_tokens": input_tokens, "output_tokens": 16, "concurrency": clients}
+    assert BENCHMARK["agrees"](BENCHMARK["ratios"](load | {"lengths": "varied"}))
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_random_arrivals_follow_the_replay(engine):
+    load = {"engine": engine, "tp": 4, "input_tokens": 8000, "output_tokens": 400, "request_rate": 3}
+    assert BENCHMARK["agrees"](BENCHMARK["ratios"](load))
+
+
+def test_a_short_run_counts_its_opening_burst():
+    load = {"tp": 4, "input_tokens": 32_000, "output_tokens": 256, "concurrency": 32}
+    one, two, many = (estimate(**load, requests=32 * waves) for waves in (1, 2, 1000))
+    lasting, burst = estimate(**load), estimate(**load, arrivals="burst")
+    assert one.ttft_mean_ms > two.ttft_mean_ms > 1.5 * many.ttft_mean_ms
+    assert two.ttft_mean_ms > two.ttft_ms
+    for run, same in ((one, burst), (many, lasting)):
+        assert (run.ttft_ms, run.output_tok_s) == pytest.approx((same.ttft_ms, same.output_tok_s), rel=0.02)
+    assert two.intervals["ttft_mean_ms"][0] < two.ttft_mean_ms < two.intervals["ttft_mean_ms"][1]
+    assert "Mean TTFT" in str(two) and "Mean TTFT" not in str(lasting)
+
+
+def test_fewer_requests_than_clients_leave_clients_idle():
+    load = {"tp": 4, "n_gpus": 8, "input_tokens": 4000, "requests": 6}
+    assert estimate(**load, concurrency=64).output_tok_s == estimate(**load, concurrency=6).output_tok_s
+
+
+def test_a_sweep_row_is_replayed_where_an_estimate_is():
+    server = {"tp": 1, "dp": 4, "draft_tokens": 3, "output_tokens": 24}
+    table = sweep(**server, input_tokens=[20_000, 90_000], concurrency=[3, 60])
+    for row in table.itertuples():
+        result = estimate(**server, input_tokens=row.input_tokens, concurrency=row.concurrency)
+        assert any("short replay" in note for note in result.notes) == (row.concurrency == 3)
+        for name in ("ttft_ms", "tpot_ms", "ttft_mean_ms", "tpot_mean_ms", "output_tok_s"):
+            assert getattr(row, name) == pytest.approx(getattr(result, name))
+
+
+def test_figures_are_continuous_in_the_front_ends_cost():
+    load = {"tp": 4, "input_tokens": 16_000, "output_tokens": 256, "concurrency": 32, "requests": 128}
+    scenarios = [
+        Scenario(**load, engine=engine, draft_tokens=drafts)
+        for engine in ("vllm", "sglang")
+        for drafts in (0, 5)
+    ]
+    predictor = Predictor([runnable(with_traffic(scenario)) for scenario in scenarios])
+    constants = predictor.steps.constants
+    ttft_ms = [
+        predictor.figures(constants._replace(prompt_token_us=np.full(4, cost)))["ttft_ms"]
+        for cost in np.geomspace(0.4, 4, 120)
+    ]
+    assert abs(np.diff(np.log(ttft_ms), axis=0)).max() < 0.04
+    assert ttft_ms[-1][0] > 1.3 * ttft_ms[0][0]  # a slow front end keeps vLLM's waves together
+
+
+def test_hits_follow_the_routing():
+    blind, routed = estimate(**AGENTS), estimate(**AGENTS, router="prefix_aware")
+    assert blind.output_tok_s < 0.8 * routed.output_tok_s
+    assert blind.output_tok_s == pytest.approx(simulate(**AGENTS, requests=2000).output_tok_s, rel=0.25)
+    assert any("--router prefix_aware" in note for note in blind.notes)
+    assert any("vllm-router" in note for note in routed.notes)
+    assert sweep(**AGENTS | {"concurrency": [48]}).output_tok_s[0] == pytest.approx(blind.output_tok_s)
+
+
+def test_conversations_that_outgrow_the_cache_lose_their_hits():
+    server = {"gpu": "b200", "tp": 2, "workload": "coding-agent"}
+    kept, lost = (estimate(**server, concurrency=clients) for clients in (32, 2000))
+    assert lost.output_tok_s < kept.output_tok_s / 2
+    assert [any("cannot keep" in note for note in each.notes) for each in (kept, lost)] == [False, True]
+
+
+def test_a_saturated_tokeniser_caps_the_rate_and_is_named():
+    load = {
+        "tp": 4,
+        "input_tokens": 200_000,
+        "cached_tokens": 199_900,
+        "output_tokens": 64,
+        "concurrency": 48,
+    }
+    result = estimate(**load, lengths="varied")
+    assert result.output_tok_s == pytest.approx(simulate(**load, lengths="varied").output_tok_s, rel=0.1)
+    assert any("Tokenising" in warning for warning in result.warnings)
