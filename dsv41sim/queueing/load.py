@@ -64,7 +64,8 @@ def where(mask: Any, chosen: Any, other: Any) -> Any:
     """`np.where`, over the fields of two records."""
     if is_dataclass(chosen):
         parts = vars(chosen).items()
-        return type(chosen)(**{name: where(mask, part, getattr(other, name)) for name, part in parts})
+        record: Any = type(chosen)
+        return record(**{name: where(mask, part, getattr(other, name)) for name, part in parts})
     return None if chosen is None else np.where(mask, chosen, other)
 
 

@@ -91,24 +91,24 @@ def burst(steps: StepModel, load: Load) -> Steady:
 
     # An answer is slow until the wave's last prompt is done, unless it ends first.
     slow_steps = (wave.size - 1 - places) * wave.stagger_steps
-    slow_ms = (wave.end_ms - wave.first_token_ms(places)) * np.minimum(
-        (answer + TINY) / (slow_steps + TINY), 1
-    )
+    stays = np.minimum((answer + TINY) / (slow_steps + TINY), 1)
+    slow_ms = stays * (wave.end_ms - wave.first_token_ms(places))
     answer_ms = slow_ms + np.maximum(answer - slow_steps, 0) * wave.decode_ms
 
-    # The run ends with the longest of the answers that start last. Its last steps are nearly empty.
-    rivals = np.minimum(
-        wave.asked.running,
-        wave.decode.decode_ranks * (1 + wave.asked.answer_deviation / (wave.stagger_steps + TINY)),
-    )
-    tail_steps = wave.asked.answer_deviation * np.minimum(
-        largest_of(rivals), np.where(steps.drafting.draft_tokens, np.inf, UNIFORM_REACH)
-    )
-    tail_ms = (
-        tail_steps * steps.step_ms(decode_batch(steps, load, np.sqrt(rivals))) if tail_steps.any() else 0
-    )
     last_ms = wave.lead_ms + wave.queued_first_token_ms(count - 1, wave.round_ms)
-    return _steady(steps, load, wave, ttft_ms, answer_ms, last_ms + answer * wave.decode_ms + tail_ms)
+    duration_ms = last_ms + answer * wave.decode_ms + _straggler_ms(steps, load, wave)
+    return _steady(steps, load, wave, ttft_ms, answer_ms, duration_ms)
+
+
+def _straggler_ms(steps: StepModel, load: Load, wave: Wave) -> Any:
+    """By how much the longest of the answers that start last outlasts the mean one, in nearly empty steps."""
+    deviation = wave.asked.answer_deviation
+    if not deviation.any():
+        return 0.0
+    rivals = wave.decode.decode_ranks * (1 + deviation / (wave.stagger_steps + TINY))
+    rivals = np.minimum(rivals, wave.asked.running)
+    reach = np.minimum(largest_of(rivals), np.where(steps.drafting.draft_tokens, np.inf, UNIFORM_REACH))
+    return reach * deviation * steps.step_ms(decode_batch(steps, load, np.sqrt(rivals)))
 
 
 def repeated(steps: StepModel, load: Load) -> Steady:
@@ -121,9 +121,8 @@ def repeated(steps: StepModel, load: Load) -> Steady:
 
     lead_ms = _return_ms(steps, wave, np.where(backlog_steps > 0, slow_ms, decode_ms))
     # Requests that wait for a slot start the next wave early.
-    hidden_ms = np.minimum(waiting, 1) * np.where(
-        wave.span_steps > 0, waiting * wave.stagger_steps * decode_ms, lead_ms
-    )
+    early_ms = np.where(wave.span_steps > 0, waiting * wave.stagger_steps * decode_ms, lead_ms)
+    hidden_ms = np.minimum(waiting, 1) * early_ms
     gap_ms = np.maximum(lead_ms - hidden_ms - backlog_steps * slow_ms, 0)  # fast steps between two waves
     cycle_ms = wave.round_ms + gap_ms
 
@@ -151,12 +150,7 @@ def _return_ms(steps: StepModel, wave: Wave, step_ms: Any) -> Any:
 def _wave(steps: StepModel, load: Load, opening: bool) -> Wave:
     asked, policy = demand(steps, load, burst=opening), steps.scheduling
     tokens, chunks, answer = asked.tokens, asked.chunks, asked.answer_steps
-    size = np.ceil(asked.per_rank)
-    # Several API servers that balance by old reports now and then pick the same rank.
-    collides = (policy.round_robin == 0) & (policy.tokenisers > 1) & (policy.mixes > 0)
-    size = np.where(
-        collides, np.minimum(size + (asked.running >= 2 + np.sqrt(steps.layout.dp) / 2), load.slots), size
-    )
+    size = _busiest_rank(steps, load, asked)
     ranks = asked.running / size
     # An idle engine starts on the first prompt alone. With one tokeniser, the other ranks are a step behind.
     lagging = (ranks > 1) & (policy.tokenisers == 1)
@@ -197,6 +191,14 @@ def _wave(steps: StepModel, load: Load, opening: bool) -> Wave:
         decode=decode,
         prefill=prefill_batch(steps, load, size * tokens / all_steps, ranks, odd.decode_requests * ranks),
     )
+
+
+def _busiest_rank(steps: StepModel, load: Load, asked: Demand) -> Any:
+    """Its requests. API servers that balance by old reports soon pick the same rank twice."""
+    policy = steps.scheduling
+    by_reports = (policy.round_robin == 0) & (policy.tokenisers > 1) & (policy.mixes > 0)
+    collides = by_reports & (asked.running >= 2 + np.sqrt(steps.layout.dp) / 2)
+    return np.minimum(np.ceil(asked.per_rank) + np.where(collides, 1, 0), load.slots)
 
 
 def _steps_through(place: Any, head_steps: Any, chunks: Any) -> Any:
