@@ -24,7 +24,7 @@ class CacheAwareRouter:
     """
 
     program: str  # empty if the engine has no router
-    rank_flags: str  # that make it name the rank, and not only the replica
+    rank_flags: str  # that make it name the rank, and not only the replica; empty if it cannot
     spreads_ties: bool  # of equal matches it takes the least loaded, and not the first
     min_match_share: float = 0.3
     max_gap_requests: int = 64

@@ -43,7 +43,9 @@ def _price_line(deployment: Deployment) -> str:
 
 def pool_lines(pools: Sequence[Scenario]) -> list[str]:
     """The model, engine and evidence of each pool."""
-    return [_pool_line(resolve(pool)) for pool in pools]
+    deployments = [resolve(pool) for pool in pools]
+    notes = dict.fromkeys(filter(None, map(trust.calibration_note, deployments)))
+    return [*map(_pool_line, deployments), *notes]
 
 
 def _pool_line(deployment: Deployment) -> str:

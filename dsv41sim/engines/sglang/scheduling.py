@@ -7,7 +7,7 @@ from dsv41sim.engines.sglang.kv_pool import RETIRE_STEPS
 # At its default threshold of 0.3, every conversation with the same system prompt goes to one worker.
 ROUTER = CacheAwareRouter(
     "python -m sglang_router.launch_router",
-    "--dp-aware",
+    "",
     spreads_ties=False,
     min_match_share=0.8,
     max_gap_requests=32,
@@ -25,13 +25,21 @@ def scheduling(deployment: Deployment) -> SchedulingPolicy:
         reserves_output=True,
         resumes_first=False,
         tokenisers=1,
-        router=ROUTER,
+        router=_router(deployment),
         rank_balancing="round_robin",
         window_recovery="tails" if deployment.model.sliding_window else "none",
         hit_replay_tokens=0,
         ships_prefix_cache=True,
         window_tails=_window_tails(deployment) if deployment.model.sliding_window else None,
     )
+
+
+def _router(deployment: Deployment) -> CacheAwareRouter:
+    """Only vllm-router names ranks in the header that SGLang reads; only sglang-router pairs its pools."""
+    dp = deployment.layout.dp
+    if dp > 1 and deployment.scenario.role == "both":
+        return CacheAwareRouter("vllm-router", f"--intra-node-data-parallel-size {dp}", spreads_ties=True)
+    return ROUTER
 
 
 def _window_tails(deployment: Deployment) -> WindowTails:
