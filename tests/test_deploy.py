@@ -63,10 +63,13 @@ def flag(words, name):
     return words[words.index(name) + 1]
 
 
-def read_back(text):
-    readings = parse_pools(text) or [parse_command(text)]
+def read_back(text, on=None):
+    machine = on.model_dump(include={"gpu", "gpus_per_node"}, exclude_none=True) if on else {}
+    readings = parse_pools(text, machine) or [parse_command(text, machine)]
     assert not [note for reading in readings for note in reading.notes]
-    return {pool.scenario.role: pool for pool in pools_of(*(reading.fields for reading in readings))}
+    return {
+        pool.scenario.role: pool for pool in pools_of(*(reading.fields | machine for reading in readings))
+    }
 
 
 def test_the_random_pools_cover_every_shape():
@@ -146,7 +149,7 @@ def test_printed_commands_share_no_gpu_or_port_on_a_machine(seed):
     *servers, router = script.split("# The router")
     urls = set()
     for machine in servers[0].split("# On NODE_"):
-        lines = [shlex.split(line) for line in machine.splitlines() if " serve " in line]
+        lines = [shlex.split(line) for line in machine.splitlines() if line.endswith(" &")]
         gpu_ids = [each for words in lines for each in words[0].split("=")[1].split(",")]
         blocks = [int(flag(words, "--port")) for words in lines]
         ports = [port for first in blocks for port in range(first, first + BLOCK_PORTS)]
@@ -156,8 +159,8 @@ def test_printed_commands_share_no_gpu_or_port_on_a_machine(seed):
             if "--node-rank" not in words or flag(words, "--node-rank") == "0":
                 urls.add(f"http://{flag(words, '--host')}:{flag(words, '--port')}")
     assert {word.split("@")[0] for word in shlex.split(router) if word.startswith("http")} == urls
-    counts = {role: pool.replicas for role, pool in read_back(script).items()} if seed % 2 else None
-    assert counts in (None, {pool.scenario.role: pool.replicas for pool in pools})
+    counts = {role: pool.replicas for role, pool in read_back(script, pools[0].scenario).items()}
+    assert counts == {pool.scenario.role: pool.replicas for pool in pools}
 
 
 @pytest.mark.parametrize(
@@ -176,6 +179,21 @@ def test_every_printed_command_parses_tool_calls_and_can_be_reached(engine, want
 def test_ranks_that_share_engram_get_room_for_it_in_shm():
     compose = yaml.safe_load(deployment_files(pools_of({"dp": 4, "tp": 1}))["compose.yaml"])
     assert int(compose["services"]["server-0"]["shm_size"].removesuffix("g")) > 189
+
+
+@pytest.mark.parametrize(
+    ("engine", "flag", "copies"), [("vllm", "--kv-offloading-size", 1), ("sglang", "--hicache-ratio", 4)]
+)
+def test_a_kv_tier_is_turned_on_and_given_its_ram(engine, flag, copies):
+    pools = pools_of({"engine": engine, "tp": 4})
+    plain, tiered = (
+        yaml.safe_load(deployment_files(pools, gb)["compose.yaml"])["services"]["server-0"] for gb in (0, 200)
+    )
+    before, after = (
+        int(each["deploy"]["resources"]["reservations"]["memory"][:-1]) for each in (plain, tiered)
+    )
+    assert flag in tiered["command"] and flag not in plain["command"] and flag in start_script(pools, 200)
+    assert after - before == pytest.approx(copies * 200e9 / 2**30, abs=17)  # it reuses the loader's buffers
 
 
 def test_a_folder_name_stays_text(tmp_path):

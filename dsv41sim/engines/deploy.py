@@ -61,6 +61,14 @@ class Service(ABC, Generic[Pool]):
         """Every port that it would otherwise share with its neighbours, and how its nodes meet."""
 
     @abstractmethod
+    def kv_tier(self, deployment: Pool, rank_bytes: float, gpu_kv_bytes: float) -> Settings:
+        """What keeps `rank_bytes` of an attention rank's prefixes in host memory."""
+
+    @abstractmethod
+    def kv_tier_copies(self, deployment: Pool) -> int:
+        """How many times over the host holds that tier."""
+
+    @abstractmethod
     def answers_http(self, node_rank: int) -> bool:
         """Whether this node of a replica answers on `/health`."""
 

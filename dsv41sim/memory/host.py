@@ -23,7 +23,7 @@ class HostNeed(NamedTuple):
     kv_tier_bytes: int
     process_bytes: int
     loading_bytes: int  # given back before the KV tier is allocated
-    shm_bytes: int  # the part of the above that lies in /dev/shm
+    shm_bytes: int  # the part of the above that may lie in /dev/shm
 
     @property
     def serving_bytes(self) -> int:
@@ -43,15 +43,22 @@ def host_need(deployment: Deployment, host_cache_gb: float = 0) -> HostNeed:
     if deployment.engine.holds_weights_while_loading and deployment.model.architecture == "v4.1":
         tables_bytes = engram_table_bytes(deployment.model) if engram_bytes else 0
         loading_bytes = gpus * sum(weights.values()) + tables_bytes
-    keeps_prefixes = deployment.scenario.role in ("both", "prefill")
+    tier_bytes = round(host_cache_gb * 1e9 * kv_tier_copies(deployment) / nodes) if host_cache_gb else 0
     return HostNeed(
         engram_bytes=engram_bytes,
         offloaded_bytes=round(gpus * offloaded_bytes),
-        kv_tier_bytes=round(host_cache_gb * 1e9 / nodes) if keeps_prefixes else 0,
+        kv_tier_bytes=tier_bytes,
         process_bytes=gpus * (WORKER_BYTES + SHM_BYTES),
         loading_bytes=round(loading_bytes),
-        shm_bytes=gpus * SHM_BYTES + (engram_bytes if is_shared else 0),
+        shm_bytes=gpus * SHM_BYTES + (engram_bytes if is_shared else 0) + tier_bytes,
     )
+
+
+def kv_tier_copies(deployment: Deployment) -> int:
+    """Bytes of RAM for each byte of prefixes in the tier."""
+    if deployment.scenario.role not in ("both", "prefill"):
+        return 0
+    return deployment.engine.deploy.kv_tier_copies(deployment) if deployment.engine.has_server else 1
 
 
 def _engram(deployment: Deployment) -> tuple[int, bool]:
@@ -80,16 +87,19 @@ def replicas_on_node(deployment: Deployment) -> int:
     return min(deployment.replicas, max(1, deployment.gpu.node_gpus // deployment.layout.gpus))
 
 
-def host_failure(deployment: Deployment, replicas: int = 1, host_cache_gb: float = 0) -> str | None:
-    """Why a node cannot start so many replicas at once."""
+def host_failure(
+    deployment: Deployment, replicas: int = 1, host_cache_gb: float = 0, in_turn: bool = False
+) -> str | None:
+    """Why a node cannot start so many replicas, loading all at once or `in_turn`."""
     need, room = host_need(deployment, host_cache_gb), room_bytes(deployment.gpu)
-    if replicas * need.peak_bytes <= room:
+    loading_bytes = (1 if in_turn else replicas) * (need.peak_bytes - need.serving_bytes)
+    if replicas * need.serving_bytes + loading_bytes <= room:
         return None
     parts = {
         "pinned for Engram": replicas * need.engram_bytes,
         "of offloaded weights": replicas * need.offloaded_bytes,
         "of KV tier": replicas * need.kv_tier_bytes,
-        "more while loading": replicas * (need.peak_bytes - need.serving_bytes),
+        "more while loading": loading_bytes,
         "for the processes and the system": replicas * need.process_bytes + SYSTEM_BYTES,
     }
     listed = ", ".join(f"{size / GIB:,.0f} {name}" for name, size in parts.items() if size)

@@ -7,6 +7,8 @@ from typing import Any
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.flags import Settings, write_flags
 from dsv41sim.engines.launch import Template
+from dsv41sim.memory.budget import memory
+from dsv41sim.memory.host import kv_tier_copies
 from dsv41sim.memory.resolve import defaults_of
 from dsv41sim.readers.config import load_model, model_names
 from dsv41sim.readers.launch.command import REMARK
@@ -37,22 +39,27 @@ _LABELS = {"name", "aliases", "source"}
 FUSED_TOKENS = 8192  # of a rank in one step: SGLang's default bound for MegaMoE
 
 
-def launch_command(deployment: Deployment) -> str:
+def launch_command(deployment: Deployment, host_cache_gb: float = 0) -> str:
     """A quoted shell line, or the variables and the Python call of an engine that has no server."""
-    engine, settings = deployment.engine, launch_settings(deployment)
+    engine, settings = deployment.engine, launch_settings(deployment, host_cache_gb)
     has_peers = deployment.scenario.role != "both" or deployment.nodes > 1 or deployment.replicas > 1
     if engine.has_server and has_peers:
         settings |= engine.deploy.reachable(deployment, Template("${NODE_ADDRESS}"), EVERY_INTERFACE)
     return engine.launch.command(settings, _fields(deployment)) + remark(deployment)
 
 
-def launch_settings(deployment: Deployment) -> Settings:
+def launch_settings(deployment: Deployment, host_cache_gb: float = 0) -> Settings:
     """One replica's flags and variables, but for where it listens."""
     engine = deployment.engine
     settings = write_flags(engine.flags, _fields(deployment))
     settings |= deployment.kv_record.needs | deployment.index_record.needs
     settings |= engine.required_settings(deployment)
-    return settings | (engine.deploy.parsers(deployment) if engine.has_server else {})
+    if not engine.has_server:
+        return settings
+    if host_cache_gb and kv_tier_copies(deployment):
+        rank_bytes = host_cache_gb * 1e9 / deployment.layout.dp
+        settings |= engine.deploy.kv_tier(deployment, rank_bytes, max(memory(deployment).kv_bytes, 1))
+    return settings | engine.deploy.parsers(deployment)
 
 
 def remark(deployment: Deployment) -> str:

@@ -6,6 +6,7 @@ from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.defaults import request_tokens
 from dsv41sim.ledger.caches import kv_bytes_per_position
 from dsv41sim.memory.budget import SAFE_HEADROOM, Memory
+from dsv41sim.memory.host import SYSTEM_BYTES, host_failure, host_need, replicas_on_node
 from dsv41sim.memory.weights import engram_table_bytes
 from dsv41sim.readers.config import load_model
 from dsv41sim.report.view import gib
@@ -34,7 +35,7 @@ def _model_label(deployment: Deployment) -> str:
     return f"{model.name} ({', '.join(changes)})" if changes else model.name
 
 
-def verdict(deployment: Deployment, found: Memory) -> Iterator[str]:
+def verdict(deployment: Deployment, found: Memory, host_cache_gb: float = 0) -> Iterator[str]:
     """The answer first, then what the cache and the host hold."""
     starts = "Starts if patched" if deployment.needs_patch else "Starts"
     yield f"{starts if found.fits else 'Does not start'}: {_model_label(deployment)} on {setup(deployment)}."
@@ -47,9 +48,22 @@ def verdict(deployment: Deployment, found: Memory) -> Iterator[str]:
         table_bytes = engram_table_bytes(deployment.model)
         copies = engram_bytes // table_bytes
         each = f", in {copies} copies of {gib(table_bytes)}" if copies > 1 else ""
-        yield f"Host RAM: {gib(engram_bytes)} pinned for Engram{each}; loading needs more for a while."
+        growth = host_need(deployment).engram_bytes / (copies * table_bytes / deployment.replicas)
+        rounded = f"; pinning rounds that up by {growth - 1:.0%}" if growth > 1.01 else ""
+        yield f"Host RAM: {gib(engram_bytes)} pinned for Engram{each}{rounded}."
     if offloaded_bytes:
         yield f"Host RAM: {gib(offloaded_bytes)} pinned for offloaded weights, read over the host link."
+    if found.cause != "host" and not deployment.gpu.unified_memory:
+        yield _node_text(deployment, host_cache_gb)
+
+
+def _node_text(deployment: Deployment, host_cache_gb: float) -> str:
+    need, replicas = host_need(deployment, host_cache_gb), replicas_on_node(deployment)
+    peak, serving = (replicas * size + SYSTEM_BYTES for size in (need.peak_bytes, need.serving_bytes))
+    subject = f"A node with {replicas} replicas" if replicas > 1 else "A node"
+    of = f" of its {deployment.gpu.host_gb:,.0f}" if deployment.gpu.host_gb else ""
+    loaded = f" while loading, then {serving / GIB:,.0f}" if peak > serving else ""
+    return f"{subject} needs {peak / GIB:,.0f}{of} GiB of RAM{loaded}."
 
 
 def _capacity(deployment: Deployment, found: Memory) -> Iterator[str]:
@@ -79,6 +93,8 @@ def warnings(deployment: Deployment, found: Memory) -> Iterator[str]:
     scenario = deployment.scenario
     if not found.kv_tokens:
         return
+    if host_failure(deployment, replicas_on_node(deployment)):
+        yield "A node's replicas would run out of host RAM if they loaded at once. Start them one at a time."
     if found.danger:
         yield (
             f"{found.danger.capitalize()} would kill the server, because prefill scratch lies outside "

@@ -41,6 +41,15 @@ class SglangService(Service[Deployment]):
             settings |= {"--node-rank": node_rank, "--dist-init-addr": head.at(deploy.RENDEZVOUS)}
         return settings
 
+    def kv_tier(self, deployment: Deployment, rank_bytes: float, gpu_kv_bytes: float) -> Settings:
+        """For V4 and later it takes no size, only a multiple of the GPU's pool."""
+        ratio = rank_bytes / deployment.layout.pp / deployment.kv_shards / gpu_kv_bytes
+        return {"--enable-hierarchical-cache": True, "--hicache-ratio": max(round(ratio, 2), 0.01)}
+
+    def kv_tier_copies(self, deployment: Deployment) -> int:
+        """Each GPU's process keeps its own."""
+        return deployment.layout.tp // deployment.kv_shards
+
     def answers_http(self, node_rank: int) -> bool:
         return True
 

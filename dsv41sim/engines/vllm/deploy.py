@@ -7,6 +7,7 @@ from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.deploy import Address, RouterCommand, Service
 from dsv41sim.engines.flags import Settings
 from dsv41sim.engines.release import release_number
+from dsv41sim.spec.gpu import GIB
 
 FIRST_V41_RELEASE = "0.30.0"
 # For tool calls and for reasoning (tool_parsers/, reasoning/).
@@ -37,6 +38,8 @@ class VllmService(Service[Deployment]):
 
     def reachable(self, deployment: Deployment, own_host: str, bind: str) -> Settings:
         settings: Settings = {"--host": bind}
+        if deployment.nodes > 1:
+            settings["VLLM_HOST_IP"] = own_host
         if deployment.scenario.role in ("prefill", "decode"):
             settings["VLLM_NIXL_SIDE_CHANNEL_HOST"] = own_host
         if _takes_images(deployment):
@@ -58,6 +61,26 @@ class VllmService(Service[Deployment]):
                 "--master-port": head.port + deploy.RENDEZVOUS,
             }
         return settings | ({"--headless": True} if node_rank else {})
+
+    def kv_tier(self, deployment: Deployment, rank_bytes: float, gpu_kv_bytes: float) -> Settings:
+        rank_bytes *= self.kv_tier_copies(deployment)
+        if deployment.scenario.role == "both":
+            return {"--kv-offloading-size": round(rank_bytes / GIB, 3)}
+        # That flag would put its connector in the place of NIXL's.
+        size = {"cpu_bytes_to_use": round(rank_bytes)}
+        connectors = [
+            {"kv_connector": "NixlConnector", "kv_role": "kv_producer"},
+            {"kv_connector": "OffloadingConnector", "kv_role": "kv_both", "kv_connector_extra_config": size},
+        ]
+        return {
+            "--kv-transfer-config.kv_connector": "MultiConnector",
+            "--kv-transfer-config.kv_connector_extra_config": {"connectors": connectors},
+        }
+
+    def kv_tier_copies(self, deployment: Deployment) -> int:
+        """Its tensor-parallel workers share one region of /dev/shm, but not beside a pipeline or `cp`."""
+        layout = deployment.layout
+        return layout.tp // deployment.kv_shards if layout.pp > 1 or layout.cp > 1 else 1
 
     def answers_http(self, node_rank: int) -> bool:
         return node_rank == 0

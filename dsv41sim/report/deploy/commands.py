@@ -5,43 +5,78 @@ from itertools import groupby
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.deploy import Address
+from dsv41sim.engines.flags import Settings
 from dsv41sim.engines.launch import Template, shell_line, shell_word
 from dsv41sim.planning.fleet import pack
-from dsv41sim.report.deploy.servers import LOOPBACK, Process, processes, router_command, server_settings
-from dsv41sim.report.launch import launch_command, remark
+from dsv41sim.report.deploy import servers
+from dsv41sim.report.deploy.servers import LOOPBACK, Process, pool_name
+from dsv41sim.report.launch import launch_command, launch_settings, remark
 
 ROUTER_BIND = Template(f"${{ROUTER_ADDRESS:-{LOOPBACK}}}")
 
 
-def start_script(pools: Sequence[Deployment]) -> str:
-    """Commands for each machine in turn. On one machine, only the router can be reached from outside."""
+def start_script(pools: Sequence[Deployment], host_cache_gb: float = 0) -> str:
+    """Commands for each machine in turn. On one machine, the servers listen on loopback alone."""
     if not all(pool.engine.has_server for pool in pools):
         return "\n".join(map(launch_command, pools))
-    fleet = pack(pools)
-    found = processes(pools, fleet)
-    hosts = [Template(f"${{NODE_{number}}}") for number in range(len(fleet.nodes))]
-    lines = (
-        [f"# NODE_0 to NODE_{len(hosts) - 1} are the machines' private IP addresses."] if hosts[1:] else []
-    )
-    own_hosts: Sequence[str] = hosts if hosts[1:] else [LOOPBACK]
-    heads = {each.name: Address(own_hosts[each.machine], each.port) for each in found if not each.node_rank}
+    fleet = pack(pools, host_cache_gb=host_cache_gb)
+    found, machines = servers.processes(pools, fleet), len(fleet.nodes)
+    hosts = [Template(f"${{NODE_{number}}}") for number in range(machines)] if machines > 1 else [LOOPBACK]
+    heads = {each.name: Address(hosts[each.machine], each.port) for each in found if not each.node_rank}
+    lines, starters = [], {}
+    if machines > 1:
+        lines.append(
+            f"# On every machine, with NODE_0 to NODE_{machines - 1} set to their private IP addresses:"
+        )
+    for pool in pools:
+        starters[pool_name(pool)] = starter = _Starter(pool, host_cache_gb)
+        lines += starter.definition()
     for machine, own in groupby(found, lambda process: process.machine):
-        if hosts[1:]:
+        if machines > 1:
             lines.append(f"# On NODE_{machine}:")
-        lines += [_line(each, heads[each.name], own_hosts[machine]) for each in own]
+        lines += [
+            starters[pool_name(each.deployment)].line(each, heads[each.name], hosts[machine]) for each in own
+        ]
 
     def addresses(pool: Deployment) -> list[Address]:
-        return [heads[each.name] for each in found if each.deployment is pool and not each.node_rank]
+        return [heads[f"{pool_name(pool)}-{replica}"] for replica in range(pool.replicas)]
 
-    router = router_command(pools, addresses, ROUTER_BIND)
+    router = servers.router_command(pools, addresses, ROUTER_BIND)
     lines += [f"# {obstacle}" for pool in pools for obstacle in pool.engine.deploy.obstacles(pool)]
     lines += [f"# The router, from the package {router.package}:", " ".join(map(shell_word, router.words))]
     return "\n".join(lines)
 
 
-def _line(process: Process, head: Address, host: str) -> str:
-    pool = process.deployment
-    visible = "HIP_VISIBLE_DEVICES" if pool.gpu.is_amd else "CUDA_VISIBLE_DEVICES"
-    settings = {visible: ",".join(map(str, process.gpu_ids))}
-    settings |= server_settings(pool, head, process.node_rank, host, host)
-    return f"{shell_line(pool.engine.launch.syntax.program, settings, None)} &{remark(pool)}"
+class _Starter:
+    """Starts a pool's processes. Where there are several, a shell function holds what they have in common."""
+
+    def __init__(self, pool: Deployment, host_cache_gb: float) -> None:
+        self._pool, self._settings = pool, launch_settings(pool, host_cache_gb)
+        self._program = pool.engine.launch.syntax.program
+        self._function = f"start_{pool_name(pool)}"
+        self._common: Settings = {}
+        if pool.replicas * pool.nodes > 1:
+            differing = set(map(_flag, servers.network_settings(pool, Address("", 0), 0, "", "")))
+            self._common = {
+                name: value for name, value in self._settings.items() if _flag(name) not in differing
+            }
+
+    def definition(self) -> list[str]:
+        if not self._common:
+            return []
+        body = f'{shell_line(self._program, self._common, None)} "$@"{remark(self._pool)}'
+        return [f"{self._function}() {{", body, "}"]
+
+    def line(self, process: Process, head: Address, host: str) -> str:
+        visible = "HIP_VISIBLE_DEVICES" if self._pool.gpu.is_amd else "CUDA_VISIBLE_DEVICES"
+        settings: Settings = {visible: ",".join(map(str, process.gpu_ids))}
+        settings |= {name: value for name, value in self._settings.items() if name not in self._common}
+        settings |= servers.network_settings(self._pool, head, process.node_rank, host, host)
+        if self._common:
+            return f"{shell_line(self._function, settings, None)} &"
+        return f"{shell_line(self._program, settings, None)} &{remark(self._pool)}"
+
+
+def _flag(setting: str) -> str:
+    """The keys of one JSON argument must stay together."""
+    return setting.partition(".")[0]

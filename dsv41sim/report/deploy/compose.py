@@ -19,7 +19,7 @@ SUBNET = "172.30.41"  # KV transfer binds to an address, and takes no name for o
 FIRST_HOST = 10
 
 
-def compose(pools: Sequence[Deployment], fleet: Fleet) -> dict[str, Any]:
+def compose(pools: Sequence[Deployment], fleet: Fleet, host_cache_gb: float) -> dict[str, Any]:
     found = servers.processes(pools, fleet)
     is_split = len(pools) > 1
     hosts = {
@@ -31,7 +31,7 @@ def compose(pools: Sequence[Deployment], fleet: Fleet) -> dict[str, Any]:
         lambda pool: [Address(hosts[each.name], each.port) for each in found if each.deployment is pool],
         EVERY_INTERFACE,
     )
-    services = {each.name: _service(each, hosts[each.name]) for each in found}
+    services = {each.name: _service(each, hosts[each.name], host_cache_gb) for each in found}
     services["router"] = {
         "image": servers.ROUTER_IMAGE,
         "entrypoint": _literal(servers.router_entrypoint(router)),
@@ -48,9 +48,9 @@ def compose(pools: Sequence[Deployment], fleet: Fleet) -> dict[str, Any]:
     return document
 
 
-def _service(process: Process, host: str) -> dict[str, Any]:
+def _service(process: Process, host: str, host_cache_gb: float) -> dict[str, Any]:
     pool = process.deployment
-    settings = servers.container_settings(pool, Address(host, process.port), 0, host)
+    settings = servers.container_settings(pool, Address(host, process.port), 0, host, host_cache_gb)
     gpu_ids = list(map(str, process.gpu_ids))
     service: dict[str, Any] = {
         "image": pool.engine.deploy.image(pool),
@@ -59,9 +59,9 @@ def _service(process: Process, host: str) -> dict[str, Any]:
         "command": _literal(arguments(settings)),
         "environment": servers.variables(settings) | {servers.TOKEN_VARIABLE: None},  # passed on, if set
         "volumes": [f"cache:{servers.CACHE_FOLDER}"],
-        "shm_size": f"{servers.shm_gib(pool)}g",
+        "shm_size": f"{servers.shm_gib(pool, host_cache_gb)}g",
         "ulimits": {"memlock": -1, "nofile": 65536},
-        "deploy": {"resources": {"reservations": {"memory": f"{servers.ram_gib(pool)}g"}}},
+        "deploy": {"resources": {"reservations": {"memory": f"{servers.ram_gib(pool, host_cache_gb)}g"}}},
         "healthcheck": _health_check(process.port),
         "restart": "unless-stopped",
     }

@@ -29,12 +29,12 @@ class _Dumper(yaml.SafeDumper):
 def _text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
     """Text that another YAML reader could take for a number or a boolean is quoted."""
     is_plain = re.fullmatch(r"[A-Za-z/][\w./-]+|--[\w.-]+", text)
-    return dumper.represent_scalar("tag:yaml.org,2002:str", str(text), style=None if is_plain else '"')
+    return dumper.represent_scalar("tag:yaml.org,2002:str", str(text), style=None if is_plain else "'")
 
 
 def _list(dumper: yaml.SafeDumper, items: list[Any]) -> yaml.Node:
-    is_words = all(isinstance(item, str) for item in items)
-    return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_words)
+    is_short = all(isinstance(item, str) for item in items) and len(" ".join(items)) < 100
+    return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_short)
 
 
 _Dumper.add_multi_representer(str, _text)
@@ -42,19 +42,19 @@ _Dumper.add_representer(str, _text)
 _Dumper.add_representer(list, _list)
 
 
-def deployment_files(pools: Sequence[Deployment]) -> dict[str, str]:
+def deployment_files(pools: Sequence[Deployment], host_cache_gb: float = 0) -> dict[str, str]:
     """Each file's text by its name. Only a plan for one machine has a compose file."""
     if obstacle := next((text for pool in pools for text in _obstacles(pool)), None):
         raise InputError(f"Cannot write files that deploy this plan. {obstacle}")
-    fleet = pack(pools)
-    files = {KUBERNETES: _dumped(kubernetes.HEADER, kubernetes.kubernetes(pools))}
+    fleet = pack(pools, host_cache_gb=host_cache_gb)
+    files = {KUBERNETES: _dumped(kubernetes.HEADER, kubernetes.kubernetes(pools, host_cache_gb))}
     if len(fleet.nodes) == 1:
-        files[COMPOSE] = _dumped(compose.HEADER, [compose.compose(pools, fleet)])
+        files[COMPOSE] = _dumped(compose.HEADER, [compose.compose(pools, fleet, host_cache_gb)])
     return files
 
 
 def _dumped(header: str, documents: list[Any]) -> str:
-    return MARK + header + yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=100)
+    return MARK + header + yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=10**6)
 
 
 def _obstacles(pool: Deployment) -> Iterator[str]:
@@ -93,10 +93,10 @@ def _is_ours(file: Path) -> bool:
         return stream.read(len(MARK)) == MARK.encode()
 
 
-def write_deployment(pools: Sequence[Deployment], folder: PathLike) -> list[str]:
+def write_deployment(pools: Sequence[Deployment], folder: PathLike, host_cache_gb: float = 0) -> list[str]:
     """Write the files into `folder`, which is made if need be, and return their paths."""
     check_folder(folder)
-    path, files = Path(os.path.expanduser(folder)), deployment_files(pools)
+    path, files = Path(os.path.expanduser(folder)), deployment_files(pools, host_cache_gb)
     written = [str(path / name) for name in files]
     if (path / COMPOSE).exists():  # an earlier plan's must not pass for this one's
         files.setdefault(COMPOSE, MARK + SEVERAL_NODES)

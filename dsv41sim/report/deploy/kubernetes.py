@@ -29,12 +29,12 @@ _POD_FIELDS = {"POD_IP": "status.podIP", "REPLICA": "metadata.labels['apps.kuber
 _POD_IP, _REPLICA = Template("${POD_IP}"), "${REPLICA}"
 
 
-def kubernetes(pools: Sequence[Deployment]) -> list[Manifest]:
+def kubernetes(pools: Sequence[Deployment], host_cache_gb: float) -> list[Manifest]:
     manifests = [_only_from_own_pods()]
     for pool in sorted(pools, key=lambda pool: -pool.gpus_on_node):  # the largest pods find room first
         spec = {"clusterIP": "None", "publishNotReadyAddresses": True}
         manifests.append(_service(_set_name(pool, 0), FIRST_PORT, spec))
-        manifests += [_stateful_set(pool, node_rank) for node_rank in range(pool.nodes)]
+        manifests += [_stateful_set(pool, node_rank, host_cache_gb) for node_rank in range(pool.nodes)]
     return [*manifests, _router(pools), _service(f"{APP}-router", ROUTER_PORT, {"type": "ClusterIP"})]
 
 
@@ -78,9 +78,12 @@ def _pods(name: str, count: int, labels: dict[str, str], pod: Manifest) -> Manif
     }
 
 
-def _stateful_set(pool: Deployment, node_rank: int) -> Manifest:
+def _stateful_set(pool: Deployment, node_rank: int, host_cache_gb: float) -> Manifest:
     volumes = {
-        "shm": ("/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": f"{servers.shm_gib(pool)}Gi"}}),
+        "shm": (
+            "/dev/shm",
+            {"emptyDir": {"medium": "Memory", "sizeLimit": f"{servers.shm_gib(pool, host_cache_gb)}Gi"}},
+        ),
         "cache": (
             servers.CACHE_FOLDER,
             {"hostPath": {"path": f"/var/cache/{APP}", "type": "DirectoryOrCreate"}},
@@ -93,7 +96,7 @@ def _stateful_set(pool: Deployment, node_rank: int) -> Manifest:
         for name, (path, _) in volumes.items()
     ]
     pod = {
-        "containers": [_container(pool, node_rank) | {"volumeMounts": mounts}],
+        "containers": [_container(pool, node_rank, host_cache_gb) | {"volumeMounts": mounts}],
         "volumes": [{"name": name, **source} for name, (_, source) in volumes.items()],
         "tolerations": [{"key": _gpu_resource(pool), "operator": "Exists", "effect": "NoSchedule"}],
     }
@@ -106,9 +109,9 @@ def _gpu_resource(pool: Deployment) -> str:
     return "amd.com/gpu" if pool.gpu.is_amd else "nvidia.com/gpu"
 
 
-def _container(pool: Deployment, node_rank: int) -> Manifest:
+def _container(pool: Deployment, node_rank: int, host_cache_gb: float) -> Manifest:
     head = Address(Template(_head_host(pool, _REPLICA)) if node_rank else _POD_IP, FIRST_PORT)
-    settings = servers.container_settings(pool, head, node_rank, _POD_IP)
+    settings = servers.container_settings(pool, head, node_rank, _POD_IP, host_cache_gb)
     token = {"secretKeyRef": {"name": "huggingface", "key": "token", "optional": True}}
     limits = {_gpu_resource(pool): pool.gpus_on_node} | (
         {RDMA_RESOURCE: 1} if servers.needs_rdma(pool) else {}
@@ -126,7 +129,7 @@ def _container(pool: Deployment, node_rank: int) -> Manifest:
             *({"name": name, "value": _word(value)} for name, value in servers.variables(settings).items()),
             {"name": servers.TOKEN_VARIABLE, "valueFrom": token},
         ],
-        "resources": {"requests": {"memory": f"{servers.ram_gib(pool)}Gi"}, "limits": limits},
+        "resources": {"requests": {"memory": f"{servers.ram_gib(pool, host_cache_gb)}Gi"}, "limits": limits},
         "securityContext": {"capabilities": {"add": ["IPC_LOCK"]}},
     }
     return container | (_probes(FIRST_PORT) if pool.engine.deploy.answers_http(node_rank) else {})

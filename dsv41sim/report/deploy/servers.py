@@ -53,11 +53,9 @@ def pool_name(pool: Deployment) -> str:
     return "server" if pool.scenario.role == "both" else pool.scenario.role
 
 
-def server_settings(pool: Deployment, head: Address, node_rank: int, own_host: str, bind: str) -> Settings:
+def network_settings(pool: Deployment, head: Address, node_rank: int, own_host: str, bind: str) -> Settings:
     service = pool.engine.deploy
-    return (
-        launch_settings(pool) | service.reachable(pool, own_host, bind) | service.ports(pool, head, node_rank)
-    )
+    return service.reachable(pool, own_host, bind) | service.ports(pool, head, node_rank)
 
 
 def router_command(
@@ -99,17 +97,20 @@ def model_flag(pool: Deployment) -> str:
     return next(flag.name for flag in pool.engine.flags if flag.field == "model")
 
 
-def container_settings(pool: Deployment, head: Address, node_rank: int, own_host: str) -> Settings:
-    settings = server_settings(pool, head, node_rank, own_host, EVERY_INTERFACE)
+def container_settings(
+    pool: Deployment, head: Address, node_rank: int, own_host: str, host_cache_gb: float
+) -> Settings:
+    settings = launch_settings(pool, host_cache_gb)
+    settings |= network_settings(pool, head, node_rank, own_host, EVERY_INTERFACE)
     return settings | ({model_flag(pool): folder} if (folder := weights_folder(pool)) else {})
 
 
-def ram_gib(pool: Deployment) -> int:
-    return ceil(host_need(pool).peak_bytes / GIB)
+def ram_gib(pool: Deployment, host_cache_gb: float) -> int:
+    return ceil(host_need(pool, host_cache_gb).peak_bytes / GIB)
 
 
-def shm_gib(pool: Deployment) -> int:
-    return ceil(host_need(pool).shm_bytes / GIB) + LEAST_SHM_GIB
+def shm_gib(pool: Deployment, host_cache_gb: float) -> int:
+    return ceil(host_need(pool, host_cache_gb).shm_bytes / GIB) + LEAST_SHM_GIB
 
 
 def needs_rdma(pool: Deployment) -> bool:

@@ -58,6 +58,8 @@ class FitResult(Result):
     logged_kv_tokens: int
     kv_bytes_per_position: float  # as this engine allocates it
     host_bytes: int  # in all
+    node_host_bytes: int  # RAM of the fullest node, at its peak
+    shm_bytes: int  # of /dev/shm, for one replica on a node
     resident_requests: int | None  # of the scenario's length, in all
     longest_prompt_tokens: int | None  # a longer prompt kills the server; None if none does
     breakdown: dict[str, int]
@@ -69,6 +71,7 @@ class FitResult(Result):
     scenario: Scenario
     _deployment: Deployment
     _memory: Memory
+    _host_cache_gb: float
 
     @property
     def ok(self) -> bool:
@@ -77,7 +80,10 @@ class FitResult(Result):
     def view(self) -> Sequence[Block]:
         blocks: list[Block] = [
             "\n".join(
-                [*verdict(self._deployment, self._memory), *(f"Warning: {text}" for text in self.warnings)]
+                [
+                    *verdict(self._deployment, self._memory, self._host_cache_gb),
+                    *(f"Warning: {text}" for text in self.warnings),
+                ]
             )
         ]
         if self.log:

@@ -15,6 +15,12 @@ class ToyService(Service):
     def ports(self, deployment, head, node_rank):
         return {"--port": head.port}
 
+    def kv_tier(self, deployment, rank_bytes, gpu_kv_bytes):
+        return {"--host-cache": rank_bytes}
+
+    def kv_tier_copies(self, deployment):
+        return 1
+
     def answers_http(self, node_rank):
         return True
 
