@@ -39,6 +39,7 @@ Platform.is_fully_connected = returning(True)
 vllm.platforms._current_platform = Platform()
 
 from vllm import _cpu_ops, _custom_ops  # noqa: E402, F401
+from vllm.config.reasoning import ReasoningConfig  # noqa: E402
 from vllm.distributed import parallel_state  # noqa: E402
 from vllm.model_executor.kernels.linear.mxfp8 import humming  # noqa: E402
 from vllm.model_executor.models import registry  # noqa: E402
@@ -68,6 +69,7 @@ flashinfer.has_flashinfer_sparse_mla_sm120_config = returning(True)
 humming.humming_executed_input_quant_key = returning(None)
 humming_library.GemmType = enum.StrEnum("GemmType", "INDEXED GROUPED_CONTIGUOUS GROUPED_MASKED")
 vmm_driver.imex_channel_available = returning(MACHINE.imex)
+ReasoningConfig.initialize_token_ids = returning(None)  # the checkpoint has no tokeniser
 
 
 def join_groups(config: Any, stage: int) -> None:
