@@ -10,11 +10,19 @@ from dsv41sim.queueing.load import (
     Load,
     Steady,
     constant,
+    decode_batch,
     select,
     tpot_ms,
 )
 from dsv41sim.queueing.open_queue import open_steps
-from dsv41sim.queueing.step_counts import StepCounts, exclusive_steps, mixed_steps, queue_wait
+from dsv41sim.queueing.step_counts import (
+    ROUNDS,
+    StepCounts,
+    exclusive_steps,
+    mixed_steps,
+    queue_wait,
+    scatter_share,
+)
 from dsv41sim.queueing.step_times import StepTimes, rough_step_ms, time_steps
 from dsv41sim.timing.step import StepModel
 
@@ -35,13 +43,28 @@ def scattered(steps: StepModel, load: Load) -> Steady:
     front_ms = asked.front_ms + (steps.layout.pp - 1) * chunk_ms  # a pipeline has to fill
     counts = _count_steps(steps, load, asked, front_ms, decode_ms, np.maximum(chunk_ms, decode_ms))
 
-    # While some requests wait for a tokeniser, fewer of them decode.
-    wait_ms = _tokeniser_wait_ms(steps, load, asked, counts.plain * decode_ms + counts.prefill * chunk_ms)
-    decoding = asked.running * asked.answer_steps / (counts.decoding + wait_ms / decode_ms)
+    decoding = _decoding_requests(steps, load, asked, counts, decode_ms, chunk_ms)
     times = time_steps(steps, load, asked, counts, decoding, chunk_ms)
     return _steady(
         steps, load, asked, counts, times, _divide_life(steps, load, asked, counts, times, front_ms)
     )
+
+
+def _decoding_requests(
+    steps: StepModel, load: Load, asked: Demand, counts: StepCounts, decode_ms: Any, chunk_ms: Any
+) -> Any:
+    """While some requests wait for a tokeniser, fewer decode, and so their steps are quicker."""
+
+    def decoding(step_ms: Any) -> Any:
+        wait_ms = _tokeniser_wait_ms(steps, load, asked, counts.plain * step_ms + counts.prefill * chunk_ms)
+        return asked.running * asked.answer_steps / (counts.decoding + wait_ms / step_ms)
+
+    # Only tokenisers that are slower than prefill can hold requests back. Their batch fills from empty.
+    slower = asked.running / steps.scheduling.tokenisers * asked.tokenise_ms > counts.prefill * chunk_ms
+    paced = np.ones_like(decode_ms)
+    for _ in range(ROUNDS if slower.any() else 0):
+        paced = decoding(steps.step_ms(decode_batch(steps, load, np.maximum(paced, 1))))
+    return np.where(slower, paced, decoding(decode_ms))
 
 
 def _divide_life(
@@ -57,11 +80,14 @@ def _divide_life(
 
     # A wait for a tokeniser lengthens the life, and the others' prompts are spread over all of it.
     wait_ms = _tokeniser_wait_ms(steps, load, asked, life_ms)
-    stalled_ms = stalled_ms * counts.decoding / (counts.decoding + wait_ms / times.decode_ms)
+    moved_ms = stalled_ms * wait_ms / (counts.decoding * times.decode_ms + wait_ms)
+    stalled_ms = stalled_ms - moved_ms
     least_ms = times.prompt_ms + _exposed_share(load, asked) * asked.front_ms
     ttft_ms = np.maximum(life_ms + wait_ms - unstalled_ms - stalled_ms, least_ms)
     median_ms = np.minimum(unstalled_ms + counts.stalled * stalled_ms, slowest_ms) / asked.answer_skew
-    return _Life(ttft_ms, np.minimum(lone_ms + wait_ms, ttft_ms), unstalled_ms + stalled_ms, median_ms)
+    return _Life(
+        ttft_ms, np.minimum(lone_ms + wait_ms + moved_ms, ttft_ms), unstalled_ms + stalled_ms, median_ms
+    )
 
 
 def _steady(
@@ -131,8 +157,11 @@ def _comes_in_groups(steps: StepModel, load: Load) -> Any:
 def _tokeniser_wait_ms(steps: StepModel, load: Load, asked: Demand, life_ms: Any) -> Any:
     """Prompts that come back as a group are tokenised while the first is prefilled."""
     clients, service_ms = asked.running / steps.scheduling.tokenisers, asked.tokenise_ms
-    variance = np.where(_comes_in_groups(steps, load), 0, np.maximum(clients - 1, 0) * service_ms**2)
-    return queue_wait(np.maximum(life_ms - service_ms, 0), service_ms, clients, variance)
+    away_ms, others = np.maximum(life_ms - service_ms, TINY), np.maximum(clients - 1, 0)
+    use = np.minimum(others * service_ms / away_ms, 1)
+    scatter = scatter_share(use, 2**0.5 * asked.answer_deviation, asked.answer_steps)
+    variance = np.where(_comes_in_groups(steps, load), 0, others * service_ms**2 * scatter)
+    return queue_wait(away_ms, service_ms, clients, variance)
 
 
 def _first_token_ms(

@@ -35,6 +35,11 @@ def queue_wait(away: Any, service: Any, clients: Any, variance: Any) -> Any:
     return (np.sqrt(slack**2 + 2 * variance) - slack) / 2
 
 
+def scatter_share(use: Any, deviation: Any, away: Any) -> Any:
+    """A busy server evens out its clients' returns. Only the `deviation` of their time away scatters them."""
+    return 1 - use**2 * (1 - np.minimum(deviation / (away + TINY), 1))
+
+
 def mixed_steps(asked: Demand, slow_delay: Any, fast_delay: Any) -> StepCounts:
     """Answers advance in every step, so each rank is a queue that serves one chunk a step.
 
@@ -53,9 +58,7 @@ def mixed_steps(asked: Demand, slow_delay: Any, fast_delay: Any) -> StepCounts:
         setup_steps = idle * setup * (1 + gathered / 2) / (1 + gathered)
         behind_setup = setup_steps * use / np.maximum(1 - use, idle + TINY)
         away = answer + slow_delay + setup_steps
-        # A long queue evens out the returns, down to the share that the answers' lengths scatter.
-        scatter = 1 - use**2 * (1 - np.minimum(np.sqrt(jitter) / (away + TINY), 1))
-        variance = neighbours * collision * scatter
+        variance = neighbours * collision * scatter_share(use, np.sqrt(jitter), away)
         queue = behind_setup + queue_wait(away + behind_setup + unused, chunks, asked.per_rank, variance)
         life = away + queue + own
         # While a request is away, its rank may have no work, and no half-empty last step of a prompt either.
@@ -145,10 +148,11 @@ def _group_steps(asked: Demand, policy: Schedule, followers: Any, pace: Any) -> 
     most = np.clip(count / ranks + uneven * np.minimum(count - 1, 1), 1, np.ceil(asked.per_rank))
     busy_ranks = np.minimum(count, ranks)
     longest = 1 + asked.length_variation * largest_of(busy_ranks) / np.sqrt(3 * most)
-    ramp = np.maximum((busy_ranks - 1) * pace, first)  # until the last of them has its first prompt
+    apart = np.minimum(pace, own)  # steps with prompts between two that leave the tokeniser
+    ramp = np.maximum((busy_ranks - 1) * apart, first)  # until the last of them has its first prompt
     work = np.where(ranks > 1, ramp + most * chunks * longest, on_one_rank)
     # The last step is half empty, and no prompt starts before it is tokenised.
-    steps = np.maximum(work + 0.5, own + np.maximum(first, first * followers * pace))
+    steps = np.maximum(work + 0.5, own + np.maximum(first, first * followers * apart))
 
     # A follower is half-way through its rank's prompts, and its first token comes at the end of a step.
     ahead = np.where(ranks > 1, ramp / 2 + np.maximum(count / ranks - 1, 0) / 2 * chunks, (steps - own) / 2)

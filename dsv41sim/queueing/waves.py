@@ -86,7 +86,7 @@ def burst(steps: StepModel, load: Load) -> Steady:
     """All requests at once. Those that find no slot form later rounds."""
     wave = _wave(steps, load, opening=True)
     answer, places = wave.asked.answer_steps, _places(wave.size)
-    count = wave.size + np.ceil((load.concurrency - wave.asked.running) / steps.layout.dp)
+    count = wave.size + np.ceil((load.concurrency / wave.asked.running - 1) * wave.size - TINY)
     ttft_ms = wave.lead_ms + wave.queued_first_token_ms(_places(count), wave.round_ms)
 
     # An answer is slow until the wave's last prompt is done, unless it ends first.
@@ -151,6 +151,8 @@ def _wave(steps: StepModel, load: Load, opening: bool) -> Wave:
     asked, policy = demand(steps, load, burst=opening), steps.scheduling
     tokens, chunks, answer = asked.tokens, asked.chunks, asked.answer_steps
     size = _busiest_rank(steps, load, asked)
+    decode_ranks = asked.running / size
+    size = np.where(_prefills_in_turn(steps, load, asked), asked.running, size)
     ranks = asked.running / size
     # An idle engine starts on the first prompt alone. With one tokeniser, the other ranks are a step behind.
     lagging = (ranks > 1) & (policy.tokenisers == 1)
@@ -176,7 +178,11 @@ def _wave(steps: StepModel, load: Load, opening: bool) -> Wave:
         apart = policy.mixes * (all_steps - first_steps) / np.maximum(size - 1, 1)
         ahead = np.minimum(size - 1, np.floor(answer / (apart + TINY)))
         decoding = (ahead + 1) * (1 - ahead * apart / (2 * answer + TINY))
-    decode = replace(decode_batch(steps, load, 1.0), decode_requests=decoding, decode_ranks=ranks)
+    decode = replace(
+        decode_batch(steps, load, 1.0),
+        decode_requests=decoding * ranks / decode_ranks,
+        decode_ranks=decode_ranks,
+    )
     lag_ms = np.where(lagging, np.maximum(np.minimum(odd_ms, first_ms), (ranks - 1) * asked.tokenise_ms), 0)
     return Wave(
         asked=asked,
@@ -199,6 +205,15 @@ def _busiest_rank(steps: StepModel, load: Load, asked: Demand) -> Any:
     by_reports = (policy.round_robin == 0) & (policy.tokenisers > 1) & (policy.mixes > 0)
     collides = by_reports & (asked.running >= 2 + np.sqrt(steps.layout.dp) / 2)
     return np.minimum(np.ceil(asked.per_rank) + np.where(collides, 1, 0), load.slots)
+
+
+def _prefills_in_turn(steps: StepModel, load: Load, asked: Demand) -> Any:
+    """Whether one tokeniser feeds several ranks so slowly that they work one after another, as one would."""
+    shared = (asked.ranks > 1) & (steps.scheduling.tokenisers == 1)
+    if not shared.any():
+        return shared
+    chunk = prefill_batch(steps, load, np.minimum(asked.tokens, asked.budget), 1)
+    return shared & (asked.tokenise_ms > asked.own_steps * prefill_step_ms(steps, load, chunk))
 
 
 def _steps_through(place: Any, head_steps: Any, chunks: Any) -> Any:
