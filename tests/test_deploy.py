@@ -4,9 +4,7 @@ import json
 import shlex
 import shutil
 import subprocess
-from functools import cache
 from importlib.resources import files
-from random import Random
 
 import kubernetes_validate
 import pytest
@@ -15,10 +13,10 @@ from jsonschema import validate
 
 import dsv41sim
 from conformance.checkpoint import config
+from conformance.pools import random_pools
 from dsv41sim import InputError, Scenario
 from dsv41sim.engines.deploy import BLOCK_PORTS
 from dsv41sim.memory.resolve import resolve
-from dsv41sim.memory.startup import runnable
 from dsv41sim.planning.fleet import pack
 from dsv41sim.readers.launch.command import parse_command, parse_pools
 from dsv41sim.report.deploy.commands import start_script
@@ -26,37 +24,12 @@ from dsv41sim.report.deploy.files import deployment_files, write_deployment
 from dsv41sim.report.launch import launch_settings
 
 SEEDS = range(40)
-LAYOUTS = [(2, 1), (4, 1), (8, 1), (1, 4), (2, 2), (1, 8), (2, 8), (1, 16)]
 SPEC = files("check_jsonschema") / "builtin_schemas/vendor/compose-spec.json"
 KUBERNETES = "1.32"
 
 
 def pools_of(*scenarios):
     return [resolve(Scenario(**each)) for each in scenarios]
-
-
-@cache
-def random_pools(seed, engine=None, gpu=None):
-    random = Random(seed)
-    while True:
-        shared = {
-            "engine": engine or random.choice(["vllm", "sglang"]),
-            "gpu": gpu or random.choice(["h100", "h200", "b200", "b300", "gb300", "mi355x"]),
-            "draft_tokens": random.choice([0, 5]),
-            "router": random.choice([None, "prefix_aware", "least_loaded", "round_robin"]),
-            "gpus_per_node": None if gpu else random.choice([None, None, None, 4]),
-        }
-        started = []
-        try:
-            for role in ["both"] if seed % 4 < 2 else ["prefill", "decode"]:
-                tp, dp = random.choice(LAYOUTS[:5] if seed % 2 else LAYOUTS)
-                n_gpus = tp * dp * random.choice([1, 1, 1, 2] if seed % 2 else [1, 3, 11])
-                started.append(runnable(Scenario(role=role, tp=tp, dp=dp, n_gpus=n_gpus, **shared)))
-            pools = [pool for pool, _ in started]
-            if all(found.fits for _, found in started) and deployment_files(pools):
-                return pools
-        except InputError:
-            continue
 
 
 def flag(words, name):
@@ -194,6 +167,13 @@ def test_a_kv_tier_is_turned_on_and_given_its_ram(engine, flag, copies):
     )
     assert flag in tiered["command"] and flag not in plain["command"] and flag in start_script(pools, 200)
     assert after - before == pytest.approx(copies * 200e9 / 2**30, abs=17)  # it reuses the loader's buffers
+
+
+def test_the_router_remembers_as_much_as_a_rank_caches():
+    server = {"tp": 1, "dp": 4, "router": "prefix_aware"}
+    words = shlex.split(start_script(pools_of(server)).splitlines()[-1])
+    assert int(flag(words, "--max-tree-size")) == 4 * dsv41sim.fit(**server).kv_tokens > 2**26
+    assert flag(words, "--intra-node-data-parallel-size") == "4"
 
 
 def test_a_folder_name_stays_text(tmp_path):

@@ -80,10 +80,14 @@ def _urls(pool: Served[Deployment], ranks: int) -> list[str]:
 
 
 def _encoders(pools: Pools, ranks: int) -> str:
-    consumers = front_pool(pools).addresses
-    config = {
-        "encoder_urls": [address.url for address in pools["vision"].addresses],
-        "consumer_zmq_addrs": {each.url: each.at(IMAGE_TRANSFER, "tcp://") for each in consumers},
+    """The vision servers, and where each prefill worker takes their output."""
+    front = front_pool(pools)
+    suffixes = [f"@{rank}" for rank in range(_schedulers(front))] if ranks > 1 else [""]
+    consumers = {
+        address.url + suffix: address.at(IMAGE_TRANSFER + rank * front.deployment.layout.tp, "tcp://")
+        for address in front.addresses
+        for rank, suffix in enumerate(suffixes)
     }
+    config = {"encoder_urls": _urls(pools["vision"], 1), "consumer_zmq_addrs": consumers}
     text = json.dumps(config, separators=(",", ":"))
-    return Template(text) if isinstance(consumers[0].host, Template) else text
+    return Template(text) if isinstance(front.addresses[0].host, Template) else text

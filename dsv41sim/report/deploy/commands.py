@@ -41,7 +41,7 @@ def start_script(pools: Sequence[Deployment], host_cache_gb: float = 0) -> str:
     def addresses(pool: Deployment) -> list[Address]:
         return [heads[f"{pool_name(pool)}-{replica}"] for replica in range(pool.replicas)]
 
-    router = servers.router_command(pools, addresses, ROUTER_BIND)
+    router = servers.router_command(pools, addresses, ROUTER_BIND, host_cache_gb)
     lines += [f"# {obstacle}" for pool in pools for obstacle in pool.engine.deploy.obstacles(pool)]
     lines += [f"# The router, from the package {router.package}:", " ".join(map(shell_word, router.words))]
     return "\n".join(lines)

@@ -30,6 +30,7 @@ def compose(pools: Sequence[Deployment], fleet: Fleet, host_cache_gb: float) -> 
         pools,
         lambda pool: [Address(hosts[each.name], each.port) for each in found if each.deployment is pool],
         EVERY_INTERFACE,
+        host_cache_gb,
     )
     services = {each.name: _service(each, hosts[each.name], host_cache_gb) for each in found}
     services["router"] = {

@@ -5,6 +5,7 @@ A pool is one StatefulSet for each node rank, so pod N of each forms replica N, 
 
 import re
 from collections.abc import Sequence
+from math import ceil
 from typing import Any
 
 from dsv41sim.engines.base import Deployment
@@ -13,6 +14,7 @@ from dsv41sim.engines.launch import Template, arguments
 from dsv41sim.report.deploy import servers
 from dsv41sim.report.deploy.servers import FIRST_PORT, ROUTER_PORT, pool_name
 from dsv41sim.report.launch import EVERY_INTERFACE
+from dsv41sim.spec.gpu import GIB
 
 Manifest = dict[str, Any]
 
@@ -25,6 +27,7 @@ HEADER = f"""\
 # that to your cluster's name for its RDMA devices.
 """
 PROBE_PERIOD_S = 15
+ROUTER_GIB = 2  # beside the prompts that it remembers
 _POD_FIELDS = {"POD_IP": "status.podIP", "REPLICA": "metadata.labels['apps.kubernetes.io/pod-index']"}
 _POD_IP, _REPLICA = Template("${POD_IP}"), "${REPLICA}"
 
@@ -35,7 +38,11 @@ def kubernetes(pools: Sequence[Deployment], host_cache_gb: float) -> list[Manife
         spec = {"clusterIP": "None", "publishNotReadyAddresses": True}
         manifests.append(_service(_set_name(pool, 0), FIRST_PORT, spec))
         manifests += [_stateful_set(pool, node_rank, host_cache_gb) for node_rank in range(pool.nodes)]
-    return [*manifests, _router(pools), _service(f"{APP}-router", ROUTER_PORT, {"type": "ClusterIP"})]
+    return [
+        *manifests,
+        _router(pools, host_cache_gb),
+        _service(f"{APP}-router", ROUTER_PORT, {"type": "ClusterIP"}),
+    ]
 
 
 def _set_name(pool: Deployment, node_rank: int) -> str:
@@ -152,18 +159,20 @@ def _probes(port: int) -> Manifest:
     }
 
 
-def _router(pools: Sequence[Deployment]) -> Manifest:
+def _router(pools: Sequence[Deployment], host_cache_gb: float) -> Manifest:
     router = servers.router_command(
         pools,
         lambda pool: [Address(_head_host(pool, replica), FIRST_PORT) for replica in range(pool.replicas)],
         EVERY_INTERFACE,
+        host_cache_gb,
     )
+    ram_gib = ROUTER_GIB + ceil(servers.remembered_characters(pools, host_cache_gb) / GIB)
     container = {
         "name": "router",
         "image": servers.ROUTER_IMAGE,
         "command": list(map(_word, servers.router_entrypoint(router))),
         "args": list(map(_word, router.words)),
-        "resources": {"requests": {"cpu": 2, "memory": "4Gi"}},
+        "resources": {"requests": {"cpu": 2, "memory": f"{ram_gib}Gi"}},
     }
     # One pod: a second would not know where the first has sent each conversation.
     spec = _pods(f"{APP}-router", 1, {"tier": "router"}, {"containers": [container | _probes(ROUTER_PORT)]})

@@ -10,6 +10,7 @@ from dsv41sim.engines.deploy import BLOCK_PORTS, Address, RouterCommand, Served
 from dsv41sim.engines.flags import Settings
 from dsv41sim.engines.launch import arguments, as_text
 from dsv41sim.engines.routers import front_pool
+from dsv41sim.memory.budget import memory
 from dsv41sim.memory.host import host_need
 from dsv41sim.planning.fleet import Fleet
 from dsv41sim.readers.launch.server import LABEL_PREFIX, LABELLED_FIELDS
@@ -22,6 +23,7 @@ ROUTER_IMAGE = "python:3.12.8-slim-bookworm"
 CACHE_FOLDER = "/root/.cache"  # downloaded weights and compiled kernels
 TOKEN_VARIABLE = "HF_TOKEN"
 LEAST_SHM_GIB = 32  # it is a cap, and costs nothing until it is used
+TOKEN_CHARACTERS, LEAST_TREE_CHARACTERS = 4, 2**26
 LOOPBACK = "127.0.0.1"
 
 
@@ -59,11 +61,17 @@ def network_settings(pool: Deployment, head: Address, node_rank: int, own_host: 
 
 
 def router_command(
-    pools: Sequence[Deployment], addresses: Callable[[Deployment], Sequence[Address]], bind: str
+    pools: Sequence[Deployment],
+    addresses: Callable[[Deployment], Sequence[Address]],
+    bind: str,
+    host_cache_gb: float = 0,
 ) -> RouterCommand:
     served = {pool.scenario.role: Served(pool, addresses(pool)) for pool in pools}
-    package, words = front_pool(served).deployment.engine.deploy.router(served)
+    front = front_pool(served).deployment
+    package, words = front.engine.deploy.router(served)
+    workers = front.ranks if front.scenario.router == "prefix_aware" else front.replicas
     own = {
+        "--max-tree-size": max(remembered_characters(pools, host_cache_gb) // workers, LEAST_TREE_CHARACTERS),
         "--host": bind,
         "--port": ROUTER_PORT,
         "--prometheus-host": LOOPBACK,
@@ -71,6 +79,14 @@ def router_command(
         "--worker-startup-timeout-secs": START_S,
     }
     return RouterCommand(package, [*words, *arguments(own)])
+
+
+def remembered_characters(pools: Sequence[Deployment], host_cache_gb: float) -> int:
+    """The prompts that the caches hold. By default a router forgets where they are long before that."""
+    front = next(pool for pool in pools if pool.scenario.role in ("both", "prefill"))
+    found = memory(front)
+    tier_tokens = front.replicas * host_cache_gb * 1e9 / found.pool.bytes_per_position
+    return round(TOKEN_CHARACTERS * (front.ranks * found.kv_tokens + tier_tokens))
 
 
 def router_entrypoint(router: RouterCommand) -> list[str]:
