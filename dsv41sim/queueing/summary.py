@@ -72,12 +72,10 @@ def intervals(
         return found
     # At a given rate, slower GPUs are also busier ones, and queues magnify the difference.
     busier = factor("output_tok_s")
-    low, high = (
-        figures_of(
-            steady(steps, replace(load, request_rate=load.request_rate * scale), "poisson"), deployment
-        )
-        for scale in (1 / busier, busier)
-    )
+    rates = load.request_rate * np.array([1 / busier, busier])
+    state = steady(steps, replace(load, request_rate=rates), "poisson")
+    ends = predict.totals(state, predict.traffic_of(deployment.scenario), deployment.replicas, "poisson")
+    low, high = ({name: float(ends[name][end]) for name in found} for end in (0, 1))
     for name in found:
         if name.endswith("_s"):
             found[name] = (min(high[name] / busier, figures[name]), max(low[name] * busier, figures[name]))
