@@ -1,39 +1,44 @@
 """`plan`: the cheapest deployments that meet latency limits under a load."""
 
+import os
 from concurrent.futures import Executor
-from functools import partial
-from math import inf
+from contextlib import nullcontext
+from itertools import product
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 
-from dsv41sim.api.inputs import ScenarioLike, merged, scenario_from
-from dsv41sim.api.traffic import recorded_trace
+from dsv41sim.api.inputs import ScenarioLike, merged
+from dsv41sim.api.traffic import TraceLike, recorded_trace, require_load
 from dsv41sim.engines.builds import require_timing
+from dsv41sim.engines.registry import all_engines
 from dsv41sim.errors import InputError
-from dsv41sim.files import PathLike
-from dsv41sim.memory.resolve import resolve, scenario_model
-from dsv41sim.planning import prices
-from dsv41sim.planning.candidates import Constraints
-from dsv41sim.planning.search import Choice, decoding, pool_scenario, search
-from dsv41sim.planning.tail import request_lengths, tail_tokens
-from dsv41sim.queueing import predict
-from dsv41sim.report.launch import launch_command
-from dsv41sim.report.results.plan import Option, Plan, layout_label
-from dsv41sim.spec.record import Positive, Record
+from dsv41sim.memory.resolve import scenario_model
+from dsv41sim.planning.goal import Goal, trace_means
+from dsv41sim.planning.search import search
+from dsv41sim.planning.space import Space
+from dsv41sim.readers.traces.trace import Trace
+from dsv41sim.report.results.plan import Plan
+from dsv41sim.report.results.plan_summary import summarise_plan
+from dsv41sim.simulation.experiment import mean_rate
+from dsv41sim.simulation.workers import workers
+from dsv41sim.spec.gpu import gpu_names, load_gpu
+from dsv41sim.spec.presets import preset_names
+from dsv41sim.spec.record import Count, Positive, Record
 from dsv41sim.spec.scenario import Gpus, Scenario
-from dsv41sim.spec.traffic import with_traffic
-from dsv41sim.timing import trust
+from dsv41sim.spec.slo import Slo
+from dsv41sim.spec.traffic import LENGTH_FIELDS, LOAD_FIELDS, generated_traffic, without
+from dsv41sim.spec.workload import load_workload, with_workload
 
 DEFAULT_MAX_GPUS = 64
 
 
 class Search(Record):
     max_gpus: Gpus | None
-    max_ttft_ms: PositiveFloat | None
-    max_tpot_ms: PositiveFloat | None
     pools: Literal["any", "one", "split"]
     top: Annotated[Positive, Field(le=1000)]
+    host_cache_gb: Annotated[float, Field(ge=0, le=1e6)] | None
+    seed: Count
 
 
 def plan(
@@ -42,96 +47,145 @@ def plan(
     max_gpus: int | str | None = None,
     max_ttft_ms: float | str | None = None,
     max_tpot_ms: float | str | None = None,
+    min_share: float = Slo.min_share,
+    ttft_percentile: float | None = None,
+    tpot_percentile: float | None = None,
     pools: str = "any",
     margin: bool = True,
-    top: int | str = 10,
-    trace: PathLike | None = None,
+    top: int | str = 3,
+    host_cache_gb: float | None = None,
+    trace: TraceLike = None,
     block_size: int | str | None = None,
     time_unit: str | None = None,
     date_order: str | None = None,
+    seed: int = 0,
     executor: Executor | None = None,
+    scheduler: str | None = None,
     **fields: Any,
 ) -> Plan:
-    """The `top` cheapest deployments. Scenario fields that are set are not searched.
+    """The `top` cheapest deployments that held in a replay. Scenario fields that are set are not searched.
 
-    `pools` is `one`, `split` (prefill and decode apart) or `any`. With `margin`, an option must keep
-    up and meet the limits even at the slow end of its 80% interval, and have twice the cache that its
-    prefixes need. With a `trace`, its means screen the options, and the finalists are replayed on
-    `executor` or on local processes. `block_size`, `time_unit` and `date_order` say how to read it, where it
-    does not.
+    `gpu` may be a shortlist, such as `b200,h200`. With `n_gpus` and no load, options are ranked by the most
+    requests a second that they hold. The limits mean what they do in `simulate`. `pools` is `one`, `split`
+    (prefill and decode apart) or `any`. With `margin`, an option must hold even at the slow end of its 80%
+    interval, and have twice the cache that its sessions need. `host_cache_gb` fixes each replica's KV tier in
+    host memory; 0 rules it out.
+
+    The traffic is a `trace`, or else is generated from the scenario. `block_size`, `time_unit` and
+    `date_order` say how to read a trace, where it does not. The options' last replays run on `executor`, or
+    on the Dask cluster at `scheduler`, if one is given.
     """
-    recorded = recorded_trace(trace, block_size, time_unit=time_unit, date_order=date_order)
-    if recorded is not None:
-        from dsv41sim.api.plan_replay import plan_for_trace
-
-        screen = partial(plan, max_gpus=max_gpus, max_ttft_ms=max_ttft_ms, max_tpot_ms=max_tpot_ms)
-        screen = partial(screen, pools=pools, margin=margin, top=top)
-        return plan_for_trace(recorded, merged(scenario, fields), screen, executor)
     asked = Search.parse(
-        {
-            "max_gpus": max_gpus,
-            "max_ttft_ms": max_ttft_ms,
-            "max_tpot_ms": max_tpot_ms,
-            "pools": pools,
-            "top": top,
-        }
+        {"max_gpus": max_gpus, "pools": pools, "top": top, "host_cache_gb": host_cache_gb, "seed": seed}
     )
-    given = scenario_from(scenario, fields)
+    stated = Limits.parse({"max_ttft_ms": max_ttft_ms, "max_tpot_ms": max_tpot_ms})
+    limits = Slo(stated.max_ttft_ms, stated.max_tpot_ms, min_share, False, ttft_percentile, tpot_percentile)
+    shortlist = _shortlist(fields.get("gpu"))
+    given = merged(scenario, fields | {"gpu": shortlist[0] if len(shortlist) == 1 else None})
+    given = without(given, "gpu") if len(shortlist) > 1 else given
+    _check(given, asked)
+    recorded = recorded_trace(
+        trace,
+        block_size,
+        requests=given.requests,
+        seed=asked.seed,
+        time_unit=time_unit,
+        date_order=date_order,
+    )
+    seeks_load = bool(given.n_gpus) and not _has_load(given, recorded)
+    if seeks_load:
+        given = given.model_copy(update={"request_rate": 1.0})
+    if given.tune_limits is False:  # a launch command gives the starting point, and the rest is searched
+        given = without(given, "tune_limits", *(["moe_backend"] if given.moe_backend == "auto" else []))
+    traffic = _generated(given) if recorded is None else _recorded(given, recorded)
+    most_gpus = given.n_gpus or asked.max_gpus or DEFAULT_MAX_GPUS
+    goal = Goal(traffic, limits, recorded, most_gpus, margin, seeks_load, asked.host_cache_gb, asked.seed)
+    spaces, splits = _spaces(goal, shortlist or list(filter(None, [given.gpu]))), _splits(given, asked.pools)
+    with workers(executor, scheduler) if executor or scheduler else nullcontext() as pool:
+        found = search(goal, spaces, splits, asked.top, len(shortlist) > 1, pool)
+    return summarise_plan(goal, found, asked.pools)
+
+
+class Limits(Record):
+    max_ttft_ms: Annotated[float, Field(gt=0)] | None
+    max_tpot_ms: Annotated[float, Field(gt=0)] | None
+
+
+def _shortlist(gpu: Any) -> list[str]:
+    """A name that has a comma of its own, as a file's may, is taken whole."""
+    if gpu is None:
+        return []
+    if not isinstance(gpu, list | tuple):
+        gpu = [gpu] if os.path.exists(gpu := str(gpu)) else gpu.split(",")
+    return list(dict.fromkeys(str(name).strip() for name in gpu if str(name).strip()))
+
+
+def _check(given: Scenario, asked: Search) -> None:
     if given.role not in (None, "both") or (given.role and asked.pools == "split"):
         raise InputError(
             f"plan chooses the pools' roles. Leave out role {given.role}, and choose with pools."
         )
     if given.n_gpus and asked.max_gpus and given.n_gpus > asked.max_gpus:
         raise InputError(f"n_gpus {given.n_gpus} is above max_gpus {asked.max_gpus}. Give one of them.")
-    loaded = given.concurrency or given.request_rate or given.arrivals == "poisson"
-    users = None if loaded else with_traffic(Scenario()).concurrency
-    defaults = {"lengths": given.lengths or "varied", "concurrency": given.concurrency or users}
-    given = with_traffic(given.model_copy(update=defaults))
-    most_gpus = given.n_gpus or asked.max_gpus or DEFAULT_MAX_GPUS
-    limits = Constraints(most_gpus, asked.max_ttft_ms or inf, asked.max_tpot_ms or inf, given.n_gpus, margin)
+    if given.usd_per_gpu_hour and not given.gpu:
+        raise InputError("usd_per_gpu_hour is the price of one kind of GPU. Name it with gpu.")
+    if given.engine_version and not given.engine:
+        raise InputError("engine_version is a release of one engine. Name it with engine.")
     require_timing(scenario_model(given))
-    lengths = request_lengths(given)
-    longest = tail_tokens(given, lengths)
-    found = search(given, longest, limits, "one" if given.role else asked.pools, asked.top)
-    option = partial(_option, given=given, longest_tokens=longest)
-    options = list(map(option, found.options))
-    nearest = option(found.nearest) if found.nearest else None
-    best = options[0] if options else nearest
-    served = resolve(decoding(best.pools)) if best else None
-    return Plan(
-        evaluated=found.evaluated,
-        options=options,
-        unproven=list(map(option, found.unproven)),
-        frontier=list(map(option, found.frontier)),
-        nearest=nearest,
-        binding=found.binding,
-        reason=found.reason,
-        api=prices.api_bill(served, best.requests_s, best.usd_per_hour) if best and served else None,
-        nearest_run=trust.nearest_run(served) if served else None,
-        limits=asked.model_dump(exclude={"top"}) | {"max_gpus": most_gpus, "margin": margin},
-        rejected_share=float((lengths > served.scenario.max_context).mean()) if served else 0.0,
-        scenario=given,
+
+
+def _has_load(given: Scenario, recorded: Trace | None) -> bool:
+    """A preset's load is only a default, but one in the user's own workload file is theirs."""
+    if any(getattr(given, name) for name in LOAD_FIELDS):
+        return True
+    if recorded is not None:
+        return recorded.timed
+    if given.workload is None or given.workload.lower() in preset_names("workloads"):
+        return False
+    workload = load_workload(given.workload)
+    return os.path.exists(os.path.expanduser(given.workload)) and bool(
+        workload.concurrency or workload.request_rate
     )
 
 
-def _option(choice: Choice, given: Scenario, longest_tokens: int) -> Option:
-    drafts = decoding(choice.pools).deployment.scenario.draft_tokens
-    pools = [pool_scenario(pool, drafts, longest_tokens) for pool in choice.pools]
-    deployments = [resolve(pool) for pool in pools]
-    figures = choice.figures | {"output_tok_s": choice.figures["requests_s"] * (given.output_tokens or 0)}
-    intervals = {
-        name: trust.interval(figures[name], choice.evidence.factor(name)) for name in predict.METRICS[1:4]
-    }
-    if given.arrivals == "poisson":  # the rate is given
-        intervals["output_tok_s"] = trust.interval(figures["output_tok_s"], 1)
-    return Option(
-        label=layout_label(pools),
-        pools=pools,
-        n_gpus=sum(deployment.scenario.n_gpus for deployment in deployments),
-        usd_per_hour=choice.usd_per_hour,
-        **figures,
-        all_in_usd_per_million_output=prices.usd_per_million(choice.usd_per_hour, 1, figures["output_tok_s"]),
-        intervals=intervals,
-        evidence=choice.evidence,
-        commands=[launch_command(deployment) for deployment in deployments],
-    )
+def _generated(given: Scenario) -> Scenario:
+    """Lengths vary unless they are said not to, and with none given they are the default workload's."""
+    return generated_traffic(with_workload(given.model_copy(update={"lengths": given.lengths or "varied"})))
+
+
+def _recorded(given: Scenario, recorded: Trace) -> Scenario:
+    """The trace plays at its own times unless `given` has a load."""
+    if stated := [name for name in LENGTH_FIELDS if getattr(given, name) is not None]:
+        raise InputError(f"The trace gives the requests. Leave out {', '.join(stated)}.")
+    require_load(recorded, given)
+    means = trace_means(recorded) | {"lengths": "varied"}
+    if not (given.concurrency or given.users or given.request_rate):
+        if given.arrivals:
+            raise InputError(
+                "A trace has its own arrivals. To change them, set concurrency, users or request_rate."
+            )
+        means["request_rate"] = mean_rate(recorded)
+    return generated_traffic(given.model_copy(update=means))
+
+
+def _spaces(goal: Goal, named: list[str]) -> list[Space]:
+    """GPUs without a price cannot be ranked by it, so they must be asked for."""
+    given = goal.given
+    unpriced = [name for name in named if not load_gpu(name).usd_per_hour]
+    if unpriced and len(named) > 1 and not goal.seeks_load:
+        raise InputError(
+            f"{unpriced[0]} has no list price to compare. Plan for it alone, with usd_per_gpu_hour."
+        )
+    gpus = named or [name for name in gpu_names() if load_gpu(name).usd_per_hour]
+    engines = [given.engine] if given.engine else [each.name for each in all_engines() if each.has_server]
+    allow_patches = bool(named and given.engine) or given.engram == "disk"
+    return [Space(goal, gpu, engine, allow_patches) for gpu, engine in product(gpus, engines)]
+
+
+def _splits(given: Scenario, pools: str) -> list[bool]:
+    """A burst has no steady flow from one pool to the next."""
+    if pools == "split" and given.arrivals == "burst":
+        raise InputError("Separate pools are planned for a steady load. Use closed or poisson arrivals.")
+    if pools == "one" or given.role or given.arrivals == "burst":
+        return [False]
+    return [True] if pools == "split" else [False, True]

@@ -3,39 +3,42 @@ from typing import Annotated, Any
 import typer
 
 import dsv41sim
-from dsv41sim.commands.cache import BlockSize, DateOrder, TimeUnit
+from dsv41sim.commands.cache import BlockSize, DateOrder, Seed, TimeUnit, amount
 from dsv41sim.commands.options import Html, Json, Plot, show, with_scenario
 
 
 @with_scenario
 def command(
     max_gpus: Annotated[str | None, typer.Option(metavar="N", help="GPUs in all; 64 if unset")] = None,
-    max_ttft_ms: Annotated[str | None, typer.Option(metavar="MS", help="Limit on median TTFT")] = None,
-    max_tpot_ms: Annotated[str | None, typer.Option(metavar="MS", help="Limit on median TPOT")] = None,
+    max_ttft_ms: Annotated[str | None, typer.Option(metavar="MS", help="Limit on a request's TTFT")] = None,
+    max_tpot_ms: Annotated[str | None, typer.Option(metavar="MS", help="Limit on a request's TPOT")] = None,
+    min_share: Annotated[float, amount("Share of requests that must meet the limits")] = 0.9,
+    ttft_percentile: Annotated[float | None, amount("Judge the TTFT limit alone, at this percentile")] = None,
+    tpot_percentile: Annotated[float | None, amount("Judge the TPOT limit alone, at this percentile")] = None,
     pools: Annotated[str, typer.Option(help="one, split (prefill and decode apart) or any")] = "any",
     margin: Annotated[bool, typer.Option(help="Meet the limits at the slow end of the 80% interval")] = True,
-    top: Annotated[str, typer.Option(metavar="N", help="Options to return")] = "10",
-    trace: Annotated[str | None, typer.Option(metavar="FILE", help="Confirm by replaying this trace")] = None,
+    top: Annotated[str, typer.Option(metavar="N", help="Options to return")] = "3",
+    host_cache_gb: Annotated[
+        float | None, amount("Host DRAM for prefixes, per replica; searched if unset")
+    ] = None,
+    trace: Annotated[str | None, typer.Option(metavar="FILE", help="Plan for this trace")] = None,
     block_size: BlockSize = None,
     time_unit: TimeUnit = None,
     date_order: DateOrder = None,
+    seed: Seed = 0,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Replay on this Dask cluster")
+    ] = None,
     as_json: Json = False,
     plot: Plot = None,
     html: Html = None,
     **fields: Any,
 ) -> None:
-    """The cheapest deployments for a load. Options that you set are not searched."""
-    result = dsv41sim.plan(
-        max_gpus=max_gpus,
-        max_ttft_ms=max_ttft_ms,
-        max_tpot_ms=max_tpot_ms,
-        pools=pools,
-        margin=margin,
-        top=top,
-        trace=trace,
-        block_size=block_size,
-        time_unit=time_unit,
-        date_order=date_order,
-        **fields,
-    )
-    show(result, as_json, plot, html)
+    """The cheapest deployments that hold a load in a replay. Options that you set are not searched.
+
+    --gpu takes a shortlist, such as b200,h200. With --n-gpus and no load, it finds the most that they hold.
+    """
+    options = dict(locals())  # every option but those below is a keyword of the same name
+    for name in ("as_json", "plot", "html", "fields"):
+        del options[name]
+    show(dsv41sim.plan(**options, **fields), as_json, plot, html)

@@ -1,240 +1,176 @@
-"""The search: every candidate of every GPU and engine, and the choice among them."""
+"""The search over GPUs, engines and pools: the headline, a cheaper guess, and the next best."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+from itertools import count, product
+from math import inf
 
 import numpy as np
 
-from dsv41sim.engines.base import Deployment
-from dsv41sim.errors import InputError
-from dsv41sim.memory.budget import memory
-from dsv41sim.memory.resolve import resolve
-from dsv41sim.memory.startup import Started, runnable
-from dsv41sim.planning.candidates import Candidates, Constraints, ReplicaTypes, SizedPool
-from dsv41sim.planning.one_pool import one_pool_candidates
-from dsv41sim.planning.space import Space, hardware, space
-from dsv41sim.planning.split_pools import split_candidates
-from dsv41sim.progress import tracked
-from dsv41sim.queueing import predict
-from dsv41sim.spec.scenario import Scenario
-from dsv41sim.spec.traffic import TRAFFIC_FIELDS
-from dsv41sim.timing import trust
+from dsv41sim.planning.candidates import shape
+from dsv41sim.planning.goal import Goal
+from dsv41sim.planning.headroom import Confirmed, confirmed
+from dsv41sim.planning.no_plan import Shortfall, shortfall
+from dsv41sim.planning.screen import Screen
+from dsv41sim.planning.sizing import Held, Sizer
+from dsv41sim.planning.space import Space
+from dsv41sim.planning.tune import provisioned
+from dsv41sim.progress import tracked, working
+from dsv41sim.simulation.workers import in_parallel
 
-T = TypeVar("T")
+FRONTIER_SCALES = (2, 4)  # times the headline's GPUs, for what more speed costs
 FRONTIER_STEP = 0.95  # a dearer point of the frontier must cut TPOT to this share
-TIE_TOKENS = 200  # of two candidates at one price, the first is the one that delivers this many sooner
-
-
-@dataclass(frozen=True)
-class Choice:
-    pools: list[SizedPool]
-    figures: dict[str, float]
-    usd_per_hour: float
-    evidence: trust.Evidence
-
-
-def decoding(pools: Sequence[T]) -> T:
-    """The pool that decodes: the only one, or the one after the prefill pool."""
-    return pools[min(1, len(pools) - 1)]
 
 
 @dataclass(frozen=True)
 class Found:
-    options: list[Choice]
-    unproven: list[Choice]  # cheaper on paper than the best-evidenced option, but by less than their error
-    frontier: list[Choice]
-    nearest: Choice | None  # where there is no option
-    binding: str | None  # the limit that it misses
-    reason: str
-    evaluated: int
+    options: list[Confirmed] = field(default_factory=list)
+    unproven: list[Confirmed] = field(default_factory=list)
+    quicker: list[Confirmed] = field(default_factory=list)
+    shortfall: Shortfall | None = None
+    evaluated: int = 0
+    replays: int = 0
 
 
-def search(given: Scenario, longest_tokens: int, limits: Constraints, pools: str, count: int) -> Found:
-    """`pools` is `one`, `split` or `any`; `given` has its traffic, whose tail is `longest_tokens`."""
-    spaces = _spaces(given, longest_tokens, limits, pools)
-    priced = [
-        pair for each in tracked(spaces, "Timing deployments") for pair in _candidates(each, given, limits)
-    ]
-    if not priced:
-        return _nothing_starts(spaces, limits)
-    ranking = _Ranking(priced, limits)
-    evaluated = sum(candidates.evaluated for candidates, _ in priced)
-    sizes = {d.layout.gpus for each in spaces for pool in each.pools.values() for d, _ in pool}
-    if limits.exact_gpus and not ranking.buildable.any() and all(limits.exact_gpus % size for size in sizes):
-        return _nothing_starts(spaces, limits)
-    if not ranking.meets.any():
-        return ranking.nearest(evaluated)
-    doubtful = ranking.doubtful()
-    detail = 4 if given.gpu else 2  # with many GPUs to show, one line for each GPU and engine
-    options = ranking.cheapest(ranking.meets & ~doubtful, count, detail)
-    unproven = ranking.cheapest(doubtful, count, detail)
-    return Found(options, unproven, ranking.frontier(), None, None, "", evaluated)
+def search(
+    goal: Goal,
+    spaces: Sequence[Space],
+    splits: Sequence[bool],
+    top: int,
+    compares: bool,
+    executor: Executor | None,
+) -> Found:
+    """With `compares`, each GPU gets its best option, however dear."""
+    replays = count(1)
+    with working("Replaying candidates") as advance_to:
+        sizers = [
+            Sizer(Screen(space, split, guess), lambda: advance_to(next(replays)))
+            for split, space, guess in product(splits, spaces, (False, True))
+        ]
+        found = _Search(goal, sizers, executor).run(top, compares)
+    return replace(found, evaluated=sum(each.screen.evaluated for each in sizers), replays=next(replays) - 1)
 
 
-def _spaces(given: Scenario, longest_tokens: int, limits: Constraints, pools: str) -> list[Space]:
-    # A burst has no steady flow from one pool to the next.
-    split = pools != "one" and given.arrivals != "burst"
-    roles: tuple[str, ...] = () if pools == "split" else ("both",)
-    if split:
-        roles += ("prefill", "decode")
-    if not roles:
-        raise InputError("Separate pools are planned for a steady load. Use closed or poisson arrivals.")
-    asked = bool(given.gpu and given.engine) or given.engram == "disk"
-    return [
-        space(
-            given.model_copy(update={"gpu": gpu, "engine": engine}),
-            longest_tokens,
-            roles,
-            limits.max_gpus,
-            asked,
-        )
-        for gpu, engine in tracked(hardware(given), "Starting deployments")
-    ]
+class _Search:
+    def __init__(self, goal: Goal, sizers: list[Sizer], executor: Executor | None) -> None:
+        self.goal, self.sizers, self.executor = goal, sizers, executor
+        self._finished: dict[tuple[int, bool], Confirmed | None] = {}
 
+    def run(self, top: int, compares: bool) -> Found:
+        """Choose, and replay the chosen as `simulate` would. Any that fails there is struck off."""
+        while True:
+            for sizer in self.sizers:
+                sizer.shown.clear()
+            best = self._with_evidence_first(self.sizers) or self._against_the_odds()
+            if best is None:
+                return Found(shortfall=shortfall(self.goal, self.sizers))
+            options, unproven = self._beside(best, top, compares)
+            done = self._finish([*options, *unproven])
+            if None not in done:
+                held = list(filter(None, done))
+                return Found(held[: len(options)], held[len(options) :], self._quicker(options[0]))
 
-def _candidates(found: Space, given: Scenario, limits: Constraints) -> Iterator[tuple[Candidates, float]]:
-    traffic, mode = predict.traffic_of(given), str(given.arrivals)
-    by_role = {
-        role: ReplicaTypes(started, traffic, limits.margin)
-        for role, started in found.pools.items()
-        if started
-    }
-    if not by_role:
-        return
-    first = next(iter(by_role.values())).deployments[0]
-    price = first.usd_per_gpu_hour or 0.0
-    if "both" in by_role and (candidates := one_pool_candidates(by_role["both"], mode, limits)):
-        yield candidates, price
-    if "prefill" in by_role and "decode" in by_role:
-        apart = given.images and first.engine.vision_pools
-        vision = ReplicaTypes([_vision_server(given, first)], traffic, limits.margin) if apart else None
-        yield split_candidates(by_role["prefill"], by_role["decode"], vision, mode, limits), price
+    def _with_evidence_first(self, sizers: list[Sizer]) -> Held | None:
+        known, guesses = ([each for each in sizers if each.screen.guess == guess] for guess in (False, True))
+        return _cheapest(known) or _cheapest(guesses)
 
+    def _against_the_odds(self) -> Held | None:
+        """Where the closed form allows nothing, its nearest miss still gets a replay."""
+        misses = [(candidate, sizer) for sizer in self.sizers if (candidate := sizer.nearest())]
+        for candidate, sizer in sorted(misses, key=lambda pair: max(pair[0].strain))[:2]:
+            trial = sizer.trial(candidate, sizer.rungs[-1])
+            if trial and trial.verdict.holds and candidate.keeps_sessions:
+                sizer.tolerance = max(sizer.tolerance, max(candidate.strain))
+                return sizer.cheapest(sizer.rungs, sizer.rungs[-1]) or sizer.held(trial, sizer.rungs[-1])
+        return None
 
-def _vision_server(given: Scenario, beside: Deployment) -> Started:
-    alone = {"role": "vision", "tp": 1, "arrivals": "closed", "concurrency": 1, "request_rate": None}
-    fields = given.model_dump(include={"model", "overrides", "usd_per_gpu_hour", *TRAFFIC_FIELDS})
-    return runnable(Scenario(**fields | alone, gpu=beside.scenario.gpu, engine=beside.scenario.engine))
+    def _beside(self, best: Held, top: int, compares: bool) -> tuple[list[Held], list[Held]]:
+        """The options, and the guesses that are cheaper than the best with evidence."""
+        is_guess, found = best.sizer.screen.guess, [best]
+        if not is_guess and (guess := _cheapest([s for s in self.sizers if s.screen.guess], best.cost)):
+            found.append(guess)
 
+        def gpus_left() -> list[str]:
+            shown = {held.sizer.screen.space.gpu.name for held in found}
+            return [
+                name
+                for name in dict.fromkeys(s.screen.space.gpu.name for s in self.sizers)
+                if name not in shown
+            ]
 
-def _nothing_starts(spaces: list[Space], limits: Constraints) -> Found:
-    failures = sum((each.failures for each in spaces), Counter[str]())
-    refusals = sum((each.refusals for each in spaces), Counter[str]())
-    started = any(pool for each in spaces for pool in each.pools.values())
-    if refusals and not failures and not started:
-        raise InputError(refusals.most_common(1)[0][0])
-    if started and limits.exact_gpus:
-        reason = f"No replica that starts divides {limits.exact_gpus} GPUs. Use max_gpus in place of n_gpus."
-    else:
-        cause = f" {next(reversed(failures))}" if failures else ""
-        reason = (
-            f"Nothing starts on {limits.max_gpus} GPUs or fewer.{cause} Allow more or larger GPUs; "
-            "where host memory is the GPU's, try engram disk."
-        )
-    return Found([], [], [], None, "max_gpus", reason, 0)
-
-
-class _Ranking:
-    """All candidates as one table."""
-
-    def __init__(self, priced: list[tuple[Candidates, float]], limits: Constraints) -> None:
-        def column(name: str) -> Any:
-            return np.concatenate([getattr(candidates, name) for candidates, _ in priced])
-
-        self.limits = limits
-        self.origins = [(candidates, i) for candidates, _ in priced for i in range(len(candidates.n_gpus))]
-        self.usd = np.concatenate([candidates.n_gpus * price for candidates, price in priced]).round(6)
-        self.level, self.ttft_ms, self.tpot_ms = (
-            column("level"),
-            column("held_ttft_ms"),
-            column("held_tpot_ms"),
-        )
-        self.allowed = column("n_gpus") <= limits.max_gpus
-        self.buildable = self.allowed & np.isfinite(self.ttft_ms)
-        self.keeps_up = column("keeps_up") & self.allowed
-        self.meets = self.keeps_up & (self.ttft_ms <= limits.ttft_ms) & (self.tpot_ms <= limits.tpot_ms)
-
-    def choice(self, index: int) -> Choice:
-        candidates, candidate = self.origins[index]
-        pools, figures = candidates.build(candidate)
-        timed = [pool for pool in pools if pool.deployment.scenario.role != "vision"]
-        weakest = max(
-            (trust.pool_evidence(pool.deployment) for pool in timed),
-            key=lambda e: trust.LEVELS.index(e.level),
-        )
-        return Choice(pools, figures, self.usd[index].item(), weakest)
-
-    def _by_price(self, among: Any) -> Any:
-        order = np.lexsort((self.tpot_ms * TIE_TOKENS + self.ttft_ms, self.level, self.usd))
-        return order[among[order]]
-
-    def doubtful(self) -> Any:
-        guess = self.level == trust.LEVELS.index("guess")
-        known_usd = self.usd[self.meets & ~guess].min(initial=np.inf)
-        error = trust.Evidence("guess", "").factor("output_tok_s")
-        return self.meets & guess & (self.usd < known_usd) & (self.usd * error > known_usd)
-
-    def cheapest(self, among: Any, count: int, detail: int) -> list[Choice]:
-        """The best of each kind, told apart by the first `detail` of GPU, engine, role and layout."""
-        found: dict[Any, Choice] = {}
-        for index in self._by_price(among):
-            candidates, candidate = self.origins[index]
-            key = candidates.kind(candidate)[:detail]
-            if key not in found:
-                found[key] = self.choice(index)
-            if len(found) == count:
+        for name in gpus_left() if compares else ():
+            own = [sizer for sizer in self.sizers if sizer.screen.space.gpu.name == name]
+            found += filter(None, [self._with_evidence_first(own)])
+        unproven = [held for held in found if held.sizer.screen.guess > is_guess and held.cost < best.cost]
+        alike = [sizer for sizer in self.sizers if sizer.screen.guess == is_guess]
+        while len(found) - len(unproven) < top:
+            for each in found:
+                each.sizer.shown.add(shape(each.trial.candidate.decoding.deployment))
+            others = [sizer for sizer in alike if sizer.screen.space.gpu.name in gpus_left()]
+            if not (likeliest := _likeliest(others, inf, best.cost) or _likeliest(alike, inf, best.cost)):
                 break
-        return list(found.values())
+            sizer, rung = likeliest
+            rungs = sizer.rungs[len(sizer.under(best.cost)) :]  # the cheaper ones have had their chance
+            if rungs and (held := sizer.cheapest(rungs, max(rung, rungs[0]))):
+                found.append(held)
+            else:
+                alike.remove(sizer)
+        options = sorted((held for held in found if held not in unproven), key=lambda held: held.rank)
+        return options[:top], sorted(unproven, key=lambda held: held.rank)
 
-    def frontier(self) -> list[Choice]:
-        """Ever dearer and quicker candidates within the TTFT limit, whatever the TPOT limit."""
-        among = np.flatnonzero(self.keeps_up & (self.ttft_ms <= self.limits.ttft_ms) & ~self.doubtful())
-        order = among[np.lexsort((self.tpot_ms[among], self.usd[among]))]
-        found: list[Choice] = []
-        for index in order[np.diff(np.minimum.accumulate(self.tpot_ms[order]), prepend=np.inf) < 0]:
-            choice = self.choice(index)
-            if not found or choice.figures["tpot_ms"] < FRONTIER_STEP * found[-1].figures["tpot_ms"]:
-                found.append(choice)
-        return found
-
-    def nearest(self, evaluated: int) -> Found:
-        limits = self.limits
-        if not self.keeps_up.any():
-            count = "n_gpus" if limits.exact_gpus else "max_gpus"
-            reason = (
-                f"{limits.max_gpus} GPUs cannot keep up with this load and hold its cache. Raise {count}."
-            )
-            best = np.argmin(np.where(self.allowed, self.ttft_ms, np.inf))
-            nearest = self.choice(int(best)) if self.buildable[best] else None
-            return Found([], [], [], nearest, count, reason, evaluated)
-        misses = {
-            "max_ttft_ms": np.where(self.keeps_up, self.ttft_ms, 0) / limits.ttft_ms,
-            "max_tpot_ms": self.tpot_ms / limits.tpot_ms,
-        }
-        best = np.lexsort((self.usd, np.where(self.keeps_up, np.maximum(*misses.values()), np.inf)))[0]
-        binding = max(misses, key=lambda name: misses[name][best])
-        held = {"max_ttft_ms": self.ttft_ms[best], "max_tpot_ms": self.tpot_ms[best]}
-        needs = " and ".join(
-            f"{name} {float(f'{held[name] * 1.005:.4g}'):.10g}" for name in held if misses[name][best] > 1
+    def _finish(self, chosen: list[Held]) -> list[Confirmed | None]:
+        keys = [(id(held.trial), held is chosen[0]) for held in chosen]
+        new = {key: held for key, held in zip(keys, chosen, strict=True) if key not in self._finished}
+        calls = [(self.goal, held.trial.candidate, in_full, True) for (_, in_full), held in new.items()]
+        results = (
+            in_parallel(self.executor, confirmed, calls) if self.executor else (confirmed(*c) for c in calls)
         )
-        margin = ", its margin for error included" if limits.margin else ""
-        reason = f"{binding} binds. Within {limits.max_gpus} GPUs the nearest option needs {needs}{margin}."
-        return Found([], [], [], self.choice(int(best)), binding, reason, evaluated)
+        for (key, held), result in zip(
+            new.items(), tracked(results, "Finding headroom", len(calls)), strict=True
+        ):
+            self._finished[key] = result
+            if result is None:
+                held.sizer.strike_off(held.trial)
+        return [self._finished[key] for key in keys]
+
+    def _quicker(self, best: Held) -> list[Confirmed]:
+        """Larger fleets of replicas no wider than the best's whole fleet, with the lowest TPOT that holds."""
+        goal, sizer, candidate = self.goal, best.sizer, best.trial.candidate
+        if goal.given.n_gpus or goal.recorded is not None:
+            return []
+        found = []
+        for rung in sorted(
+            {sizer.under(scale * best.cost + 1e-6)[-1] for scale in FRONTIER_SCALES} - {best.rung}
+        ):
+            table = sizer.screen.table(*sizer.size(rung), widest=candidate.n_gpus)
+            within = (table.strain.max(axis=1) <= max(1, *candidate.strain)) & (table.cache <= 1)
+            if within.any():
+                row = int(np.where(within, table.tpot_ms, inf).argmin())
+                larger = provisioned(goal, sizer.screen.candidate(table, row, goal.load))
+                if sizer.fits(larger, rung):
+                    found.append(confirmed(goal, larger, in_full=False, with_headroom=False))
+        return list(filter(None, found))
 
 
-def pool_scenario(pool: SizedPool, drafts: int, longest_tokens: int) -> Scenario:
-    """A pool as a scenario with every field set. All pools load the same drafter as the decode pool."""
-    scenario = pool.deployment.scenario
-    changes: dict[str, Any] = {"n_gpus": pool.replicas * pool.deployment.layout.gpus}
-    if pool.batch is not None:
-        changes["concurrency"] = pool.batch
-    if scenario.role == "prefill":
-        changes |= {"draft_tokens": drafts, "accept_length": None}
-    deployment = resolve(scenario.model_copy(update=changes))
-    # A request that the server cannot take should be refused, and not kill it.
-    context, found = scenario.max_context, memory(deployment)
-    while context > longest_tokens + 1 and not found.serves(context - 1):
-        context = max(context // 2, longest_tokens + 1)
-    return deployment.scenario.model_copy(update={"max_context": context})
+def _likeliest(sizers: list[Sizer], cost: float, floor: float = -inf) -> tuple[Sizer, int] | None:
+    """The cheapest under `cost` by the closed form, and its rung. The first to reach `floor` will do."""
+    found = None
+    for sizer in sizers:
+        if cost > floor and (rung := sizer.guess(sizer.under(cost))) is not None:
+            found, cost = (sizer, rung), sizer.cost(rung)
+    return found
+
+
+def _cheapest(sizers: list[Sizer], cost: float = inf) -> Held | None:
+    """The likeliest is sized first. Each other then needs to be tried only just under the best so far."""
+    best = None
+    one_pool = [sizer for sizer in sizers if not sizer.screen.split]  # the quicker to size
+    first, start = _likeliest(one_pool, cost) or _likeliest(sizers, cost) or (None, None)
+    for sizer in sorted(sizers, key=lambda each: each is not first):
+        rungs = sizer.under(cost)
+        if rungs and (
+            held := sizer.cheapest(rungs, rungs[-1] if start is None or sizer is not first else start)
+        ):
+            best, cost = held, held.cost
+    return best

@@ -1,141 +1,185 @@
-"""The deployments that a plan tries. What the user fixes is not searched."""
+"""The kinds of replica that a plan tries on one GPU and engine. What the user fixes is not searched."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from dsv41sim.engines.defaults import default_drafts
-from dsv41sim.engines.layout import Layout
-from dsv41sim.engines.registry import all_engines, load_engine
+from dsv41sim.engines.registry import load_engine
 from dsv41sim.errors import InputError
 from dsv41sim.ledger.weights import tensors
-from dsv41sim.memory.resolve import resolve, scenario_model
+from dsv41sim.memory.resolve import scenario_model
 from dsv41sim.memory.startup import Started, runnable
-from dsv41sim.spec.gpu import GIB, Gpu, gpu_names, load_gpu
+from dsv41sim.planning import tune
+from dsv41sim.planning.curves import Curves, curves, joined
+from dsv41sim.planning.goal import Goal
+from dsv41sim.spec.gpu import GIB, load_gpu
 from dsv41sim.spec.scenario import Scenario
 
 REPLICA_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 TP_SIZES = (1, 2, 4, 8)
-CHUNKS = (None, 2048, 8192)  # None is the engine's default
+CHUNKS = (None, 2048, 4096, 8192, 16384)  # None is the engine's default
 BALANCED_EP = 16  # from here one spare expert on each rank is worth its memory
 MAX_PREFILL_GPUS = 8  # wider prefill ranks only wait for each other
+CP_TOKENS = 16384  # to compute, from which a prompt is worth sharing between GPUs
+WORTHWHILE = 1.01  # the gain for which a kernel or a place for Engram is preferred to the usual one
+
+Fields = dict[str, Any]
 
 
-@dataclass
+def tries_cp(given: Scenario) -> bool:
+    return (given.input_tokens or 0) - (given.cached_tokens or 0) >= CP_TOKENS
+
+
 class Space:
-    """One GPU and engine: the replicas that start, by role, and why others did not."""
+    """Replicas are started and timed size by size, as the search first asks for them."""
 
-    pools: dict[str, list[Started]] = field(default_factory=dict)
-    refusals: Counter[str] = field(default_factory=Counter)  # by the engine
-    failures: Counter[str] = field(default_factory=Counter)  # for lack of memory
+    def __init__(self, goal: Goal, gpu: str, engine: str, allow_patches: bool) -> None:
+        self.goal, self.gpu, self._allow_patches = goal, load_gpu(gpu), allow_patches
+        self._given = goal.served.model_copy(update={"gpu": gpu, "engine": engine, "n_gpus": None})
+        self.model, self.engine = scenario_model(self._given), load_engine(engine)
+        self.refusals: Counter[str] = Counter()  # by the engine
+        self.failures: Counter[str] = Counter()  # for lack of memory
+        self.started: dict[str, list[Started]] = {"both": [], "prefill": [], "decode": []}
+        self._curves: dict[str, Curves] = {}
+        self._unstarted = {role: self._layouts(role) for role in self.started}
 
+    def sizes(self, role: str) -> list[int]:
+        """Of the replicas that have not been tried yet."""
+        return sorted(self._unstarted[role])
 
-def hardware(given: Scenario) -> list[tuple[str, str]]:
-    """Pairs of GPU and engine. GPUs without a price cannot be ranked, so they must be asked for."""
-    if given.usd_per_gpu_hour and not given.gpu:
-        raise InputError("usd_per_gpu_hour is the price of one kind of GPU. Name it with gpu.")
-    if given.gpu and not (given.usd_per_gpu_hour or load_gpu(given.gpu).usd_per_hour):
-        raise InputError(f"{given.gpu} has no list price. Give yours with usd_per_gpu_hour.")
-    if given.engine_version and not given.engine:
-        raise InputError("engine_version is a release of one engine. Name it with engine.")
-    gpus = [given.gpu] if given.gpu else [name for name in gpu_names() if load_gpu(name).usd_per_hour]
-    engines = [given.engine] if given.engine else [each.name for each in all_engines() if each.has_server]
-    return list(product(gpus, engines))
+    def curves(self, role: str, max_gpus: int) -> Curves | None:
+        """One row for each of `started[role]`, which then has all replicas of up to `max_gpus`."""
+        sizes = [size for size in self.sizes(role) if size <= max_gpus]
+        layouts = [layout for size in sizes for layout in self._unstarted[role].pop(size)]
+        if new := self._variants(role, self._best_kernels(role, layouts)):
+            known = [self._curves[role]] if role in self._curves else []
+            self._curves[role] = joined([*known, curves(self.goal, new, role)])
+            self.started[role] += new
+        return self._curves.get(role)
 
+    def vision_server(self) -> Started:
+        alone = {"role": "vision", "tp": 1, "arrivals": "closed", "concurrency": 1}
+        shared = {"model", "overrides", "usd_per_gpu_hour", "gpu", "engine", "input_tokens", "images"}
+        return runnable(Scenario(**self._given.model_dump(include=shared) | alone))
 
-def space(given: Scenario, length: int, roles: tuple[str, ...], max_gpus: int, allow_patches: bool) -> Space:
-    """`given` names the GPU and the engine, and has its traffic. Replicas must serve `length` tokens."""
-    found = Space({role: [] for role in roles})
-    seen = set()
-    for role in roles:
-        for trial in _trials(given, role, max_gpus, found):
-            try:
-                deployment, memory = runnable(trial, length)
-            except InputError as error:
-                found.refusals[str(error)] += 1
+    def _layouts(self, role: str) -> dict[int, list[Fields]]:
+        """By size, up to four nodes or racks. TP and DP are mixed only up to 16 GPUs."""
+        given, widest = self._given, 4 * self.gpu.scale_up_domain
+        if role == "prefill" and not (given.dp or given.ep):
+            widest = max(MAX_PREFILL_GPUS, given.tp or 1)
+        found: dict[int, list[Fields]] = {}
+        for tp, dp in product(
+            [given.tp] if given.tp else TP_SIZES, [given.dp] if given.dp else REPLICA_SIZES
+        ):
+            size = tp * dp
+            if not (given.dp or given.ep) and (
+                size > widest or (min(tp, dp) > 1 and size > 16 and not given.tp)
+            ):
                 continue
-            scenario = deployment.scenario
-            key = (role, deployment.layout, *(getattr(scenario, name) for name in _SEARCHED))
-            if deployment.needs_patch and not allow_patches:
-                found.refusals[f"{deployment.engine.label} needs a patch to run on {scenario.gpu}."] += 1
-            elif not memory.serves(length):
+            shares = tries_cp(given) and role != "decode" and min(tp, dp) == 1 < size <= MAX_PREFILL_GPUS
+            eps = [given.ep] if given.ep else sorted({1, size}) if dp == 1 else [size]
+            for ep, cp in product(eps, [given.cp] if given.cp or not shares else [None, size]):
+                found.setdefault(size * (given.pp or 1), []).append({"tp": tp, "dp": dp, "ep": ep, "cp": cp})
+        backbone_bytes = sum(tensor.bytes for tensor in tensors(self.model) if tensor.group == "backbone")
+        room_bytes = self.gpu.memory_bytes + (given.cpu_offload_gb or 0) * GIB
+        for size in [size for size in sorted(found) if size * room_bytes <= backbone_bytes]:
+            del found[size]
+            if size <= self.goal.max_gpus:
+                self.failures[f"The weights do not fit on {size} x {self.gpu.name}."] += 1
+        return found
+
+    def _best_kernels(self, role: str, layouts: list[Fields]) -> list[Fields]:
+        """Each layout that starts, with the expert kernel, spare experts and Engram that serve it best."""
+        trials: list[list[tuple[Fields, Started]]] = []
+        for layout in layouts:
+            # The engines balance their ranks blind to caches, so hits need a router that names ranks.
+            routed = layout["dp"] > 1 and role != "decode" and self.goal.reuses
+            choices = {
+                "engram": ("host", "gpu") if self.model.engram_layer_ids else (None,),
+                "redundant_experts": (layout["ep"], None) if layout["ep"] >= BALANCED_EP else (None,),
+                "router": ("prefix_aware" if routed else None,),
+            }
+            choices |= {name: values[:1] for name, values in self._choices(role).items()}
+            usual = list(self._start(role, (layout | each for each in self._free(choices))))
+            # Drafts take memory, so a layout may start only without them.
+            bare = (layout | each for each in self._free(choices | {"draft_tokens": self._drafts()[-1:]}))
+            if usual := usual or list(self._start(role, bare)):
+                fields, (deployment, _) = usual[0]
+                kernels = [] if self._given.moe_backend else deployment.moe_choices[1:]
+                trials.append([*usual, *self._start(role, (fields | {"moe_backend": k} for k in kernels))])
+        if not trials:
+            return []
+        merit = curves(self.goal, [started for each in trials for _, started in each], role).merit(self.goal)
+        found = []
+        for each, merits in zip(
+            trials, np.split(merit, np.cumsum([len(each) for each in trials])), strict=False
+        ):
+            gains = zip((fields for fields, _ in each), merits / merits[0], strict=True)
+            better = [fields for fields, gain in sorted(gains, key=lambda pair: pair[1]) if gain > WORTHWHILE]
+            kernel = [{"moe_backend": fields["moe_backend"]} for fields in better if "moe_backend" in fields]
+            others = [fields for fields in better if "moe_backend" not in fields]
+            found += [fields | (kernel[-1] if kernel else {}) for fields in (each[0][0], *others[-1:])]
+        return found
+
+    def _variants(self, role: str, bases: list[Fields]) -> list[Started]:
+        found: dict[Any, Started] = {}
+        for base in bases:
+            own = self.engine.plan_choices(role, self._layout(base))
+            trials = (base | each for each in self._free(self._choices(role) | own))
+            for _, started in self._start(role, trials):
+                for deployment, memory in tune.request_caps(self.goal, started):
+                    key = tuple(value for value in vars(deployment.scenario).values() if value != {})
+                    found.setdefault(repr(key), (deployment, memory))
+        return list(found.values())
+
+    def _layout(self, fields: Fields) -> Any:
+        return self.engine.layout(self._given.model_copy(update=fields), self.model, self.gpu)
+
+    def _drafts(self) -> list[int]:
+        """The most first."""
+        most = default_drafts(self.model) if self.model.drafter else 0
+        if self._given.accept_length:  # a stated length belongs to the stock number of drafts
+            return [most if self._given.accept_length > 1 else 0]
+        return sorted({0, (most + 1) // 2, most}, reverse=True)
+
+    def _choices(self, role: str) -> dict[str, Any]:
+        """A prefill pool takes its decode pool's drafts later."""
+        return {
+            "draft_tokens": self._drafts()[: 1 if role == "prefill" else None],
+            "max_batched_tokens": (None,) if role == "decode" else CHUNKS,
+        }
+
+    def _free(self, choices: dict[str, Any]) -> Iterator[Fields]:
+        free = {name: values for name, values in choices.items() if getattr(self._given, name) is None}
+        return (dict(zip(free, values, strict=True)) for values in product(*free.values()))
+
+    def _start(self, role: str, trials: Iterable[Fields]) -> Iterator[tuple[Fields, Started]]:
+        """Those that the engine accepts, and that serve the longest request."""
+        length, base = self.goal.longest_tokens, {"role": role}
+        if role != "both":  # a pool's batch follows from the search
+            base |= {"arrivals": "closed", "concurrency": None, "request_rate": None}  # type: ignore[dict-item]
+        for fields in trials:
+            try:
+                deployment, memory = runnable(self._given.model_copy(update=base | fields), length)
+            except InputError as error:
+                self.refusals[str(error)] += 1
+                continue
+            router = deployment.engine.scheduling(deployment).router
+            if fields.get("router") and router.program and not router.rank_flags:  # none can name these ranks
+                deployment = replace(
+                    deployment, scenario=deployment.scenario.model_copy(update={"router": None})
+                )
+            if deployment.needs_patch and not self._allow_patches:
+                self.refusals[f"{deployment.engine.label} needs a patch to run on {self.gpu.name}."] += 1
+            elif memory.serves(length):
+                yield fields, tune.roomy(self.goal, (deployment, memory))
+            else:
                 flaw = (
                     f"{memory.danger} would kill it" if memory.dies_on(length) else "its cache is too small"
                 )
-                found.failures[memory.reason or f"For a request of {length + 1:,} tokens, {flaw}."] += 1
-            elif key not in seen:
-                seen.add(key)
-                found.pools[role].append((deployment, memory))
-    return found
-
-
-_SEARCHED = (
-    "redundant_experts",
-    "engram",
-    "draft_tokens",
-    "max_batched_tokens",
-    "max_requests",
-    "prefill_wait_steps",
-)
-
-
-def _trials(given: Scenario, role: str, max_gpus: int, found: Space) -> Iterator[Scenario]:
-    model, engine = scenario_model(given), load_engine(str(given.engine))
-    most_drafts = default_drafts(model) if model.drafter else 0
-    drafts = sorted({0, (most_drafts + 1) // 2, most_drafts})
-    if given.accept_length:  # a stated length belongs to the stock number of drafts
-        drafts = [most_drafts if given.accept_length > 1 else 0]
-    base = given.model_copy(update={"role": role, "n_gpus": None})
-    if role != "both":  # a pool's batch follows from the search
-        base = base.model_copy(update={"arrivals": "closed", "concurrency": None, "request_rate": None})
-    largest = min(max_gpus, MAX_PREFILL_GPUS) if role == "prefill" and not given.dp else max_gpus
-    for layout in _layouts(base, largest, found):
-        choices: dict[str, Any] = {
-            "engram": ("host", "gpu") if model.engram_layer_ids else (None,),
-            "draft_tokens": drafts[-1:] if role == "prefill" else drafts,
-            "max_batched_tokens": {"both": CHUNKS, "prefill": (None, CHUNKS[-1])}.get(role, (None,)),
-            "redundant_experts": (layout.ep, None) if layout.ep >= BALANCED_EP else (None,),
-            # The engines balance their ranks blind to caches, so hits need a router that names ranks.
-            "router": (
-                "prefix_aware" if layout.dp > 1 and role != "decode" and given.cached_tokens else None,
-            ),
-        }
-        choices |= engine.plan_choices(role, layout)
-        free = {name: values for name, values in choices.items() if getattr(given, name) is None}
-        for values in product(*free.values()):
-            yield base.model_copy(update=layout._asdict() | dict(zip(free, values, strict=True)))
-
-
-def _layouts(given: Scenario, max_gpus: int, found: Space) -> list[Layout]:
-    """Layouts that the engine accepts, and whose GPUs could hold the experts or dense weights at all."""
-    gpu, pp = load_gpu(str(given.gpu)), given.pp or 1
-    backbone_bytes = sum(
-        tensor.bytes for tensor in tensors(scenario_model(given)) if tensor.group == "backbone"
-    )
-    room_bytes = gpu.memory_bytes + (given.cpu_offload_gb or 0) * GIB
-    layouts = []
-    for tp, dp, ep in _shapes(given, gpu):
-        if tp * dp * pp > max_gpus:
-            continue
-        try:
-            layout = resolve(given.model_copy(update={"tp": tp, "dp": dp, "ep": ep, "engram": "host"})).layout
-        except InputError as error:
-            found.refusals[str(error)] += 1
-            continue
-        if layout.gpus * room_bytes > backbone_bytes:
-            layouts.append(layout)
-        else:
-            found.failures[f"The weights do not fit on {layout.gpus} x {gpu.name}."] += 1
-    return list(dict.fromkeys(layouts))
-
-
-def _shapes(given: Scenario, gpu: Gpu) -> Iterator[tuple[int, int, int]]:
-    """(tp, dp, ep), up to four nodes or racks. TP and DP are mixed only up to 16 GPUs."""
-    for tp, dp in product([given.tp] if given.tp else TP_SIZES, [given.dp] if given.dp else REPLICA_SIZES):
-        size = tp * dp
-        usual = (min(tp, dp) == 1 or size <= 16) and size <= 4 * gpu.scale_up_domain
-        if usual or given.dp or given.ep or (given.tp and size <= 4 * gpu.scale_up_domain):
-            for ep in [given.ep] if given.ep else [1, size] if dp == 1 else [size]:
-                yield tp, dp, ep
+                self.failures[memory.reason or f"For a request of {length + 1:,} tokens, {flaw}."] += 1

@@ -135,6 +135,8 @@ def build_cluster(
             raise InputError(refusal)
     front = pools.get("both") or pools["prefill"]
     router = router or front.deployment.scenario.router or "engine"
+    if front.dp > 1 and front.policy.router.program and not front.policy.router.rank_flags:
+        router = "engine"  # no released router names this pool's ranks
     return Cluster(front, pools.get("decode"), pools.get("vision"), tiers, router)
 
 

@@ -51,6 +51,11 @@ class Paths:
         return np.frombuffer(self._bytes, np.int64).reshape(-1, 2)
 
     @property
+    def counts(self) -> NDArray[np.int64]:
+        """The spans of each prompt."""
+        return np.diff(self._starts())
+
+    @property
     def branches(self) -> int:
         """One more than the highest branch's number."""
         return int(self.spans[:, 0].max(initial=-1)) + 1
@@ -58,7 +63,7 @@ class Paths:
     def take(self, prompts: NDArray[np.int64], copy: ArrayLike = 0) -> "Paths":
         """These prompts' paths. Prompts of different copies share no branch."""
         starts = self._starts()
-        counts = np.diff(starts)[prompts]
+        counts = self.counts[prompts]
         rows = np.repeat(starts[prompts] + counts - counts.cumsum(), counts) + np.arange(counts.sum())
         spans = self.spans.take(rows, axis=0)
         spans[:, 0] += np.repeat(np.broadcast_to(copy, counts.shape), counts) * self.branches

@@ -4,66 +4,83 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from dsv41sim.memory.budget import memory
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.planning import prices
-from dsv41sim.planning.search import FRONTIER_STEP
-from dsv41sim.planning.tail import TAIL_SHARE
-from dsv41sim.queueing import predict
+from dsv41sim.planning.confirm import MAX_REJECTED
+from dsv41sim.planning.fleet import Node
+from dsv41sim.planning.headroom import Headroom
 from dsv41sim.report import assumptions
 from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.page import Cover
 from dsv41sim.report.result import Result
-from dsv41sim.report.serving import (
-    CACHED_NOTE,
-    api_text,
-    counted,
-    evidence_text,
-    limits_text,
-    rank_router_text,
-    span,
-    traffic_text,
-)
+from dsv41sim.report.results.simulate import Simulation
+from dsv41sim.report.serving import api_text, counted, evidence_text, rank_router_text, span, traffic_text
 from dsv41sim.report.view import Block, Code, Table, gib, number, percent, usd
+from dsv41sim.simulation.cache.tiers import CacheTiers
+from dsv41sim.simulation.deployment_file import PLAN_VERSION
 from dsv41sim.spec.scenario import Scenario
+from dsv41sim.spec.slo import Slo
 from dsv41sim.timing import trust
 
-SHOWN_OPTIONS = 6
+_GIVES_WAY = {
+    "ttft": "TTFT",
+    "tpot": "TPOT",
+    "throughput": "throughput",
+    "cache": "the cache",
+    "context": "the context",
+}
 
 
 @dataclass(frozen=True)
 class Option:
+    """The figures are those of `replay`, scaled to the whole fleet. Latencies are medians."""
+
     label: str
     pools: list[Scenario]
+    tiers: CacheTiers
+    load: dict[str, float]  # that it was planned for: concurrency, users or request_rate
     n_gpus: int
-    usd_per_hour: float
+    nodes: list[Node]
+    usd_per_hour: float | None  # of those machines, idle GPUs included
+    usd_per_month: float | None
     ttft_ms: float
     tpot_ms: float
     output_tok_s: float
     requests_s: float
-    all_in_usd_per_million_output: float  # the whole bill over the output tokens
+    all_in_usd_per_million_output: float | None  # the whole bill over the output tokens
     intervals: dict[str, tuple[float, float]]
     evidence: trust.Evidence
+    calibration: str | None  # whether the user's calibration file covers it
+    replay: Simulation
+    replayed_share: float  # of the fleet and the load; a large fleet is replayed in part
+    headroom: Headroom | None  # of options and unproven ones
     commands: list[str]  # one for each pool; run it once for each replica
 
 
 @dataclass(frozen=True)
 class Plan(Result):
-    evaluated: int
+    version: int = field(default=PLAN_VERSION, kw_only=True)
+    evaluated: int  # by the closed form
+    replays: int
     options: list[Option]
-    unproven: list[Option]  # cheaper on paper than a better-evidenced option, by less than their error
+    unproven: list[Option]  # guesses that are cheaper than the best option with evidence
     frontier: list[Option]  # each dearer than the last, and quicker for each user
     nearest: Option | None  # where nothing meets the limits
     binding: str | None
     reason: str
+    not_searched: list[str]
     api: prices.ApiBill | None
     nearest_run: trust.NearestRun | None
     limits: dict[str, Any]
-    version: int = field(
-        default=2, kw_only=True
-    )
+    ranked_by: str  # usd_per_hour; or requests_s, where the GPUs were given and the load was not
     rejected_share: float  # of the requests, which are longer than a stated or the model's max_context
     scenario: Scenario
+    trace: str | None
+    notes: list[str]  # on how the trace was read
+    _slo: Slo
 
     @property
     def ok(self) -> bool:
@@ -73,58 +90,75 @@ class Plan(Result):
         return self.options
 
     def view(self) -> Sequence[Block]:
-        best = self.options[0] if self.options else self.nearest
-        if best is None or self.nearest_run is None:
-            return [f"No plan. {self.reason}"]
-        answer = (
-            f"Cheapest: {best.label}, at {usd(best.usd_per_hour)}/hour."
-            if self.ok
-            else f"No plan. {self.reason}"
-        )
-        cheaper = [option for option in self.unproven if option.usd_per_hour < best.usd_per_hour]
-        unproven = "; ".join(f"{option.label} at {usd(option.usd_per_hour)}" for option in cheaper[:2])
-        surest = next((option for option in self.options if option.evidence.level != "guess"), best)
-        if surest is not best:
-            answer += (
-                f"\nThat is a guess. Cheapest with evidence: {surest.label}, at {usd(surest.usd_per_hour)}."
+        if not self.options:
+            nearest = [self._table([self.nearest])] if self.nearest else []
+            return [f"No plan. {self.reason}", *nearest, f"Not searched: {'; '.join(self.not_searched)}."]
+        best = self.options[0]
+        head = [self._headline(best), self._held_text(best), *map(self._guess_text, self.unproven[:1])]
+        if self.rejected_share > MAX_REJECTED:
+            head.append(
+                f"It rejects {percent(self.rejected_share)} of the requests, as longer than max_context."
             )
-        if self.rejected_share > 1 - TAIL_SHARE:
-            answer += (
-                f"\nIt rejects {percent(self.rejected_share)} of the requests, as longer than max_context."
-            )
-        faster = ", ".join(
-            f"{1e3 / option.tpot_ms:,.0f} for {usd(option.usd_per_hour)}"
-            for option in self.frontier
-            if option.usd_per_hour >= best.usd_per_hour and option.tpot_ms < FRONTIER_STEP * best.tpot_ms
-        )
+        launches: list[Block] = []
+        for pool, command in zip(best.pools, best.commands, strict=True):
+            launches += [_launch_text(pool), Code(command)]
         remarks = [
             _needs_text(best),
-            api_text(self.api, best.usd_per_hour),
-            faster and f"More tokens/s for each user: {faster}.",
-            unproven and f"Cheaper on paper, but by less than their error: {unproven}.",
-            evidence_text(best.evidence, self.nearest_run),
-            CACHED_NOTE if predict.hit_tokens(self.scenario) else "",
+            f"Evidence: {best.evidence.level}; {best.evidence.why}.",
+            *dict.fromkeys(option.calibration for option in self.options),
+            self.api
+            and f"DeepSeek's API would charge {usd(self.api.usd_per_hour)}/hour (prices of {self.api.price_date}).",
+            *self.notes,
         ]
-        return [
-            f"{answer}\nFor {traffic_text(self.scenario)}; {self._limits_text()}.",
-            _table(self.options[:SHOWN_OPTIONS] or [best]),
-            f"The first row's 80% intervals: TTFT {span(best.intervals['ttft_ms'])} ms, "
-            f"TPOT {span(best.intervals['tpot_ms'])} ms.",
-            *(
-                block
-                for pair in zip(map(_launch_text, best.pools), map(Code, best.commands), strict=True)
-                for block in pair
-            ),
-            "\n".join(filter(None, remarks)),
-        ]
+        return ["\n".join(head), self._table(self.options), *launches, "\n".join(filter(None, remarks))]
 
-    def _limits_text(self) -> str:
-        stated = limits_text(self.limits["max_ttft_ms"], self.limits["max_tpot_ms"])
-        margin = " with a margin for error" if stated and self.limits["margin"] else ""
-        return f"{stated or 'no latency limit'}{margin}; {self.evaluated:,} deployments weighed"
+    def _headline(self, best: Option) -> str:
+        bill = ""
+        if best.usd_per_hour is not None:
+            bill = f", at {usd(best.usd_per_hour)}/hour (${best.usd_per_month:,.0f} a month)"
+        if self.ranked_by == "requests_s":
+            return f"Most load: {number(best.requests_s)} requests/s on {best.label}{bill}."
+        return f"{'Cheapest' if bill else 'Fewest GPUs'}: {best.label}{bill}."
+
+    def _held_text(self, best: Option) -> str:
+        scenario, replay = self.scenario, best.replay
+        traffic = traffic_text(
+            scenario.model_copy(update={"concurrency": scenario.concurrency or scenario.users})
+        )
+        if scenario.users:
+            traffic = traffic.replace("at once", "users", 1)
+        margin = ", with a margin for error" if self.limits["margin"] else ""
+        warm_up = f" after {number(replay.warm_up_s)} s of warm-up" if replay.warm_up_s else ""
+        return (
+            f"For {f'{self.trace}: ' if self.trace else ''}{traffic}. In a replay{warm_up} it "
+            f"{f'held {self._slo}' if self._slo.limited else 'kept up'}{margin}."
+        )
+
+    def _guess_text(self, guess: Option) -> str:
+        if self.ranked_by == "requests_s":
+            return f"More, but a guess: {number(guess.requests_s)} requests/s on {guess.label}."
+        price = f", at {usd(guess.usd_per_hour)}/hour" if guess.usd_per_hour else ""
+        return f"Cheaper, but a guess: {guess.label}{price}."
+
+    def _table(self, options: Sequence[Option]) -> Table:
+        """Each latency is given at the percentile of its limit."""
+        slo, by_load = self._slo, self.ranked_by == "requests_s"
+        ttft, tpot = (each or 100 * slo.min_share for each in (slo.ttft_percentile, slo.tpot_percentile))
+        rows = [
+            [
+                option.requests_s if by_load else usd(option.usd_per_hour) if option.usd_per_hour else "-",
+                option.label + (" (a guess)" if option.evidence.level == "guess" else ""),
+                _percentile(option.replay, "ttft_ms", ttft),
+                _percentile(option.replay, "tpot_ms", tpot),
+                _headroom_text(option.headroom),
+            ]
+            for option in options
+        ]
+        first = "Requests/s" if by_load else "Per hour"
+        return Table([first, "Deployment", f"TTFT p{ttft:g} ms", f"TPOT p{tpot:g} ms", "Headroom"], rows)
 
     def charts(self) -> Sequence[Chart]:
-        if not self.options:
+        if not self.frontier or any(option.usd_per_hour is None for option in self.options):
             return ()
         names = [option.label.split(",")[0] for option in self.frontier]
         shown = [
@@ -133,69 +167,61 @@ class Plan(Result):
         ]
         if others := self.options[1:]:
             shown.append(replace(_curve("other options", others), points=True, x_interval=None))
-        if limit_ms := self.limits["max_tpot_ms"]:
+        if isinstance(limit_ms := self.limits["max_tpot_ms"], float):
             dollars = sorted(y for series in shown for y in series.y)
             shown.append(Series("TPOT limit", [1e3 / limit_ms] * 2, [dollars[0], dollars[-1]], guide=True))
         labels = "Output tokens/s for each user, with its 80% interval", "USD per hour"
         return [Lines("What more speed costs", *labels, shown, log_x=True, log_y=True)]
 
     def cover(self) -> Cover:
-        if not self.options:
+        if not self.options or self.nearest_run is None:
             return Cover("Deployment plan")
-        best, weighed = self.options[0], [*self.options[:SHOWN_OPTIONS], *self.frontier]
-        figures = assumptions.bill(best.usd_per_hour) | {
-            "Per million output tokens": usd(best.all_in_usd_per_million_output),
+        best, weighed = self.options[0], [*self.options, *self.unproven]
+        figures = assumptions.bill(best.usd_per_hour)
+        if best.all_in_usd_per_million_output:
+            figures["Per million output tokens"] = usd(best.all_in_usd_per_million_output)
+        figures |= {
             "First token": f"{number(best.ttft_ms)} ms",
             "Tokens/s for each user": number(1e3 / best.tpot_ms),
+            "Headroom": _headroom_text(best.headroom),
         }
         if self.api:
             figures["DeepSeek's API, per hour"] = usd(self.api.usd_per_hour)
-        hits = (
-            "prefix caching is off"
-            if self.scenario.prefix_caching is False
-            else "every cached token is a hit"
-        )
         lines = [
             *assumptions.price_lines([pool for option in weighed for pool in option.pools]),
             *assumptions.pool_lines(best.pools),
-            f"The load lasts all day, lengths are {self.scenario.lengths}, and {hits}. "
-            "Latencies are medians; about four measurements in five should fall in an 80% interval.",
+            *assumptions.replay_lines(best.tiers, best.replay.routing, self._slo),
+            f"The load lasts all day, and {percent(best.replay.hit_rate)} of the input hits the cache. "
+            f"The medians' 80% intervals are {span(best.intervals['ttft_ms'])} ms for TTFT and "
+            f"{span(best.intervals['tpot_ms'])} ms for TPOT: four measurements in five should fall in one.",
+            evidence_text(best.evidence, self.nearest_run),
+            api_text(self.api, best.usd_per_hour),
+            f"Not searched: {'; '.join(self.not_searched)}.",
             assumptions.TERMS,
         ]
-        return Cover("Deployment plan", figures, lines)
+        return Cover("Deployment plan", figures, list(filter(None, lines)))
 
 
-def layout_label(pools: Sequence[Scenario]) -> str:
-    deployments = [resolve(pool) for pool in pools]
-    n_gpus = sum(deployment.scenario.n_gpus for deployment in deployments)
-    layouts = " + ".join(
-        f"{each.replicas} x {each.layout} {each.scenario.role}".removesuffix(" both").replace("one GPU ", "")
-        for each in deployments
-    )
-    first, drafts = deployments[0], max(pool.draft_tokens or 0 for pool in pools)
-    return f"{n_gpus} x {first.gpu.name}, {first.engine.title}, {layouts}, {drafts or 'no'} drafts"
+def _percentile(replay: Simulation, metric: str, percentile: float) -> float:
+    outcome = replay._outcome
+    values = getattr(outcome, metric)[outcome.measured]
+    known = values[~np.isnan(values)]
+    return float(np.percentile(known, percentile)) if len(known) else np.nan
+
+
+def _headroom_text(headroom: Headroom | None) -> str:
+    if headroom is None:
+        return "-"
+    if headroom.gives_way is None:
+        return f"over {headroom.more_load:+.0%}"
+    return f"{headroom.more_load:+.0%}, then {_GIVES_WAY[headroom.gives_way]}"
 
 
 def _curve(label: str, options: Sequence[Option]) -> Series:
     """Dollars against each user's tokens/s."""
     slow, quick = ([1e3 / option.intervals["tpot_ms"][end] for option in options] for end in (1, 0))
-    speeds, dollars = [1e3 / o.tpot_ms for o in options], [o.usd_per_hour for o in options]
+    speeds, dollars = [1e3 / o.tpot_ms for o in options], [o.usd_per_hour or 0 for o in options]
     return Series(label, speeds, dollars, x_interval=(slow, quick))
-
-
-def _table(options: Sequence[Option]) -> Table:
-    rows = [
-        [
-            usd(option.usd_per_hour),
-            option.label,
-            option.ttft_ms,
-            option.tpot_ms,
-            option.output_tok_s,
-            option.evidence.level,
-        ]
-        for option in options
-    ]
-    return Table(["Per hour", "Deployment", "TTFT ms", "TPOT ms", "Tokens/s", "Evidence"], rows)
 
 
 def _launch_text(pool: Scenario) -> str:
@@ -207,20 +233,16 @@ def _launch_text(pool: Scenario) -> str:
 
 
 def _needs_text(option: Option) -> str:
-    """What the servers hold, and what they need beside the GPUs."""
+    """What the servers need beside the GPUs."""
     deployments = [resolve(pool) for pool in option.pools]
-    first, memories = deployments[0], [memory(deployment) for deployment in deployments]
-    tokens, users = first.ranks * memories[0].kv_tokens, max(pool.concurrency or 0 for pool in option.pools)
-    each = f" ({tokens // users:,} for each user)" if users else ""
-    longest = min(pool.max_context or 0 for pool in option.pools if pool.role != "vision")
-    text = f"The cache holds {tokens:,} tokens{each}, in requests of up to {longest:,}."
-    if host_bytes := sum(found.host_bytes for found in memories):
+    first, parts = deployments[0], []
+    if host_bytes := sum(memory(deployment).host_bytes for deployment in deployments):
         holder = "With offloaded weights, it" if first.scenario.cpu_offload_gb else "Engram"
-        text += f" {holder} pins {gib(host_bytes)} of host RAM."
+        parts.append(f"{holder} pins {gib(host_bytes)} of host RAM.")
     if first.layout.dp > 1 and first.scenario.router == "prefix_aware":
-        text += f" {rank_router_text(first)}"
+        parts.append(rank_router_text(first))
     if len(deployments) > 1:
-        return f"{text} The pools need {first.engine.title}'s disaggregation router in front."
-    if first.replicas > 1 and first.layout.dp == 1 and predict.hit_tokens(first.scenario):
-        return f"{text} Route by prefix."
-    return text
+        parts.append(f"The pools need {first.engine.title}'s disaggregation router in front.")
+    elif first.replicas > 1 and first.layout.dp == 1 and option.replay.hit_rate:
+        parts.append("Route by prefix.")
+    return " ".join(parts)

@@ -12,6 +12,7 @@ from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.outcome import Outcome
 from dsv41sim.simulation.sweep import LoadPoint, most_load
 from dsv41sim.spec.slo import Slo
+from dsv41sim.timing.trust import calibration_note
 
 MIN_SHARE_UNDER_LOAD = 0.9  # with fewer of the requests in the figures, a note says so
 
@@ -156,6 +157,7 @@ def _findings(cluster: Cluster, outcome: Outcome) -> list[str]:
 
 def _assumptions(cluster: Cluster, outcome: Outcome) -> list[str]:
     notes = [note for pool in cluster.pools for note in pool.deployment.notes]
+    notes += filter(None, (calibration_note(pool.deployment) for pool in cluster.pools))
     pool, router = cluster.front, cluster.front.policy.router
     if cluster.router == "prefix_aware" and pool.dp > 1:
         command = router.command

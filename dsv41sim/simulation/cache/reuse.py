@@ -101,13 +101,19 @@ def measure_reuse(trace: Trace) -> Reuse:
     )
 
 
-def possible_hit_rate(trace: Trace) -> float:
-    """A quick figure for an unlimited cache: all but the first copy of each token, and stated hits."""
+def possible_hit_tokens(trace: Trace) -> Floats:
+    """Each request's hit in an unlimited cache: as far as its branches were used before, or as stated."""
     branch, tokens = trace.paths.spans.T
-    longest = np.zeros(trace.paths.branches, np.int64)
-    np.maximum.at(longest, branch, tokens)
-    hit_tokens = tokens.sum() - longest.sum() + trace.cached_tokens.sum()
-    return min(1.0, float(hit_tokens / max(trace.input_tokens.sum(), 1)))
+    order = np.argsort(branch, kind="stable")
+    floor = branch[order] * (tokens.max(initial=0) + 1)  # keeps each branch's running maximum to itself
+    reached = np.maximum.accumulate(np.append(0, floor + tokens[order]))[:-1]
+    requests = np.repeat(np.arange(len(trace)), trace.paths.counts)
+    hits = np.bincount(requests[order], np.clip(reached - floor, 0, tokens[order]), len(trace))
+    return np.minimum(np.maximum(hits, trace.cached_tokens), trace.input_tokens)
+
+
+def possible_hit_rate(trace: Trace) -> float:
+    return float(possible_hit_tokens(trace).sum() / max(trace.input_tokens.sum(), 1))
 
 
 def _earlier_weight_above(keys: Ints, weights: Ints) -> Ints:

@@ -1,5 +1,6 @@
 """How many decode steps each answer takes under speculation."""
 
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -31,6 +32,15 @@ def decode_steps(pool: WorkerPool, output_tokens: Ints, clients: int | None, see
     return np.clip(np.rint(steps), np.ceil(later / (drafts + 1)), later).astype(np.int64)
 
 
+@lru_cache(maxsize=256)
+def slow_answers(drafts: int, accept_length: float, spread: float, quantile: float) -> float:
+    """The steps that a long answer at this quantile takes, over those of the median one."""
+    if not drafts:
+        return 1.0
+    per_token = _steps_per_token(1 / accept_length, 1 / (drafts + 1), spread, _normal_quantiles(STRATA))
+    return accept_length * float(np.quantile(per_token, quantile))
+
+
 def _steps_per_token(median: float, least: float, spread: float, normal: Floats) -> Floats:
     """Log-normal above the least and at most 1, as wide as puts the mean `spread` above the median."""
 
@@ -44,5 +54,9 @@ def _steps_per_token(median: float, least: float, spread: float, normal: Floats)
 def _even_normal(rng: np.random.Generator, count: int) -> Floats:
     """Normal quantiles in random order, so that a short run's median does not hang on the seed."""
     strata = min(count, STRATA)
-    quantiles = [NormalDist().inv_cdf((stratum + 0.5) / strata) for stratum in range(strata)]
-    return rng.permuted(np.tile(quantiles, (-(-count // strata), 1)), axis=1).ravel()[:count]
+    return rng.permuted(np.tile(_normal_quantiles(strata), (-(-count // strata), 1)), axis=1).ravel()[:count]
+
+
+@lru_cache(maxsize=4)
+def _normal_quantiles(strata: int) -> Floats:
+    return np.array([NormalDist().inv_cdf((stratum + 0.5) / strata) for stratum in range(strata)])

@@ -1,0 +1,241 @@
+"""The replay that decides whether a candidate holds, and what bound it if not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import ceil, inf, sqrt
+from typing import Any, Literal
+
+import numpy as np
+
+from dsv41sim.planning.candidates import Candidate, Strain
+from dsv41sim.planning.goal import WAITED_PROMPTS, WAITED_SHARE, Goal, Margin
+from dsv41sim.simulation.cache.reuse import possible_hit_tokens
+from dsv41sim.simulation.cache.tiers import CacheTiers
+from dsv41sim.simulation.experiment import CONVERSATIONS_PER_CLIENT, Experiment, mean_rate
+from dsv41sim.simulation.outcome import Outcome
+from dsv41sim.simulation.traffic import with_conversations
+from dsv41sim.spec.slo import Requirement
+from dsv41sim.spec.traffic import LENGTH_FIELDS, LOAD_FIELDS, without
+
+Cause = Literal["ttft", "tpot", "throughput", "context"]
+
+SHARE_SESSIONS = 300  # a fleet with more is replayed in part
+SHARE_TRACE_REQUESTS = 30_000  # and so is one for a longer trace
+CLIENT_TRACE_REQUESTS = 18_000  # after which clients that play a trace are judged as they stand
+ROUNDED_AWAY = 0.05  # of the larger pool, at the most, where a share splits one of its replicas
+TURNS = 6  # requests for each one in flight, or each session, before a replay may pass
+PATIENCE = 2  # times as many, after which a replay that is still unsure is judged as it stands
+LEAST_REQUESTS, MOST_REQUESTS = 1000, 60_000
+LOADED_SHARE = 0.5  # of a trace that is played before its clients run out, at the least
+LEAST_MISSES = 20  # that a replay must be long enough to allow
+BATCHES, DEVIATIONS = 8, 2.5  # misses come in runs, so their error is taken from batches in order of arrival
+MAX_REJECTED = 0.001  # beyond the requests that no server could take
+BEHIND = 0.015  # seconds that the wait may grow in each second
+LATE_SHARE, LATE_S = 0.05, 120  # after a trace's end, by when its last answer must have begun
+LOST_OF_MISSES, LOST_OF_INPUT = 0.25, 0.01  # lost hits count from these shares
+
+
+@dataclass(frozen=True)
+class Verdict:
+    cause: Cause | None  # None where it holds
+    strain: Strain
+    lost_hits: bool
+    peak_memory_share: float
+    rank_requests: float  # in flight on a decoding rank, on average
+
+    @property
+    def holds(self) -> bool:
+        return self.cause is None
+
+
+def replayed_share(goal: Goal, candidate: Candidate, load: float) -> float:
+    """The part of the fleet and of the load that stands for all: whole replicas of the smallest pool."""
+    if goal.given.requests or goal.given.arrivals == "burst":
+        return 1
+    share = SHARE_SESSIONS / (candidate.sessions * load / candidate.load)
+    if goal.recorded is not None and not goal.is_closed:
+        share = SHARE_TRACE_REQUESTS / len(goal.recorded)
+    fewest, most = (pick(pool.replicas for pool in candidate.pools[:2]) for pick in (min, max))
+    least = 1 if goal.recorded is not None else 2  # with two, the router takes part
+    for kept in range(max(int(share * fewest), least), fewest):
+        if most * kept // fewest >= (1 - ROUNDED_AWAY) * most * kept / fewest:
+            return kept / fewest
+    return 1
+
+
+def experiment_for(goal: Goal, candidate: Candidate, load: float, share: float) -> Experiment:
+    """What `simulate` would replay for that part of the saved plan."""
+    pools = []
+    for pool in candidate.pools:
+        n_gpus = max(1, int(pool.replicas * share + 1e-9)) * pool.deployment.layout.gpus
+        server = without(pool.scenario, *LENGTH_FIELDS, *LOAD_FIELDS, "requests")
+        pools.append(server.model_copy(update={"n_gpus": n_gpus}))
+    traffic, recorded = goal.given.model_copy(update=goal.load_fields(load * share)), goal.recorded
+    if recorded is not None and share < 1:
+        have = int(recorded.conversations().max()) + 1
+        wanted = ceil(CONVERSATIONS_PER_CLIENT * load * share if goal.is_closed else have * share)
+        recorded = with_conversations(recorded, wanted, goal.seed)
+    tiers = CacheTiers(host_cache_gb=candidate.host_cache_gb)
+    return Experiment(tuple(pools), traffic, recorded, tiers, seed=goal.seed)
+
+
+def enough_requests(goal: Goal, candidate: Candidate, load: float) -> int:
+    """For a steady state at this load, and for the limits' rarest misses to be seen."""
+    allowed = min(1 - each.min_share for each in goal.limits.requirements())
+    turns = TURNS * candidate.sessions * load / candidate.load
+    return ceil(min(max(turns, LEAST_REQUESTS, LEAST_MISSES / max(allowed, 0.002)), MOST_REQUESTS))
+
+
+def confirm(
+    goal: Goal, candidate: Candidate, load: float, margin: Margin, patience: float = PATIENCE
+) -> Verdict:
+    """Replay under the margin's load and limits, and stop as soon as the verdict is sure."""
+    load *= margin.load
+    share = replayed_share(goal, candidate, load)
+    experiment = experiment_for(goal, candidate, load, share)
+    enough, usual = enough_requests(goal, candidate, load * share), len(experiment.trace)
+    most = ceil(patience * enough) if goal.recorded is None else max(enough, CLIENT_TRACE_REQUESTS)
+    if goal.recorded is None and usual < most:
+        experiment = replace(experiment, requests=most)
+    judge = _Judge(goal, experiment, margin, enough, most, usual)
+    outcome = experiment.run(stop=None if goal.given.requests else judge.is_sure)
+    strain = Strain(*latency_strain(goal, outcome, margin), judge.backlog(outcome))
+    ranks = candidate.decoding.ranks * share
+    return Verdict(
+        judge.cause(outcome, strain),
+        strain,
+        _lost_hits(outcome),
+        outcome.peak_memory_share,
+        outcome.in_flight / ranks,
+    )
+
+
+@dataclass(frozen=True)
+class _Judge:
+    goal: Goal
+    experiment: Experiment
+    margin: Margin
+    enough: int
+    most: int
+    usual_requests: int  # of a run by `simulate`, whose verdict must be the same
+
+    @property
+    def _is_record(self) -> bool:
+        """A trace at its own times is the same in every run, and no part of it stands for the rest."""
+        return self.goal.recorded is not None and not self.goal.is_closed
+
+    def is_sure(self, so_far: Outcome) -> bool:
+        played = len(so_far.trace)
+        if self._is_record:
+            part = played / len(self.experiment.trace)
+            return any(share * part > allowed for share, _, allowed in self._misses(so_far, self.margin))
+        if self.goal.is_closed and not (so_far.warm_up_s and played > 3 * self.experiment.load):
+            return False  # still the opening burst
+        misses = list(self._misses(so_far, self.margin))
+        if self.goal.recorded is not None:  # a trace's clients start cold, and its conversations grow
+            part = so_far.measured.sum() / min(LOADED_SHARE * len(self.experiment.trace), self.most)
+            return played >= self.most or any(share * part > allowed for share, _, allowed in misses)
+        if any(share - error > allowed for share, error, allowed in misses):
+            return True
+        if played < self.enough:
+            return False
+        if _lost_hits(so_far):  # a cache near its cliff takes many turns to fall
+            return False
+        if played >= self.most:
+            return True
+        settled = self.backlog(so_far) < 0.5
+        return self.backlog(so_far) > 4 or (
+            settled and all(share + error <= allowed for share, error, allowed in misses)
+        )
+
+    def cause(self, outcome: Outcome, strain: Strain) -> Cause | None:
+        if (~outcome.served).mean() > MAX_REJECTED + 2 * self.goal.rejected_share:
+            return "context"
+        # With the margin it is enough to pass; at the user's own limits, another run must pass too.
+        missed = any(share > allowed for share, _, allowed in self._misses(outcome, self.margin))
+        missed |= any(share + error > allowed for share, error, allowed in self._misses(outcome, Margin()))
+        if strain.throughput > 1:
+            return "throughput"
+        return ("ttft" if strain.ttft >= strain.tpot else "tpot") if missed else None
+
+    def _misses(self, outcome: Outcome, margin: Margin) -> Iterator[tuple[float, float, float]]:
+        """For each requirement: the share that missed it, how far another run's may differ, and the most."""
+        for each in self.goal.limits.requirements():
+            among = _among(outcome, each)
+            missed = (_over_limits(outcome, each, margin) > 1).any(axis=0) | ~outcome.served[among]
+            if not len(missed):
+                continue
+            share, error = float(missed.mean()), 0.0
+            if not self._is_record and len(missed) >= BATCHES:
+                # A trace's run has phases that every run shares, so its batches are of conversations.
+                order = (
+                    outcome.columns["arrival_s"]
+                    if self.goal.recorded is None
+                    else _conversation_batches(outcome)
+                )
+                ordered = missed[np.argsort(order[among], kind="stable")]
+                batches = (
+                    np.var([batch.mean() for batch in np.array_split(ordered, BATCHES)], ddof=1) / BATCHES
+                )
+                variance = max(float(batches), share * (1 - share) / len(missed))
+                error = DEVIATIONS * sqrt(variance * (1 + len(outcome.trace) / self.usual_requests))
+            yield share, error, 1 - each.min_share + 1e-12
+
+    def backlog(self, outcome: Outcome) -> float:
+        """Above 1 where the servers do not keep up, whatever the limits allow."""
+        columns, rows = outcome.columns, outcome.measured & outcome.served
+        if self._is_record:
+            duration_s = len(outcome.trace) / mean_rate(outcome.trace)
+            return float(columns["first_token_s"].max() - duration_s) / max(LATE_S, LATE_SHARE * duration_s)
+        if rows.sum() < BATCHES:
+            return 0.0
+        found, arrival_s, queue_ms = 0.0, columns["arrival_s"][rows], outcome.queue_ms[rows]
+        if self.goal.bounds_queue:
+            prompt_ms, life_ms = (
+                np.median(outcome.ttft_ms[rows] - queue_ms),
+                np.median(outcome.latency_ms[rows]),
+            )
+            found = float(np.median(queue_ms) / (WAITED_PROMPTS * prompt_ms + WAITED_SHARE * life_ms))
+        if self.goal.is_closed or self.goal.given.requests:
+            return found
+        # A full decode pool keeps requests waiting after their first token, so all of a life counts.
+        life_s = outcome.ttft_ms + np.nan_to_num(outcome.tpot_ms) * np.median(outcome.trace.output_tokens)
+        late = arrival_s > np.median(arrival_s)
+        grown_s = (np.median(life_s[rows][late]) - np.median(life_s[rows][~late])) / 1e3
+        return max(found, float(grown_s / (arrival_s[late].mean() - arrival_s[~late].mean()) / BEHIND))
+
+
+def latency_strain(goal: Goal, outcome: Outcome, margin: Margin) -> tuple[float, float]:
+    """TTFT and TPOT at their limits' percentiles, over those limits."""
+    found = [[0.0, 0.0]]
+    for each in goal.limits.requirements():
+        ratios = _over_limits(outcome, each, margin)[:, outcome.served[_among(outcome, each)]]
+        if ratios.size:
+            found.append(np.quantile(np.nan_to_num(ratios), each.min_share, axis=1, method="higher").tolist())
+    ttft, tpot = np.max(found, axis=0).tolist()
+    return ttft, tpot
+
+
+def _conversation_batches(outcome: Outcome) -> Any:
+    return outcome.trace.conversations() % BATCHES
+
+
+def _among(outcome: Outcome, requirement: Requirement) -> Any:
+    return outcome.measured
+
+
+def _over_limits(outcome: Outcome, requirement: Requirement, margin: Margin) -> Any:
+    """TTFT and TPOT of the requests that a requirement is for, as two rows, over their limits."""
+    ttft = outcome.ttft_ms * margin.ttft / (requirement.max_ttft_ms or inf)
+    tpot = outcome.tpot_ms * margin.tpot / (requirement.max_tpot_ms or inf)
+    return np.stack([ttft, tpot])[:, _among(outcome, requirement)]
+
+
+def _lost_hits(outcome: Outcome) -> bool:
+    """Whether the measured requests hit much less than they would in an unlimited cache."""
+    trace, rows = outcome.trace, outcome.measured & outcome.served
+    if not trace.has_prefixes or not rows.any():
+        return False
+    input_tokens, possible = trace.input_tokens[rows].sum(), possible_hit_tokens(trace)[rows].sum()
+    lost = possible - outcome.columns["hit_tokens"][rows].sum()
+    return bool(lost > max(LOST_OF_MISSES * (input_tokens - possible), LOST_OF_INPUT * input_tokens))
