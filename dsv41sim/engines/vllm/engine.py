@@ -1,7 +1,7 @@
 """vLLM: its defaults and its memory. Paths in comments are those of its source."""
 
 from collections.abc import Iterator
-from math import ceil, gcd
+from math import ceil
 from typing import Any
 
 from pydantic import Field
@@ -121,7 +121,8 @@ class Vllm(Engine):
     def sharding(self, deployment: Deployment) -> Sharding:
         layout, model, generation = deployment.layout, deployment.model, deployment.gpu.generation
         # Attention ranks share the Engram tables only within a node, and by whole hash heads.
-        sharing_ranks = gcd(layout.dp, max(1, deployment.gpu.node_gpus // (layout.tp * layout.pp)))
+        node_ranks, uneven = divmod(layout.dp, deployment.nodes)
+        sharing_ranks = 1 if uneven else node_ranks
         table_gpus = layout.tp * (sharing_ranks if self.engram_over_dp else 1)
         heads = engram_lookups(model) or 1
         slow_mxfp8 = generation == "ampere" or (generation == "hopper" and layout.tp > 1)
