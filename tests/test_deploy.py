@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 from importlib.resources import files
+from random import Random
 
 import kubernetes_validate
 import pytest
@@ -19,7 +20,7 @@ from dsv41sim.engines.deploy import BLOCK_PORTS
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.planning.fleet import pack
 from dsv41sim.readers.launch.command import parse_command, parse_pools
-from dsv41sim.report.deploy.commands import start_script
+from dsv41sim.report.deploy.commands import abridged, start_script
 from dsv41sim.report.deploy.files import deployment_files, write_deployment
 from dsv41sim.report.launch import launch_settings
 
@@ -174,6 +175,29 @@ def test_the_router_remembers_as_much_as_a_rank_caches():
     words = shlex.split(start_script(pools_of(server)).splitlines()[-1])
     assert int(flag(words, "--max-tree-size")) == 4 * dsv41sim.fit(**server).kv_tokens > 2**26
     assert flag(words, "--intra-node-data-parallel-size") == "4"
+
+
+def test_a_long_script_is_abridged_to_its_first_machines_and_the_router():
+    short, long = (start_script(pools_of({"tp": 2, "n_gpus": n_gpus})) for n_gpus in (16, 42))
+    assert abridged(short) == short and abridged(long).count(" &\n") == 8
+    assert "NODE_2 to NODE_5 are in --json" in abridged(long) and abridged(long).endswith(
+        long.splitlines()[-1]
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_plan_deploys_its_first_option(seed, tmp_path):
+    random = Random(seed)
+    asked = {"engine": ["vllm", "sglang"][seed % 2], "gpu": random.choice(["h200", "b200", "gb300"])}
+    asked |= {"pools": ["one", "split"][seed // 2], "concurrency": random.choice([16, 200]), "top": 1}
+    plan = dsv41sim.plan(workload="chat", max_tpot_ms=30, deploy=tmp_path, **asked)
+    assert plan.files == [str(path) for path in sorted(tmp_path.iterdir(), reverse=True)] != []
+    planned = {pool.role: launch_settings(resolve(pool)) for pool in plan.options[0].pools}
+    for path in tmp_path.iterdir():
+        found = read_back(path.read_text())
+        assert {role: launch_settings(pool) for role, pool in found.items()} == planned
+        assert sum(pool.scenario.n_gpus for pool in found.values()) == plan.options[0].n_gpus
+    assert "--worker-startup-timeout-secs" in plan.script and "Wrote" in str(plan)
 
 
 def test_a_folder_name_stays_text(tmp_path):

@@ -36,6 +36,7 @@ def test_pinned_tables_round_up_unless_ranks_share_them():
     assert private.engram_bytes / GIB == pytest.approx(4 * 2 * (32 + 1), abs=0.01)
     assert shared.engram_bytes / GIB == pytest.approx(188.83, abs=0.01)
     assert private.shm_bytes < 10 * GIB < shared.engram_bytes < shared.shm_bytes
+    assert host_need(pool(tp=1, dp=6)).engram_bytes == shared.engram_bytes
     assert host_need(pool(engine="sglang", tp=4)).engram_bytes == 0
 
 

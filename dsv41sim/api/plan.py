@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import Executor
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import product
 from typing import Annotated, Any, Literal
 
@@ -13,11 +14,13 @@ from dsv41sim.api.traffic import TraceLike, recorded_trace, require_load
 from dsv41sim.engines.builds import require_timing
 from dsv41sim.engines.registry import all_engines
 from dsv41sim.errors import InputError
-from dsv41sim.memory.resolve import scenario_model
+from dsv41sim.files import PathLike
+from dsv41sim.memory.resolve import resolve, scenario_model
 from dsv41sim.planning.goal import Goal, trace_means
 from dsv41sim.planning.search import search
 from dsv41sim.planning.space import Space
 from dsv41sim.readers.traces.trace import Trace
+from dsv41sim.report.deploy.files import check_folder, write_deployment
 from dsv41sim.report.results.plan import Plan
 from dsv41sim.report.results.plan_summary import summarise_plan
 from dsv41sim.simulation.experiment import mean_rate
@@ -59,6 +62,7 @@ def plan(
     time_unit: str | None = None,
     date_order: str | None = None,
     seed: int = 0,
+    deploy: PathLike | None = None,
     executor: Executor | None = None,
     scheduler: str | None = None,
     **fields: Any,
@@ -70,6 +74,8 @@ def plan(
     (prefill and decode apart) or `any`. With `margin`, an option must hold even at the slow end of its 80%
     interval, and have twice the cache that its sessions need. `host_cache_gb` fixes each replica's KV tier in
     host memory; 0 rules it out.
+
+    `deploy` is a folder for the first option's `kubernetes.yaml` and, on one machine, `compose.yaml`.
 
     The traffic is a `trace`, or else is generated from the scenario. `block_size`, `time_unit` and
     `date_order` say how to read a trace, where it does not. The options' last replays run on `executor`, or
@@ -84,6 +90,8 @@ def plan(
     given = merged(scenario, fields | {"gpu": shortlist[0] if len(shortlist) == 1 else None})
     given = without(given, "gpu") if len(shortlist) > 1 else given
     _check(given, asked)
+    if deploy is not None:
+        check_folder(deploy)
     recorded = recorded_trace(
         trace,
         block_size,
@@ -103,7 +111,12 @@ def plan(
     spaces, splits = _spaces(goal, shortlist or list(filter(None, [given.gpu]))), _splits(given, asked.pools)
     with workers(executor, scheduler) if executor or scheduler else nullcontext() as pool:
         found = search(goal, spaces, splits, asked.top, len(shortlist) > 1, pool)
-    return summarise_plan(goal, found, asked.pools)
+    result = summarise_plan(goal, found, asked.pools)
+    if deploy is None or not result.options:
+        return result
+    best = result.options[0]
+    files = write_deployment(list(map(resolve, best.pools)), deploy, best.tiers.host_cache_gb)
+    return replace(result, files=files)
 
 
 class Limits(Record):

@@ -29,6 +29,9 @@ def command(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Replay on this Dask cluster")
     ] = None,
+    deploy: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Write compose.yaml and kubernetes.yaml here")
+    ] = None,
     as_json: Json = False,
     plot: Plot = None,
     html: Html = None,

@@ -13,6 +13,8 @@ from dsv41sim.report.deploy.servers import LOOPBACK, Process, pool_name
 from dsv41sim.report.launch import launch_command, launch_settings, remark
 
 ROUTER_BIND = Template(f"${{ROUTER_ADDRESS:-{LOOPBACK}}}")
+MACHINE_MARK, ROUTER_MARK = "# On NODE_", "# The router"
+SHOWN_MACHINES = 2
 
 
 def start_script(pools: Sequence[Deployment], host_cache_gb: float = 0) -> str:
@@ -33,7 +35,7 @@ def start_script(pools: Sequence[Deployment], host_cache_gb: float = 0) -> str:
         lines += starter.definition()
     for machine, own in groupby(found, lambda process: process.machine):
         if machines > 1:
-            lines.append(f"# On NODE_{machine}:")
+            lines.append(f"{MACHINE_MARK}{machine}:")
         lines += [
             starters[pool_name(each.deployment)].line(each, heads[each.name], hosts[machine]) for each in own
         ]
@@ -43,8 +45,18 @@ def start_script(pools: Sequence[Deployment], host_cache_gb: float = 0) -> str:
 
     router = servers.router_command(pools, addresses, ROUTER_BIND, host_cache_gb)
     lines += [f"# {obstacle}" for pool in pools for obstacle in pool.engine.deploy.obstacles(pool)]
-    lines += [f"# The router, from the package {router.package}:", " ".join(map(shell_word, router.words))]
+    lines += [f"{ROUTER_MARK}, from the package {router.package}:", " ".join(map(shell_word, router.words))]
     return "\n".join(lines)
+
+
+def abridged(script: str) -> str:
+    """The script with its first machines only, so that a large plan's answer stays short."""
+    head, router_mark, router = script.rpartition(ROUTER_MARK)
+    start, *machines = head.split(MACHINE_MARK)
+    if len(machines) <= SHOWN_MACHINES:
+        return script
+    rest = f"# NODE_{SHOWN_MACHINES} to NODE_{len(machines) - 1} are in --json, under script.\n"
+    return MACHINE_MARK.join([start, *machines[:SHOWN_MACHINES]]) + rest + router_mark + router
 
 
 class _Starter:

@@ -9,7 +9,7 @@ from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.deploy import BLOCK_PORTS, Address, RouterCommand, Served
 from dsv41sim.engines.flags import Settings
 from dsv41sim.engines.launch import arguments, as_text
-from dsv41sim.engines.routers import front_pool
+from dsv41sim.engines.routers import Pools, front_pool
 from dsv41sim.memory.budget import memory
 from dsv41sim.memory.host import host_need
 from dsv41sim.planning.fleet import Fleet
@@ -66,7 +66,7 @@ def router_command(
     bind: str,
     host_cache_gb: float = 0,
 ) -> RouterCommand:
-    served = {pool.scenario.role: Served(pool, addresses(pool)) for pool in pools}
+    served: Pools = {pool.scenario.role: Served(pool, addresses(pool)) for pool in pools}
     front = front_pool(served).deployment
     package, words = front.engine.deploy.router(served)
     workers = front.ranks if front.scenario.router == "prefix_aware" else front.replicas

@@ -6,19 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from dsv41sim.memory.budget import memory
-from dsv41sim.memory.resolve import resolve
 from dsv41sim.planning import prices
 from dsv41sim.planning.confirm import MAX_REJECTED
 from dsv41sim.planning.fleet import Node
 from dsv41sim.planning.headroom import Headroom
 from dsv41sim.report import assumptions
 from dsv41sim.report.charts import Chart, Lines, Series
+from dsv41sim.report.deploy.commands import abridged
 from dsv41sim.report.page import Cover
 from dsv41sim.report.result import Result
 from dsv41sim.report.results.simulate import Simulation
-from dsv41sim.report.serving import api_text, counted, evidence_text, rank_router_text, span, traffic_text
-from dsv41sim.report.view import Block, Code, Table, gib, number, percent, usd
+from dsv41sim.report.serving import api_text, evidence_text, span, traffic_text
+from dsv41sim.report.view import Block, Code, Table, number, percent, usd
 from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.deployment_file import PLAN_VERSION
 from dsv41sim.spec.scenario import Scenario
@@ -80,6 +79,8 @@ class Plan(Result):
     scenario: Scenario
     trace: str | None
     notes: list[str]  # on how the trace was read
+    script: str  # starts every server of the first option, and its router
+    files: list[str] = field(default_factory=list, kw_only=True)  # that `deploy` wrote
     _slo: Slo
 
     @property
@@ -99,9 +100,9 @@ class Plan(Result):
             head.append(
                 f"It rejects {percent(self.rejected_share)} of the requests, as longer than max_context."
             )
-        launches: list[Block] = []
-        for pool, command in zip(best.pools, best.commands, strict=True):
-            launches += [_launch_text(pool), Code(command)]
+        launches: list[Block] = [Code(abridged(self.script))]
+        if self.files:
+            launches = [f"Wrote {' and '.join(self.files)}."]
         remarks = [
             _needs_text(best),
             f"Evidence: {best.evidence.level}; {best.evidence.why}.",
@@ -224,25 +225,7 @@ def _curve(label: str, options: Sequence[Option]) -> Series:
     return Series(label, speeds, dollars, x_interval=(slow, quick))
 
 
-def _launch_text(pool: Scenario) -> str:
-    deployment = resolve(pool)
-    role = "" if pool.role == "both" else f" for {pool.role}"
-    return (
-        f"Launch {counted(deployment.replicas, 'replica')} of {counted(deployment.layout.gpus, 'GPU')}{role}:"
-    )
-
-
 def _needs_text(option: Option) -> str:
-    """What the servers need beside the GPUs."""
-    deployments = [resolve(pool) for pool in option.pools]
-    first, parts = deployments[0], []
-    if host_bytes := sum(memory(deployment).host_bytes for deployment in deployments):
-        holder = "With offloaded weights, it" if first.scenario.cpu_offload_gb else "Engram"
-        parts.append(f"{holder} pins {gib(host_bytes)} of host RAM.")
-    if first.layout.dp > 1 and first.scenario.router == "prefix_aware":
-        parts.append(rank_router_text(first))
-    if len(deployments) > 1:
-        parts.append(f"The pools need {first.engine.title}'s disaggregation router in front.")
-    elif first.replicas > 1 and first.layout.dp == 1 and option.replay.hit_rate:
-        parts.append("Route by prefix.")
-    return " ".join(parts)
+    fullest = max(option.nodes, key=lambda node: node.needed_host_gb)
+    has = f" of its {fullest.host_gb:,.0f}" if fullest.host_gb else ""
+    return f"The fullest machine needs {fullest.needed_host_gb:,.0f}{has} GiB of host RAM."

@@ -11,6 +11,7 @@ from dsv41sim.planning.headroom import Confirmed
 from dsv41sim.planning.search import FRONTIER_STEP, Found
 from dsv41sim.planning.space import tries_cp
 from dsv41sim.report.assumptions import HOURS_PER_MONTH
+from dsv41sim.report.deploy.commands import start_script
 from dsv41sim.report.launch import launch_command
 from dsv41sim.report.results.plan import Option, Plan
 from dsv41sim.report.results.simulate_summary import summarise
@@ -48,6 +49,9 @@ def summarise_plan(goal: Goal, found: Found, pools: str) -> Plan:
         scenario=goal.given.model_copy(update=best.load if best else {}),
         trace=None if goal.recorded is None else goal.recorded.name,
         notes=[] if goal.recorded is None else list(goal.recorded.notes),
+        script=start_script(list(map(resolve, best.pools)), best.tiers.host_cache_gb)
+        if best and options
+        else "",
         _slo=goal.limits,
     )
 
