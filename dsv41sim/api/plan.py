@@ -29,7 +29,7 @@ from dsv41sim.spec.gpu import gpu_names, load_gpu
 from dsv41sim.spec.presets import preset_names
 from dsv41sim.spec.record import Count, Positive, Record
 from dsv41sim.spec.scenario import Gpus, Scenario
-from dsv41sim.spec.slo import Slo
+from dsv41sim.spec.slo import Limit, Slo
 from dsv41sim.spec.traffic import LENGTH_FIELDS, LOAD_FIELDS, generated_traffic, without
 from dsv41sim.spec.workload import load_workload, with_workload
 
@@ -48,8 +48,8 @@ def plan(
     scenario: ScenarioLike = None,
     *,
     max_gpus: int | str | None = None,
-    max_ttft_ms: float | str | None = None,
-    max_tpot_ms: float | str | None = None,
+    max_ttft_ms: Limit = None,
+    max_tpot_ms: Limit = None,
     min_share: float = Slo.min_share,
     ttft_percentile: float | None = None,
     tpot_percentile: float | None = None,
@@ -84,8 +84,6 @@ def plan(
     asked = Search.parse(
         {"max_gpus": max_gpus, "pools": pools, "top": top, "host_cache_gb": host_cache_gb, "seed": seed}
     )
-    stated = Limits.parse({"max_ttft_ms": max_ttft_ms, "max_tpot_ms": max_tpot_ms})
-    limits = Slo(stated.max_ttft_ms, stated.max_tpot_ms, min_share, False, ttft_percentile, tpot_percentile)
     shortlist = _shortlist(fields.get("gpu"))
     given = merged(scenario, fields | {"gpu": shortlist[0] if len(shortlist) == 1 else None})
     given = without(given, "gpu") if len(shortlist) > 1 else given
@@ -106,6 +104,8 @@ def plan(
     if given.tune_limits is False:  # a launch command gives the starting point, and the rest is searched
         given = without(given, "tune_limits", *(["moe_backend"] if given.moe_backend == "auto" else []))
     traffic = _generated(given) if recorded is None else _recorded(given, recorded)
+    shares = {"min_share": min_share, "ttft_percentile": ttft_percentile, "tpot_percentile": tpot_percentile}
+    limits = Slo.parse(traffic.workload, max_ttft_ms, max_tpot_ms, **shares)
     most_gpus = given.n_gpus or asked.max_gpus or DEFAULT_MAX_GPUS
     goal = Goal(traffic, limits, recorded, most_gpus, margin, seeks_load, asked.host_cache_gb, asked.seed)
     spaces, splits = _spaces(goal, shortlist or list(filter(None, [given.gpu]))), _splits(given, asked.pools)
@@ -117,11 +117,6 @@ def plan(
     best = result.options[0]
     files = write_deployment(list(map(resolve, best.pools)), deploy, best.tiers.host_cache_gb)
     return replace(result, files=files)
-
-
-class Limits(Record):
-    max_ttft_ms: Annotated[float, Field(gt=0)] | None
-    max_tpot_ms: Annotated[float, Field(gt=0)] | None
 
 
 def _shortlist(gpu: Any) -> list[str]:

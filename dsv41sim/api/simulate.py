@@ -20,7 +20,7 @@ from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.sweep import LoadPoint, most_load, sweep_load
 from dsv41sim.simulation.workers import workers
 from dsv41sim.spec.scenario import Scenario
-from dsv41sim.spec.slo import Slo
+from dsv41sim.spec.slo import Limit, Slo
 from dsv41sim.spec.traffic import LENGTH_FIELDS, LOAD_FIELDS, generated_traffic, without
 
 FIRST_AGENTS = 64
@@ -34,8 +34,8 @@ def simulate(
     deployment: PathLike | None = None,
     option: int = 1,
     pools: Sequence[ScenarioLike] = (),
-    max_ttft_ms: float | None = None,
-    max_tpot_ms: float | None = None,
+    max_ttft_ms: Limit = None,
+    max_tpot_ms: Limit = None,
     min_share: float = Slo.min_share,
     ttft_percentile: float | None = None,
     tpot_percentile: float | None = None,
@@ -62,12 +62,12 @@ def simulate(
     where it does not. Figures are those of the steady state or, with `requests`, of a whole benchmark run.
 
     The limits must hold together for `min_share` of requests, unless one has a percentile of its own.
+    For a mix of workloads, a limit may name its parts: `chat:2000,long-document:20000`.
 
     `sweep` finds the most load that meets the limits, and `cliff` the most
     users before the prefix cache collapses. Either runs on `executor`, on the Dask cluster at
     `scheduler`, or on local processes; the result is the replay at that load.
     """
-    limits = Slo(max_ttft_ms, max_tpot_ms, min_share, cliff, ttft_percentile, tpot_percentile)
     seed, requests = whole("seed", seed, 0) or 0, fields.get("requests")
     if cliff and (max_ttft_ms or max_tpot_ms):
         raise InputError("--cliff searches on cache hits alone. Leave out the limits, or use --sweep.")
@@ -107,6 +107,8 @@ def simulate(
             include={"concurrency", "users", "request_rate"}, exclude_none=True
         )
     experiment, notes = _experiment(described, recorded, seed, fields)
+    shares = {"min_share": min_share, "ttft_percentile": ttft_percentile, "tpot_percentile": tpot_percentile}
+    limits = Slo.parse(experiment.traffic.workload, max_ttft_ms, max_tpot_ms, keep_hits=cliff, **shares)
     if recorded is not None:
         notes += recorded.notes
         if not sweep:

@@ -5,16 +5,17 @@ import typer
 import dsv41sim
 from dsv41sim.commands.cache import BlockSize, DateOrder, Seed, TimeUnit, amount
 from dsv41sim.commands.options import Html, Json, Plot, show, with_scenario
+from dsv41sim.commands.simulate import MaxTpot, MaxTtft, MinShare, TpotPercentile, TtftPercentile
 
 
 @with_scenario
 def command(
     max_gpus: Annotated[str | None, typer.Option(metavar="N", help="GPUs in all; 64 if unset")] = None,
-    max_ttft_ms: Annotated[str | None, typer.Option(metavar="MS", help="Limit on a request's TTFT")] = None,
-    max_tpot_ms: Annotated[str | None, typer.Option(metavar="MS", help="Limit on a request's TPOT")] = None,
-    min_share: Annotated[float, amount("Share of requests that must meet the limits")] = 0.9,
-    ttft_percentile: Annotated[float | None, amount("Judge the TTFT limit alone, at this percentile")] = None,
-    tpot_percentile: Annotated[float | None, amount("Judge the TPOT limit alone, at this percentile")] = None,
+    max_ttft_ms: MaxTtft = None,
+    max_tpot_ms: MaxTpot = None,
+    min_share: MinShare = 0.9,
+    ttft_percentile: TtftPercentile = None,
+    tpot_percentile: TpotPercentile = None,
     pools: Annotated[str, typer.Option(help="one, split (prefill and decode apart) or any")] = "any",
     margin: Annotated[bool, typer.Option(help="Meet the limits at the slow end of the 80% interval")] = True,
     top: Annotated[str, typer.Option(metavar="N", help="Options to return")] = "3",

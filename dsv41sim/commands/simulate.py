@@ -15,6 +15,14 @@ from dsv41sim.commands.cache import (
 )
 from dsv41sim.commands.options import Html, Json, Plot, output_file, show, with_scenario
 
+MaxTtft = Annotated[
+    str | None, amount("Limit on a request's time to first token; for a mix, also NAME:MS,NAME:MS")
+]
+MaxTpot = Annotated[str | None, amount("Limit on a request's time per output token; likewise")]
+MinShare = Annotated[float, amount("Share of requests that must meet the limits")]
+TtftPercentile = Annotated[float | None, amount("Judge the TTFT limit alone, at this percentile")]
+TpotPercentile = Annotated[float | None, amount("Judge the TPOT limit alone, at this percentile")]
+
 
 @with_scenario
 def command(
@@ -26,11 +34,11 @@ def command(
     pools: Annotated[
         list[str] | None, typer.Option("--pool", metavar="FILE", help="A scenario with a role; repeatable")
     ] = None,
-    max_ttft_ms: Annotated[float | None, amount("Limit on a request's time to first token")] = None,
-    max_tpot_ms: Annotated[float | None, amount("Limit on a request's time per output token")] = None,
-    min_share: Annotated[float, amount("Share of requests that must meet the limits")] = 0.9,
-    ttft_percentile: Annotated[float | None, amount("Judge the TTFT limit alone, at this percentile")] = None,
-    tpot_percentile: Annotated[float | None, amount("Judge the TPOT limit alone, at this percentile")] = None,
+    max_ttft_ms: MaxTtft = None,
+    max_tpot_ms: MaxTpot = None,
+    min_share: MinShare = 0.9,
+    ttft_percentile: TtftPercentile = None,
+    tpot_percentile: TpotPercentile = None,
     sweep: Annotated[bool, typer.Option("--sweep", help="Find the most load that meets the limits")] = False,
     cliff: Annotated[
         bool, typer.Option("--cliff", help="Find the number of agents at which the prefix cache collapses")

@@ -16,6 +16,7 @@ from dsv41sim.simulation.outcome import Outcome
 from dsv41sim.simulation.traffic import with_conversations
 from dsv41sim.spec.slo import Requirement
 from dsv41sim.spec.traffic import LENGTH_FIELDS, LOAD_FIELDS, without
+from dsv41sim.spec.workload import workload_parts
 
 Cause = Literal["ttft", "tpot", "throughput", "context"]
 
@@ -81,7 +82,10 @@ def experiment_for(goal: Goal, candidate: Candidate, load: float, share: float) 
 
 def enough_requests(goal: Goal, candidate: Candidate, load: float) -> int:
     """For a steady state at this load, and for the limits' rarest misses to be seen."""
-    allowed = min(1 - each.min_share for each in goal.limits.requirements())
+    parts = workload_parts(goal.given.workload)
+    allowed = min(
+        (1 - each.min_share) * parts.get(str(each.workload), 1) for each in goal.limits.requirements()
+    )
     turns = TURNS * candidate.sessions * load / candidate.load
     return ceil(min(max(turns, LEAST_REQUESTS, LEAST_MISSES / max(allowed, 0.002)), MOST_REQUESTS))
 
@@ -161,7 +165,7 @@ class _Judge:
     def _misses(self, outcome: Outcome, margin: Margin) -> Iterator[tuple[float, float, float]]:
         """For each requirement: the share that missed it, how far another run's may differ, and the most."""
         for each in self.goal.limits.requirements():
-            among = _among(outcome, each)
+            among = outcome.among(each.workload)
             missed = (_over_limits(outcome, each, margin) > 1).any(axis=0) | ~outcome.served[among]
             if not len(missed):
                 continue
@@ -209,7 +213,7 @@ def latency_strain(goal: Goal, outcome: Outcome, margin: Margin) -> tuple[float,
     """TTFT and TPOT at their limits' percentiles, over those limits."""
     found = [[0.0, 0.0]]
     for each in goal.limits.requirements():
-        ratios = _over_limits(outcome, each, margin)[:, outcome.served[_among(outcome, each)]]
+        ratios = _over_limits(outcome, each, margin)[:, outcome.served[outcome.among(each.workload)]]
         if ratios.size:
             found.append(np.quantile(np.nan_to_num(ratios), each.min_share, axis=1, method="higher").tolist())
     ttft, tpot = np.max(found, axis=0).tolist()
@@ -220,15 +224,11 @@ def _conversation_batches(outcome: Outcome) -> Any:
     return outcome.trace.conversations() % BATCHES
 
 
-def _among(outcome: Outcome, requirement: Requirement) -> Any:
-    return outcome.measured
-
-
 def _over_limits(outcome: Outcome, requirement: Requirement, margin: Margin) -> Any:
     """TTFT and TPOT of the requests that a requirement is for, as two rows, over their limits."""
     ttft = outcome.ttft_ms * margin.ttft / (requirement.max_ttft_ms or inf)
     tpot = outcome.tpot_ms * margin.tpot / (requirement.max_tpot_ms or inf)
-    return np.stack([ttft, tpot])[:, _among(outcome, requirement)]
+    return np.stack([ttft, tpot])[:, outcome.among(requirement.workload)]
 
 
 def _lost_hits(outcome: Outcome) -> bool:

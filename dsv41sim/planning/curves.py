@@ -93,7 +93,9 @@ def curves(goal: Goal, started: Sequence[Started], role: str) -> Curves:
     in_flight = 1 + np.pad(others, ((0, 0), (1, 0)))
     kinds = np.repeat(np.arange(len(started)), POINTS)
     load = predict.replica_load(traffic | {"cached_tokens": hits[kinds], "requests": 0.0}, 1, slots[kinds])
-    load = replace(load, concurrency=in_flight.ravel())
+    # A rate has the closed form take the others in flight as those that a random arrival finds.
+    is_random = role == "prefill" or not goal.is_closed or goal.pause_s > 0
+    load = replace(load, concurrency=in_flight.ravel(), request_rate=float(is_random))
     if role == "prefill":
         load = replace(load, output_tokens=1, images=0 if deployments[0].engine.vision_pools else load.images)
     mode = "burst" if goal.given.arrivals == "burst" else "decode" if role == "decode" else "closed"

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.errors import InputError
+from dsv41sim.memory.host import host_failure
 from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.simulation.cache.prefix_cache import PrefixCache
 from dsv41sim.simulation.cache.tiers import CacheTiers, OffloadTier, endless
@@ -134,6 +135,8 @@ def build_cluster(
         if refusal := _pairing_refusal(prefill, decode):
             raise InputError(refusal)
     front = pools.get("both") or pools["prefill"]
+    if reason := tiers.host_cache_gb and host_failure(front.deployment, 1, tiers.host_cache_gb):
+        raise InputError(reason)
     router = router or front.deployment.scenario.router or "engine"
     if front.dp > 1 and front.policy.router.program and not front.policy.router.rank_flags:
         router = "engine"  # no released router names this pool's ranks

@@ -8,12 +8,12 @@ from typing import Self
 from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.cluster import Cluster, build_cluster
+from dsv41sim.simulation.mixes import generated_trace
 from dsv41sim.simulation.outcome import Outcome
 from dsv41sim.simulation.replay import replay
 from dsv41sim.simulation.routing import RouterName
-from dsv41sim.simulation.traffic import conversation_traffic, faster, uniform_traffic, with_conversations
+from dsv41sim.simulation.traffic import faster, with_conversations
 from dsv41sim.spec.scenario import Scenario
-from dsv41sim.spec.workload import load_workload
 
 CONVERSATIONS_PER_CLIENT = 2  # where a trace has too few for its clients, and is copied
 
@@ -49,10 +49,7 @@ class Experiment:
     def trace(self) -> Trace:
         traffic, trace, requests = self.traffic, self.recorded, self.traffic.requests or self.requests
         if trace is None:
-            workload = load_workload(traffic.workload) if traffic.workload else None
-            if workload and workload.growth_tokens and traffic.arrivals != "burst":
-                return conversation_traffic(traffic, workload, requests, self.seed)
-            return uniform_traffic(traffic, requests, self.seed)
+            return generated_trace(traffic, requests, self.seed)
         if self.is_closed and self.load > trace.conversations().max() + 1:
             return with_conversations(trace, CONVERSATIONS_PER_CLIENT * int(self.load), self.seed)
         if traffic.request_rate and not self.is_closed:

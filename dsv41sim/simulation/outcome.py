@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dsv41sim.readers.traces.trace import Floats, Ints, Trace
 from dsv41sim.simulation.cache.reuse import possible_hit_rate
 from dsv41sim.simulation.cache.tiers import TIER_NAMES
-from dsv41sim.spec.slo import Slo
+from dsv41sim.spec.slo import Requirement, Slo
 
 RECORD_FIELDS = (
     "arrival_s",
@@ -58,6 +58,20 @@ class Check:
     min_share: float
     share: float  # of the measured requests that met it
     holds: bool
+
+
+@dataclass(frozen=True)
+class WorkloadFigures:
+    """One part of a mix."""
+
+    measured_requests: int
+    ttft_ms: Percentiles
+    tpot_ms: Percentiles
+    within_limits: float
+
+
+def _share(flags: NDArray[np.bool_]) -> float:
+    return float(flags.mean()) if len(flags) else 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,17 +184,40 @@ class Outcome:
     def rejections(self) -> dict[str, int]:
         return dict(Counter(self.refusals[~self.served].tolist()))
 
-    def share_within(self, max_ttft_ms: float | None, max_tpot_ms: float | None) -> float:
-        """Of the measured requests, the share that were served within both limits."""
-        late = (self.ttft_ms > (max_ttft_ms or np.inf)) | (self.tpot_ms > (max_tpot_ms or np.inf))
-        return float((self.served & ~late)[self.measured].mean())
+    def among(self, workload: str | None) -> NDArray[np.bool_]:
+        """The measured requests of one part of a mix, or of all."""
+        if workload is None:
+            return self.measured
+        return self.measured & (self.trace.workload == self.trace.workloads.index(workload))
+
+    def meets(self, requirement: Requirement) -> NDArray[np.bool_]:
+        """Whether each request was served within the requirement's limits."""
+        late = self.ttft_ms > (requirement.max_ttft_ms or inf)
+        return self.served & ~late & ~(self.tpot_ms > (requirement.max_tpot_ms or inf))
+
+    def share_within(self, limits: Slo, workload: str | None = None) -> float:
+        """Of the measured requests, the share that were served within every limit that is for them."""
+        within = [self.meets(each) | ~self.among(each.workload) for each in limits.requirements()]
+        return _share(np.all(within, axis=0)[self.among(workload)])
 
     def checks(self, limits: Slo) -> list[Check]:
         found = []
         for each in limits.requirements():
-            share = self.share_within(each.max_ttft_ms, each.max_tpot_ms)
+            share = _share(self.meets(each)[self.among(each.workload)])
             found.append(Check(str(each), each.min_share, share, share >= each.min_share - 1e-12))
         return found
+
+    def by_workload(self, limits: Slo) -> dict[str, WorkloadFigures]:
+        """Empty unless the traffic is a mix."""
+        return {
+            name: WorkloadFigures(
+                int(self.among(name).sum()),
+                Percentiles.of(self.ttft_ms[self.among(name)]),
+                Percentiles.of(self.tpot_ms[self.among(name)]),
+                self.share_within(limits, name),
+            )
+            for name in self.trace.workloads
+        }
 
     def timeline(self) -> dict[str, Floats]:
         """Equal slices of the replay: counts at each one's end, and what was admitted during it."""

@@ -33,7 +33,7 @@ def try_load(experiment: Experiment, limits: Slo, load: float) -> LoadPoint:
 
 
 def load_point(outcome: Outcome, limits: Slo, load: float) -> LoadPoint:
-    share = outcome.share_within(limits.max_ttft_ms, limits.max_tpot_ms)
+    share = outcome.share_within(limits)
     return LoadPoint(
         load,
         share,

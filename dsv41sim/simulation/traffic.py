@@ -20,15 +20,21 @@ TURNS_PER_CLIENT, MORE_TURNS_PER_CLIENT, AMPLE_REQUESTS = 40, 250, 20_000
 SHARED_BRANCH = 0
 
 
-def uniform_traffic(scenario: Scenario, requests: int | None, seed: int) -> Trace:
-    """Requests of like lengths, as a serving benchmark sends them. The stated cached tokens always hit."""
+def uniform_requests(scenario: Scenario, requests: int | None) -> int:
     clients = scenario.users or scenario.concurrency or 1
     if scenario.arrivals == "burst":
-        count = clients
-    else:
-        count = requests or (
-            4000 if scenario.request_rate else min(max(10 * clients, 200), max(clients, 10**5))
-        )
+        return clients
+    return requests or (4000 if scenario.request_rate else min(max(10 * clients, 200), max(clients, 10**5)))
+
+
+def conversation_requests(clients: int) -> int:
+    ample = max(TURNS_PER_CLIENT * clients, min(MORE_TURNS_PER_CLIENT * clients, AMPLE_REQUESTS), 2000)
+    return min(ample, max(2 * clients, 200_000))
+
+
+def uniform_traffic(scenario: Scenario, requests: int | None, seed: int) -> Trace:
+    """Requests of like lengths, as a serving benchmark sends them. The stated cached tokens always hit."""
+    count = uniform_requests(scenario, requests)
     _check_size(count)
     rng, arrival_s = np.random.default_rng(seed), np.zeros(count)
     poisson = scenario.request_rate and scenario.arrivals not in ("closed", "burst")
@@ -58,8 +64,7 @@ def conversation_traffic(scenario: Scenario, workload: Workload, requests: int |
     cycle_s = workload.tool_s + mean_output * NOMINAL_TOKEN_S
     stated = scenario.users or scenario.concurrency
     clients = stated or max(1, round((scenario.request_rate or 0) * cycle_s))
-    ample = max(TURNS_PER_CLIENT * clients, min(MORE_TURNS_PER_CLIENT * clients, AMPLE_REQUESTS), 2000)
-    count = requests or min(ample, max(2 * clients, 200_000))
+    count = requests or conversation_requests(clients)
     _check_size(count)
     clients = min(clients, count)
     # Conversations last from 0.5 to 1.5 times the mean; the long ones weigh 13/12 in mean input.

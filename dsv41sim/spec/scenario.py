@@ -122,7 +122,9 @@ class Scenario(Record):
     )
 
     workload: str | None = _field(
-        "Traffic", "chat, coding-agent, browser-agent, long-document, reasoning or a YAML file"
+        "Traffic",
+        "chat, coding-agent, browser-agent, long-document, reasoning or a YAML file; "
+        "or a mix by share of requests, like chat:0.7,long-document:0.3",
     )
     input_tokens: Positive | None = _field("Traffic", "Prompt tokens per request, cached ones included")
     cached_tokens: Count | None = _field("Traffic", "Prompt tokens per request that hit the prefix cache")

@@ -33,6 +33,8 @@ class Trace:
     paths: Paths  # the cacheable part of the prompt; empty where the trace does not say
     timed: bool = True  # if not, the arrivals give only the order
     notes: tuple[str, ...] = ()  # on how it was read
+    workloads: tuple[str, ...] = ()  # the parts of a generated mix
+    workload: Ints | None = None  # an index into those
 
     def __len__(self) -> int:
         return len(self.arrival_s)

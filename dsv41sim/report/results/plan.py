@@ -111,7 +111,13 @@ class Plan(Result):
             and f"DeepSeek's API would charge {usd(self.api.usd_per_hour)}/hour (prices of {self.api.price_date}).",
             *self.notes,
         ]
-        return ["\n".join(head), self._table(self.options), *launches, "\n".join(filter(None, remarks))]
+        return [
+            "\n".join(head),
+            self._table(self.options),
+            best.replay.workload_table(),
+            *launches,
+            "\n".join(filter(None, remarks)),
+        ]
 
     def _headline(self, best: Option) -> str:
         bill = ""

@@ -12,7 +12,7 @@ from dsv41sim.report.page import Cover
 from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Table, number, percent, usd
 from dsv41sim.simulation.cache.tiers import CacheTiers
-from dsv41sim.simulation.outcome import Check, Outcome, Percentiles
+from dsv41sim.simulation.outcome import Check, Outcome, Percentiles, WorkloadFigures
 from dsv41sim.simulation.sweep import LoadPoint
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.slo import Slo
@@ -53,6 +53,7 @@ class Simulation(Result):
     limits: Slo
     within_limits: float  # the share of measured requests that met every limit
     checks: list[Check]
+    by_workload: dict[str, WorkloadFigures]  # of a mix
     hit_rate: float
     hit_tokens: dict[str, int]  # by tier
     replayed_tokens: int  # computed again to rebuild lost windows
@@ -151,9 +152,26 @@ class Simulation(Result):
             Table(
                 ["ms", "Mean", "p50", "p90", "p99"], [[name, *astuple(span)] for name, span in spans.items()]
             ),
+            self.workload_table(),
             "\n".join(f"{name:<12}{fact}" for name, fact in facts),
             "\n".join(self.notes),
         ]
+
+    def workload_table(self) -> Block:
+        """Empty unless the traffic is a mix."""
+        rows = [
+            [
+                name,
+                each.ttft_ms.p50,
+                each.ttft_ms.p90,
+                each.tpot_ms.p50,
+                each.tpot_ms.p90,
+                percent(each.within_limits),
+            ]
+            for name, each in self.by_workload.items()
+        ]
+        columns = ["Workload", "TTFT p50", "TTFT p90", "TPOT p50", "TPOT p90", "Within limits"]
+        return Table(columns, rows) if rows else ""
 
     def _check_lines(self) -> list[str]:
         stated = zip(self.limits.requirements(), self.checks, strict=True)
