@@ -21,7 +21,7 @@ from dsv41sim.report.launch import launch_command
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.traffic import generated_traffic
 from dsv41sim.timing import trust
-from dsv41sim.timing.speculation import accept_length
+from dsv41sim.timing.speculation import accept_length, position_rates, tokens_per_step
 
 FAULTS = ("request cap", "kv pool", "lost prefixes", "prefill", "acceptance", "host", "unexplained")
 LAYOUTS = [("b200", 4, 1), ("b200", 8, 1), ("b200", 1, 4), ("b300", 4, 1), ("h200", 4, 1), ("h200", 8, 1)]
@@ -73,7 +73,7 @@ def random_setup(rng):
         settings |= {"router": "prefix_aware"} if dp > 1 else {}
     lengths = {"input_tokens": traffic.get("input_tokens", 77000)}
     deployment, _ = runnable(Scenario.parse(settings | lengths))
-    settings |= dict(deployment.chosen)
+    settings |= dict(deployment.chosen) | {"mem_fraction": deployment.scenario.mem_fraction}
     if kind == "rate":
         rate = dsv41sim.estimate(settings | traffic).requests_s
         traffic |= {"concurrency": None, "request_rate": rate * rng.uniform(0.4, 0.8)}
@@ -161,7 +161,7 @@ def drawn(seed, fault):
                 continue
             setup, healthy = tuned(setup, seed)
             queues = healthy.queue_ms > HEALTHY_QUEUE_SHARE * healthy.latency_ms
-            if queues or healthy.outcome.cache_collapsed or not healthy.outcome.served.mean() > 0.99:
+            if queues or healthy.outcome.cache_collapsed:
                 continue
             if fault is None:
                 return setup, healthy, rng
@@ -170,14 +170,13 @@ def drawn(seed, fault):
             server = faulty.replayed(seed)
         except dsv41sim.InputError:  # the engine refuses these settings, or does not start
             continue
-        if server.latency_ms >= FAULT_SLOWDOWN * healthy.latency_ms and server.outcome.served.mean() > 0.99:
+        if server.latency_ms >= FAULT_SLOWDOWN * healthy.latency_ms:
             return faulty, server, rng
     raise RuntimeError(f"No server with the fault {fault} in {MAX_DRAWS} draws.")
 
 
-def diagnosed(seed, fault=None):
+def diagnosed(setup, server, rng):
     """From the launch command, the GPU's name, the workload's if there is one, and the metrics."""
-    setup, server, rng = drawn(seed, fault)
     arrivals_s = server.outcome.columns["arrival_s"][server.outcome.under_load]
     early_s, late_s = np.quantile(arrivals_s, [0.25, 0.95])
     times_s = [late_s] if rng.random() < 0.3 else rng.permutation([early_s, late_s])
@@ -195,18 +194,45 @@ def first_cause(result):
     return result.findings[0].cause if result.findings else "healthy"
 
 
+def replayed_speedup(setup, server, change, seed):
+    """What a change of settings really gains. A server that then fails to start gains nothing."""
+    after = replace(setup, settings=setup.settings | change.changes)
+    if (drafts := change.changes.get("draft_tokens")) is not None:
+        now = setup.settings["draft_tokens"]
+        rates = position_rates(now, setup.hidden["accept_length"]) if now else position_rates(drafts)
+        accepted = tokens_per_step(rates[:drafts]) if drafts else None
+        after = replace(after, hidden=after.hidden | {"accept_length": accepted})
+    try:
+        return server.latency_ms / after.replayed(seed).latency_ms
+    except dsv41sim.InputError:
+        return 0
+
+
 def main(first_seed=1000, servers=100):
-    seeds = range(first_seed, first_seed + servers)
+    gains = []
     for title, faults in (("Healthy", [None]), ("With a fault", FAULTS)):
-        truths = {seed: faults[seed % len(faults)] for seed in seeds}
-        named = Counter(
-            (fault or "healthy", first_cause(diagnosed(seed, fault))) for seed, fault in truths.items()
-        )
+        named = Counter()
+        for seed in range(first_seed, first_seed + servers):
+            fault = faults[seed % len(faults)]
+            setup, server, rng = drawn(seed, fault)
+            try:
+                result = diagnosed(setup, server, rng)
+            except dsv41sim.InputError:
+                named[fault or "healthy", "nothing"] += 1
+                continue
+            named[fault or "healthy", first_cause(result)] += 1
+            if fault and result.changes and "n_gpus" not in (change := result.changes[0]).changes:
+                closed = bool(setup.traffic.get("concurrency"))
+                gains.append((replayed_speedup(setup, server, change, seed), 1 + change.gain, closed))
         print(
             f"{title}: {sum(n for (truth, cause), n in named.items() if truth == cause)} of {servers} right"
         )
         for (truth, cause), times in sorted(named.items()):
             print(f"  {truth:14} named {cause:14} {times:3}", flush=True)
+    real, predicted, closed = np.array(gains).T
+    print(f"The first change lowers latency by 5% or more on {(real >= 1.05).sum()} of {len(real)} servers.")
+    error = np.abs(predicted / np.maximum(real, 1e-9) - 1)[closed > 0]
+    print(f"Its speed-up is off by {np.median(error):.0%} in the median, in {len(error)} closed loops.")
 
 
 if __name__ == "__main__":

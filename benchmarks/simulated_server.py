@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from dsv41sim.errors import InputError
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.scheduler.replica import Replica
 from dsv41sim.simulation.scheduler.step_table import StepTable
@@ -36,7 +37,7 @@ class TrueSteps(StepModel):
 
 
 class Server:
-    """One replica, watched through a replay: the end and the steps of each run, and each rank's state in it."""
+    """One replica, watched through a replay: each run's end and steps, and each rank's state in it."""
 
     def __init__(self, scenario, traffic, slowness, requests, seed):
         experiment = Experiment((scenario,), traffic, requests=requests, seed=seed)
@@ -49,6 +50,8 @@ class Server:
         runs, states, advance, submit = [], [], Replica.advance, Replica.submit
         self.queued_s = np.zeros(len(experiment.trace))
 
+        api_servers = np.random.default_rng(seed).integers(limits.dp, size=len(experiment.trace)).tolist()
+
         def queued(replica, rank, request, now_s):
             self.queued_s[request.index] = now_s
             return submit(replica, rank, request, now_s)
@@ -56,7 +59,13 @@ class Server:
         def watched(replica):
             now_s, step = replica.end_s, replica.step
             state = [
-                [len(r.decoding), r.running, len(r.waiting), 1 - r.free_tokens(step) / r.config.kv_tokens]
+                [
+                    len(r.decoding),
+                    len({api_servers[each.index] for *_, each in r.decoding}),
+                    r.running,
+                    len(r.waiting),
+                    1 - r.free_tokens(step) / r.config.kv_tokens,
+                ]
                 for r in replica.ranks
             ]
             end_s = advance(replica)
@@ -66,6 +75,8 @@ class Server:
 
         with patch.multiple(Replica, advance=watched, submit=queued):
             self.outcome = experiment.run(cluster)
+        if self.outcome.served.mean() < 0.99:
+            raise InputError("The server refuses this traffic.")
         self.end_s, self.steps = np.array(runs).T
         self.states = np.array(states).transpose(1, 2, 0)  # by rank, figure and run
 
@@ -92,7 +103,7 @@ class Server:
         prompts, outputs = outcome.trace.input_tokens[own], outcome.trace.output_tokens[own]
         hits, queue_s = column["hit_tokens"][own], admitted - self.queued_s[own]
         began, started, ended = admitted <= at_s, first <= at_s, finish <= at_s
-        decoding, *gauges = self.states[rank]
+        decoding, api_servers, *gauges = self.states[rank]
         run = np.searchsorted(self.end_s, at_s)
         running, waiting, usage = (gauge[run] if 0 < run < len(gauge) else 0 for gauge in gauges)
 
@@ -117,6 +128,7 @@ class Server:
             "decode_s": decode_s.sum(),
             "request_steps": round(steps_by(at_s, decoding)),
             "decode_steps": round(steps_by(at_s, decoding > 0)),
+            "api_server_steps": round(steps_by(at_s, api_servers)),
             "lone_prefills": (decoding[np.searchsorted(self.end_s, first[started])] == 0).sum(),
             "preemptions": column["preemptions"][own][ended].sum(),
             **{"running": running, "waiting": waiting, "usage": usage},
@@ -139,10 +151,11 @@ def vllm_page(server, ranks):
             "kv_cache_usage_perc": n["usage"],
             "num_preemptions_total": n["preemptions"],
             "prompt_tokens_total": n["prompts_started"],
-            "prompt_tokens_created": STARTED_S,
             "prompt_tokens_cached_total": n["hits_started"],
             "generation_tokens_total": n["started"] + n["later_tokens"],
         }
+        if len(ranks) == 1:  # with several API servers, no counter tells when it was made
+            values["prompt_tokens_created"] = STARTED_S
         if scenario.draft_tokens:
             values |= {
                 "spec_decode_num_drafts_total": n["request_steps"],
@@ -154,7 +167,7 @@ def vllm_page(server, ranks):
         histograms = {
             "request_prompt_tokens": (n["prompts_ended"], n["ended"]),
             "request_generation_tokens": (n["outputs_ended"], n["ended"]),
-            "iteration_tokens_total": (computed, n["decode_steps"] + n["lone_prefills"]),
+            "iteration_tokens_total": (computed, n["api_server_steps"] + n["lone_prefills"]),
             "time_to_first_token_seconds": (n["ttft_s"], n["started"]),
             "inter_token_latency_seconds": (n["decode_s"], n["request_steps"]),
             "request_queue_time_seconds": (n["queue_s_ended"], n["ended"]),

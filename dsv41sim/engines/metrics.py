@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
+
+PROCESS_START = "process_start_time_seconds"
 
 Labels = frozenset[tuple[str, str]]
 Samples = dict[str, dict[Labels, float]]  # by a sample's name, then by its labels
@@ -29,6 +32,11 @@ class Window:
         """A gauge's value on each rank, in each scrape."""
         return [value for scrape in self.scrapes for value in _matching(scrape, gauge, labels)]
 
+    def busy_share(self, gauge: str, **labels: LabelTest) -> float:
+        """Of the ranks, those with a reading above 0, in the scrapes that have any; else 1."""
+        ranks = [_matching(scrape, gauge, labels) for scrape in self.scrapes]
+        return fmean([value > 0 for values in ranks if any(values) for value in values] or [1])
+
     def info(self, name: str) -> dict[str, str]:
         """The labels of a metric that only carries settings."""
         return dict(next(iter(self.scrapes[-1].get(name, {})), ()))
@@ -47,7 +55,8 @@ class Activity:
     prefill_ms: float | None  # from there to the first token
     tpot_ms: float | None  # over all tokens after the first
     accept_length: float | None
-    decode_batch: float | None  # requests that a rank decodes in one step
+    decode_batch: float | None  # requests that a rank decodes in one step, when it has any
+    busy_ranks: float  # the share that have any
     preemptions: float
     running: list[float]  # these three are readings of a gauge, on each rank
     waiting: list[float]

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite
 
-from dsv41sim.engines.metrics import Activity, Exporter, Labels, Samples, Window
+from dsv41sim.engines.metrics import PROCESS_START, Activity, Exporter, Labels, Samples, Window
 from dsv41sim.engines.registry import all_engines
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike, read_text
 
 MAX_SCRAPE_BYTES = 16 * 10**6
 MAX_VALUE = 1e18
-PROCESS_START = "process_start_time_seconds"
 SERVER_LABELS = ("instance", "pod")  # that Prometheus adds to what it collects
 _COUNTING = ("_total", "_sum", "_count", "_bucket")
 _SAVE = "Save the page as it is: curl -o FILE http://HOST:PORT/metrics."
@@ -48,6 +47,10 @@ class _Scrape:
     def started_s(self) -> float:
         return max(self.samples.get(PROCESS_START, {}).values(), default=0)
 
+    @property
+    def server(self) -> tuple[str, set[str], set[str]]:
+        return self.engine, self.label_values("model_name"), self.label_values(self.exporter.rank_label)
+
     def label_values(self, name: str) -> set[str]:
         series = (labels for each in self.samples.values() for labels in each)
         return {value for labels in series for key, value in labels if key == name and value}
@@ -62,7 +65,7 @@ def read_metrics(paths: Sequence[PathLike]) -> Metrics:
         raise InputError(f"Give one scrape of /metrics or two, not {len(paths)}: the first and the last.")
     scrapes = [_scrape(path) for path in paths]
     first, last = scrapes[0], scrapes[-1]
-    if (first.engine, first.label_values("model_name")) != (last.engine, last.label_values("model_name")):
+    if first.server != last.server:
         raise InputError(f"{first.path} and {last.path} are of different servers. Give two scrapes of one.")
     ranks = len(last.label_values(last.exporter.rank_label)) or 1
 
@@ -104,8 +107,8 @@ def _scrape(path: PathLike) -> _Scrape:
     lines = [line.strip() for line in read_text(path, MAX_SCRAPE_BYTES).replace("\xa0", " ").splitlines()]
     found = [name for name, each in exporters.items() if any(line.startswith(each.prefix) for line in lines)]
     if not found:
-        prefixes = " or ".join(each.prefix for each in exporters.values())
-        raise InputError(f"{path} has no metric whose name starts with {prefixes} {_SAVE}")
+        prefixes = " or ".join(repr(each.prefix) for each in exporters.values())
+        raise InputError(f"{path} has no metric whose name starts with {prefixes}. {_SAVE}")
     if len(found) > 1:
         raise InputError(f"{path} has metrics of {' and '.join(found)}. Give those of one server.")
     exporter = exporters[found[0]]

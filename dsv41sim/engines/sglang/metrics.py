@@ -25,6 +25,7 @@ def _activity(window: Window) -> Activity:
         tpot_ms=window.mean("sglang:inter_token_latency_seconds", 1e3),
         accept_length=accept_length,
         decode_batch=ratio(ratio(streamed, accept_length or 1), decode_steps),
+        busy_ranks=window.busy_share("sglang:num_running_reqs", priority=""),
         preemptions=window.total("sglang:num_retracted_requests_total") or 0,
         # Under priority scheduling, the series without a priority is the sum of the others.
         running=window.readings("sglang:num_running_reqs", priority=""),

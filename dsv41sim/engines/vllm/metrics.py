@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from dsv41sim.engines.metrics import Activity, Exporter, Window, ratio
+from dsv41sim.engines.metrics import PROCESS_START, Activity, Exporter, Window, ratio
+
+CREATED = "vllm:prompt_tokens_created"
+ROUNDS = 100  # towards the batch that gives the counted one
 
 
 def _activity(window: Window) -> Activity:
-    # One latency is observed for each request in each step, however many tokens the step yields.
-    request_steps = window.total("vllm:inter_token_latency_seconds_count")
     decode_s = window.total("vllm:inter_token_latency_seconds_sum")
     first_tokens = window.total("vllm:time_to_first_token_seconds_count") or 0
     later_tokens = (window.total("vllm:generation_tokens_total") or 0) - first_tokens
@@ -21,8 +22,6 @@ def _activity(window: Window) -> Activity:
     cache = window.info("vllm:cache_config_info")
     size = cache.get("kv_cache_size_tokens", "")
     settings: dict[str, Any] = {"draft_tokens": round(drafted)} if drafted else {}
-    if "gpu_memory_utilization" in cache:
-        settings["mem_fraction"] = cache["gpu_memory_utilization"]
     if cache.get("enable_prefix_caching") == "False":
         settings["prefix_caching"] = False
     return Activity(
@@ -35,7 +34,8 @@ def _activity(window: Window) -> Activity:
         prefill_ms=window.mean("vllm:request_prefill_time_seconds", 1e3),
         tpot_ms=ratio(decode_s and 1e3 * decode_s, later_tokens),
         accept_length=None if accepted is None else 1 + accepted,
-        decode_batch=ratio(request_steps, window.total("vllm:iteration_tokens_total_count")),
+        decode_batch=_decode_batch(window),
+        busy_ranks=window.busy_share("vllm:num_requests_running"),
         preemptions=window.total("vllm:num_preemptions_total") or 0,
         running=window.readings("vllm:num_requests_running"),
         waiting=window.readings("vllm:num_requests_waiting"),
@@ -45,11 +45,32 @@ def _activity(window: Window) -> Activity:
     )
 
 
+def _decode_batch(window: Window) -> float | None:
+    """One latency is observed for each request in each step, however many tokens the step yields.
+
+    But each API server counts the step, if it has a request in it. By default there is one for each rank.
+    """
+    counted = ratio(
+        window.total("vllm:inter_token_latency_seconds_count"),
+        window.total("vllm:iteration_tokens_total_count"),
+    )
+    last = window.scrapes[-1]
+    if counted is None or PROCESS_START in last or CREATED in last:  # only a lone process exports these
+        return counted
+    servers = len(last["vllm:iteration_tokens_total_count"])
+    if servers == 1:  # the launch asked for more, and the page does not say how many
+        return None
+    batch = counted * servers
+    for _ in range(ROUNDS):
+        batch = max(counted, 1) * servers * (1 - (1 - 1 / servers) ** batch)
+    return batch
+
+
 EXPORTER = Exporter(
     prefix="vllm:",
     rank_label="engine",
     copy_labels=(),
-    start_gauges=("vllm:prompt_tokens_created",),
+    start_gauges=(CREATED,),
     activity=_activity,
     tokenisers_flag="--api-server-count",
 )

@@ -29,6 +29,7 @@ class Case:
     sessions: float = 0  # conversations whose prefixes the caches must keep
     pause_s: float = 0
     resident_scale: float = 1  # requests that the pool was seen to hold, over those that it should
+    fixed_share: float = 0  # of a request's time, lost where no setting reaches
     max_running: float | None = None  # on a rank, in place of what the cap and the pool allow
 
     @property
@@ -46,7 +47,7 @@ class Case:
 
     @property
     def median_acceptance(self) -> float:
-        """`accept_length`, which is the median answer's, over what counters show: hard ones take more steps."""
+        """`accept_length`, the median answer's, over what counters show: hard answers take more steps."""
         return 1 + float(self.steps.constants.acceptance_spread.item())
 
     @property
@@ -96,10 +97,16 @@ class Case:
         found["in_flight"] = found["requests_s"] * found["latency_ms"] / 1e3
         return found
 
+    @property
+    def falls_behind(self) -> bool:
+        """Whether requests arrive faster than they are served."""
+        return self.figures["requests_s"] < 0.999 * self.traffic["request_rate"]
+
     def speedup(self, other: Self) -> float:
         """How many times better the other is, in latency or in throughput, whichever gains more."""
         before, after = self.figures, other.figures
-        return max(before["latency_ms"] / after["latency_ms"], after["requests_s"] / before["requests_s"])
+        ratio = max(before["latency_ms"] / after["latency_ms"], after["requests_s"] / before["requests_s"])
+        return 1 / (self.fixed_share + (1 - self.fixed_share) / ratio)
 
     def assuming(self, **fields: Any) -> Self:
         """With fields that change no memory, such as the traffic's or `accept_length`."""

@@ -16,6 +16,7 @@ from dsv41sim.timing.speculation import measured_rates, position_rates, tokens_p
 LEAST_SPEEDUP = 1.05
 NEARLY = 0.98  # of two values that gain alike, the smaller change is offered
 CHUNKS = (2048, 4096, 8192, 16384)
+MAX_CAP = 2048  # requests on a rank
 USUAL_DRAFTS = 5
 # Metrics give mean lengths only, so a shorter context could refuse requests that are served now.
 _NOT_FOR_MEMORY = {"max_context", "max_requests", "swa_prefix_tails", "draft_tokens"}
@@ -51,7 +52,9 @@ def _options(case: Case) -> Iterator[tuple[str, str, list[Changes]]]:
     """Each cause, the cost of a change that may relieve it, and the values to try, the nearest first."""
     deployment, scenario = case.deployment, case.deployment.scenario
     wanted = power_of_two(ceil(max(case.figures["in_flight"], case.clients) / deployment.ranks))
-    caps = [cap for cap in (wanted // 4, wanted // 2, wanted) if cap > scenario.max_requests]
+    caps = [
+        1 << bits for bits in range(scenario.max_requests.bit_length(), min(wanted, MAX_CAP).bit_length())
+    ]
     rows = 1 + scenario.draft_tokens
     raised: list[Changes] = []
     for cap in caps:

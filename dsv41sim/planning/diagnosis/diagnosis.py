@@ -6,6 +6,7 @@ from math import inf
 
 from dsv41sim.errors import InputError
 from dsv41sim.memory.fixes import remedies
+from dsv41sim.planning.diagnosis import measured
 from dsv41sim.planning.diagnosis import observed as observe
 from dsv41sim.planning.diagnosis.case import Case
 from dsv41sim.planning.diagnosis.changes import Trial, more_replicas, trials
@@ -20,6 +21,7 @@ from dsv41sim.spec.workload import DEFAULT_WORKLOAD
 MAX_RUNS = 200
 FEW_REQUESTS = 30
 _ON_ANY_HARDWARE = ("accept_length", "hit_rate")
+_SHARED_BY_REPLICAS = ("request cap", "kv pool", "prefill")
 _LOADS = ("concurrency", "users", "request_rate")
 
 
@@ -33,53 +35,68 @@ class Diagnosis:
 
 
 def diagnosis(given: Scenario, runs: Sequence[Run], metrics: Metrics | None, launched: bool) -> Diagnosis:
-    """`launched` says that `given` comes from the server's command or log, so its unset limits are defaults."""
+    """`launched` says that `given` is from a command or log, so its unset limits are the defaults."""
     if len(runs) > MAX_RUNS:
         raise InputError(f"Give at most {MAX_RUNS} benchmark runs, not {len(runs):,}.")
     recorded = runs[0].fields if runs else {}
     unknown = [] if given.gpu or "gpu" in recorded else ["--gpu"]
     if not (launched or given.tp or given.dp or "tp" in recorded or "dp" in recorded):
         unknown.append("--command or --log")
-    busy = metrics if metrics and metrics.activity.requests and metrics.activity.input_tokens else None
+    busy = bool(metrics and metrics.activity.requests and metrics.activity.input_tokens)
     if not busy:
         _require_enough(given, runs, metrics, unknown)
+    notes = []
     if metrics:
         given = _on_server_of(metrics, given, launched)
-    notes = list(busy.notes if busy else ["The metrics count no finished request."] if metrics else [])
+        notes = metrics.notes if busy else ["The metrics count no finished request."]
 
-    cases = [_stated(given, run, metrics) for run in runs if not unknown]
-    if busy:
-        setup = {
-            name: value for name, value in recorded.items() if name not in (*LENGTH_FIELDS, *LOAD_FIELDS)
-        }
-        setup = {name: value for name, value in setup.items() if name not in ("accept_length", "requests")}
-        if len(runs) == 1 and not any(getattr(given, name) for name in _LOADS):
-            setup["concurrency"] = recorded.get("concurrency")
-        cases.insert(0, observe.measured_case(Scenario.parse(setup | given.set_fields()), busy))
-    cases = cases or [_stated(given, None, metrics)]
-    if failed := next((case for case in cases if not case.memory.fits), None):
-        return _not_started(failed, bool(busy or runs), notes)
-
-    run_cases = cases[1:] if busy else cases
-    seen = [observe.from_run(case, run) for case, run in zip(run_cases, runs, strict=False)]
+    # The metrics are diagnosed if there are any; else the heaviest run, of those out of range if some are.
+    seen = [observe.from_run(_serving(_stated(given, run, metrics)), run) for run in runs if not unknown]
     seen.sort(key=lambda each: (_has_gap(each), each.case.figures["in_flight"]), reverse=True)
-    if busy:
-        seen.insert(
-            0, observe.from_metrics(cases[0], given, busy.activity, launched or bool(given.max_requests))
-        )
-    main, *others = seen or [observe.from_settings(cases[0])]
+    if metrics and busy:
+        seen.insert(0, _measured(_with_recorded(given, runs), metrics, launched))
+    if not seen:
+        case = _stated(given, None, metrics)
+        if not case.memory.fits:
+            return _not_started(case, notes)
+        seen = [observe.from_settings(case)]
+    main, *others = seen
     if unknown:
         main = replace(main, comparisons=[_unjudged(each) for each in main.comparisons])
+
     tried = trials(main.case)
     found = findings(main, tried)
     if not any(finding.cause == "unexplained" for finding in found):
         found += _gap_in_runs(others)
-    if found and found[0].cause in ("request cap", "kv pool", "lost prefixes", "prefill") and not tried:
+    if found and found[0].cause in _SHARED_BY_REPLICAS and not tried:
         tried = more_replicas(main.case, found[0].cause)
     notes = [*_notes(given, main, others, unknown), *notes, *main.notes, *main.case.deployment.notes]
-    return Diagnosis(
-        main.case, [row for each in (main, *others) for row in each.comparisons], found, tried, notes
-    )
+    comparisons = [row for each in (main, *others) for row in each.comparisons]
+    return Diagnosis(main.case, comparisons, found, tried, notes)
+
+
+def _measured(given: Scenario, metrics: Metrics, launched: bool) -> Observed:
+    metrics = replace(metrics, activity=measured.with_known_load(given, metrics.activity))
+    case = _serving(measured.measured_case(given, metrics))
+    return measured.from_metrics(case, given, metrics.activity, launched or bool(given.max_requests))
+
+
+def _with_recorded(given: Scenario, runs: Sequence[Run]) -> Scenario:
+    """With the settings that benchmark results record, and the clients of a lone run."""
+    traffic = (*LENGTH_FIELDS, *LOAD_FIELDS, "requests", "accept_length")
+    fields = {name: value for run in runs[:1] for name, value in run.fields.items() if name not in traffic}
+    if len(runs) == 1 and not any(getattr(given, name) for name in _LOADS):
+        fields["concurrency"] = runs[0].fields.get("concurrency")
+    return Scenario.parse(fields | given.set_fields())
+
+
+def _serving(case: Case) -> Case:
+    if not case.memory.fits:
+        raise InputError(
+            f"As described, this server would not serve what was measured. {case.memory.reason} "
+            "Check gpu and the settings, or give its --log."
+        )
+    return case
 
 
 def _require_enough(
@@ -99,12 +116,12 @@ def _require_enough(
 def _on_server_of(metrics: Metrics, given: Scenario, launched: bool) -> Scenario:
     if given.engine not in (None, metrics.engine):
         raise InputError(
-            f"The metrics are from {metrics.engine}, but the server is {given.engine}. Give files of one server."
+            f"The metrics are from {metrics.engine}, but the server is {given.engine}. Check both."
         )
     if metrics.ranks > (given.dp or (1 if launched else inf)):
         raise InputError(
             f"The metrics are of {metrics.ranks} attention ranks, but the server has {given.dp or 1}. "
-            "Give files of one server."
+            "Check both."
         )
     ranks = {"dp": metrics.ranks} if metrics.ranks > 1 and not given.dp else {}
     return given.model_copy(update={"engine": metrics.engine} | ranks)
@@ -115,26 +132,19 @@ def _stated(given: Scenario, run: Run | None, metrics: Metrics | None) -> Case:
     recorded = dict(run.fields) if run else {}
     if any(getattr(given, name) for name in _LOADS):
         recorded = {name: value for name, value in recorded.items() if name not in LOAD_FIELDS}
-    if run and run.fields.get("engine", given.engine) != (given.engine or run.fields.get("engine")):
-        del recorded["engine"]  # either engine's benchmark tool can load the other's server
     given = Scenario.parse(recorded | given.set_fields(), run.label if run else "The scenario")
     if metrics is None:
         return observe.stated_case(given)
-    case = observe.stated_case(given.model_copy(update=observe.measured_fields(given, metrics.activity)))
+    case = observe.stated_case(given.model_copy(update=measured.measured_fields(given, metrics.activity)))
     if run and not given.cached_tokens:  # few benchmarks record their hits
         hits = case.traffic["input_tokens"] * min(metrics.activity.hit_rate or 0, 1)
         case = replace(case, hit_tokens=hits, possible_hit_tokens=hits)
-    return observe.with_measured_pool(
-        observe.with_measured_acceptance(case, metrics.activity), metrics.activity
+    return measured.with_measured_pool(
+        measured.with_measured_acceptance(case, metrics.activity), metrics.activity
     )
 
 
-def _not_started(case: Case, measured: bool, notes: list[str]) -> Diagnosis:
-    if measured:
-        raise InputError(
-            f"As described, this server would not serve what was measured. {case.memory.reason} "
-            "Check gpu and the settings, or give its --log."
-        )
+def _not_started(case: Case, notes: list[str]) -> Diagnosis:
     fixes = [
         Trial(
             "start-up",
@@ -174,15 +184,20 @@ def _notes(given: Scenario, main: Observed, others: Sequence[Observed], unknown:
             f"Give {', and '.join(unknown)}."
         )
     if not main.comparisons and not any(getattr(given, name) for name in LENGTH_FIELDS):
-        yield f"The lengths are those of {DEFAULT_WORKLOAD}; --workload or --metrics gives yours."
+        part = "lengths" if any(getattr(given, name) for name in _LOADS) else "load and lengths"
+        yield f"The {part} are those of {DEFAULT_WORKLOAD}; --workload or --metrics gives yours."
+    if main.case.falls_behind:
+        yield "At this rate the queue grows without end, so predicted latencies are of its first minutes."
     for each in main.comparisons:
-        if each.metric.startswith("tpot") and each.measured < (each.low or 0):
-            yield "It decodes faster than the model can explain. Check the GPU and layout given."
+        if each.metric.startswith(("tpot", "ttft")) and each.measured < (each.low or 0):
+            yield f"{each.metric[:4].upper()} is lower than the model can explain. Check the server given."
         if each.metric == "logged_kv_tokens" and each.shortfall > 1:
             yield "The KV pool is smaller than these settings should give. `fit --log` shows why."
         if each.metric == "hit_rate" and each.expected is None and each.measured < 0.5:
             off = "Prefix caching is off. " if deployment.scenario.prefix_caching is False else ""
             yield f"{off}If prompts repeat, --workload or --cached-tokens has the hits judged."
+    if activity and given.concurrency and not 2 / 3 < given.concurrency / main.case.clients < 3 / 2:
+        yield f"The metrics show {main.case.clients:,.0f} requests in flight on this server, so that is used."
     if activity and activity.requests < FEW_REQUESTS:
         yield f"Only {activity.requests:,.0f} requests finished, so these means are rough."
     if others:

@@ -7,7 +7,8 @@ from math import inf
 from dsv41sim.memory.budget import SAFE_HEADROOM
 from dsv41sim.planning.diagnosis.case import Case
 from dsv41sim.planning.diagnosis.changes import Trial
-from dsv41sim.planning.diagnosis.observed import Comparison, Observed, hit_floor, latency_ms, queue_share
+from dsv41sim.planning.diagnosis.measured import hit_floor, latency_ms, queue_share
+from dsv41sim.planning.diagnosis.observed import Comparison, Observed
 from dsv41sim.queueing.hits import scattering_ranks
 
 WORTH_A_FINDING = 1.15  # the speed-up from a setting, where nothing else shows that it binds
@@ -28,7 +29,7 @@ def findings(observed: Observed, trials: Sequence[Trial]) -> list[Finding]:
     best = {trial.cause: trial for trial in reversed(trials)}
     lost = list(_lost_prefixes(observed.case))
     found = [
-        *_limit(observed),
+        *_limit(observed, best.get(observed.limit or "")),
         *lost,
         *_acceptance(observed),
         *_host(observed, best.get("host")),
@@ -39,21 +40,23 @@ def findings(observed: Observed, trials: Sequence[Trial]) -> list[Finding]:
     return sorted(found, key=lambda finding: -(finding.speedup or inf))
 
 
-def _limit(observed: Observed) -> Iterator[Finding]:
+def _limit(observed: Observed, raised: Trial | None) -> Iterator[Finding]:
     case, activity = observed.case, observed.activity
     if observed.limit is None:
         return
     cap, wanted = case.deployment.scenario.max_requests, case.figures["in_flight"] / case.deployment.ranks
     each = " on each rank" if case.deployment.ranks > 1 else ""
+    load = "too few for the rate" if case.falls_behind else f"of {wanted:,.0f} in flight"
     if observed.limit == "request cap":
-        text = f"max_requests admits {cap:,}{each}, of {wanted:,.0f} in flight."
+        text = f"max_requests admits {cap:,}{each}, {load}."
     else:
-        text = f"The pool holds about {case.resident:,.0f} requests{each}, of {wanted:,.0f} in flight."
+        text = f"The pool holds about {case.resident:,.0f} requests{each}, {load}."
     if activity and activity.queue_ms:
         text += f" They wait {activity.queue_ms / 1e3:,.2f} s."
     if activity and activity.preemptions:
         text += f" Preemptions: {activity.preemptions:,.0f}."
-    yield Finding(observed.limit, text, case.speedup(replace(case, max_running=max(2 * wanted, cap))))
+    unlimited = replace(case, max_running=max(2 * wanted, cap))
+    yield Finding(observed.limit, text, max(case.speedup(unlimited), raised.speedup if raised else 1))
 
 
 def _lost_prefixes(case: Case) -> Iterator[Finding]:
@@ -89,7 +92,7 @@ def _host(observed: Observed, graphs: Trial | None) -> Iterator[Finding]:
     if graphs and graphs.speedup >= WORTH_A_FINDING:
         state = "too small for the batch" if case.scenario.max_graph_tokens else "off"
         yield Finding("host", f"CUDA graphs are {state}, so the GPU waits for launches.", graphs.speedup)
-    if activity and (excess_ms := _front_excess_ms(observed)):
+    if activity and (excess_ms := observed.front_excess_ms):
         exporter = case.deployment.engine.metrics
         more = f", or raise {exporter.tokenisers_flag}" if exporter else ""
         text = f"Requests take {excess_ms:,.0f} ms too long to reach the scheduler. Free CPU cores{more}."
@@ -101,7 +104,7 @@ def _prefill(observed: Observed, chunk: Trial | None) -> Iterator[Finding]:
     text = f"Prompts take {case.figures['prefill_share']:.0%} of the GPUs' time"
     if chunk and chunk.speedup >= WORTH_A_FINDING:
         yield Finding("prefill", f"{text}, in chunks of {case.scenario.max_batched_tokens:,}.", chunk.speedup)
-    elif observed.limit is None:
+    elif observed.limit is None and case.traffic["output_tokens"] > 1:  # else prompts are all its work
         alone = replace(case.assuming(arrivals="closed", requests=None), clients=1, pause_s=0)
         waits = (case.figures["ttft_mean_ms"] - alone.figures["ttft_mean_ms"]) / case.figures["latency_ms"]
         share = queue_share(activity) if activity else waits
@@ -129,7 +132,9 @@ def _unexplained(observed: Observed) -> Iterator[Finding]:
     if observed.activity is None:
         hint = "--metrics would show queues, hits and acceptance."
     ttft_share = observed.case.figures["ttft_mean_ms"] / observed.case.figures["latency_ms"]
-    shares = {"ttft": ttft_share, "tpot": 1 - ttft_share}
+    if activity := observed.activity:  # a queue is as slow as the steps that drain it
+        ttft_share = (activity.ttft_ms or 0) / latency_ms(activity)
+    shares = {"ttft": ttft_share, "tpot": 1 - ttft_share + (queue_share(activity) if activity else 0)}
     speedup = max(1 + (each.shortfall - 1) * shares.get(each.metric[:4], 1) for each in gaps)
     yield Finding("unexplained", f"{'; '.join(parts)}. {hint}", speedup)
 
@@ -137,12 +142,7 @@ def _unexplained(observed: Observed) -> Iterator[Finding]:
 def _past_front_end(comparison: Comparison, observed: Observed) -> Comparison:
     if comparison.metric != "ttft_mean_ms":
         return comparison
-    return replace(comparison, measured=comparison.measured - _front_excess_ms(observed))
-
-
-def _front_excess_ms(observed: Observed) -> float:
-    front = observed.comparison("front_end_ms")
-    return front.measured - (front.expected or 0) if front and front.shortfall > 1 else 0
+    return replace(comparison, measured=comparison.measured - observed.front_excess_ms)
 
 
 def _without(part: float, whole: float) -> float:

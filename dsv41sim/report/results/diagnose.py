@@ -29,7 +29,8 @@ _LABELS = METRIC_LABELS | {
     "hit_rate": "Prefix hits",
     "logged_kv_tokens": "KV tokens",
 }
-_CAUSES = {"kv pool": "KV pool"}
+_SHOWN_IF_WORSE = ("front_end_ms", "logged_kv_tokens")
+_CAUSES = {"kv pool": "the KV pool", "request cap": "the request cap", "host": "the host"}
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class DiagnoseResult(Result):
         return self.healthy
 
     def view(self) -> Sequence[Block]:
-        found = [f"{_cause(each).capitalize().replace('Kv', 'KV')}: {each.text}" for each in self.findings]
+        found = [f"- {each.cause}: {each.text}" for each in self.findings]
         blocks: list[Block] = [
             "\n".join([self._verdict(), f"{setup(self._deployment)}: {self._traffic}."]),
             "\n".join(found[:SHOWN]),
@@ -101,21 +102,22 @@ class DiagnoseResult(Result):
             return "It does not start."
         if first.cause == "unexplained":
             return "Slower than it should be, and nothing here explains why."
-        return f"Held back by {_cause(first)}: without that, {first.speedup:,.1f} times as fast."
+        cause = _CAUSES.get(first.cause, first.cause)
+        return f"Held back by {cause}: without that, {first.speedup:,.1f} times as fast."
 
     def _comparison_table(self) -> Table:
         source, rows = self.comparisons[0].source, []
         for each in self.comparisons:
-            if each.source == source:
-                values = (each.measured, each.expected, each.low, each.high)
-                shown = percent if each.metric == "hit_rate" else number
-                measured, expected, low, high = ("-" if value is None else shown(value) for value in values)
-                normal = "-" if each.expected is None else f"{low} to {high}"
-                verdict = "worse" if each.shortfall > 1 else ""
-                rows.append([_LABELS.get(each.metric, each.metric), measured, expected, normal, verdict])
+            if each.source != source or (each.metric in _SHOWN_IF_WORSE and each.shortfall == 1):
+                continue
+            values = (each.measured, each.expected, each.low, each.high)
+            shown = percent if each.metric == "hit_rate" else number
+            measured, expected, low, high = ("-" if value is None else shown(value) for value in values)
+            normal = "-" if each.expected is None else f"{low} to {high}"
+            verdict = "worse" if each.shortfall > 1 else ""
+            rows.append([_LABELS.get(each.metric, each.metric), measured, expected, normal, verdict])
         return Table(
-            [source.capitalize() if source == "metrics" else source, "Measured", "Expected", "Normal", ""],
-            rows,
+            ["", "Measured", "Expected", "Normal range", ""], rows, "" if source == "metrics" else source
         )
 
     def _change_table(self) -> Table:
@@ -124,11 +126,11 @@ class DiagnoseResult(Result):
             return Table(
                 ["Each of these starts it", "Cost"], [[describe(c.changes), c.cost] for c in changes]
             )
-        rows: list[list[Any]] = [["none", "", *self._now.values(), ""]]
+        rows: list[list[Any]] = [["as it is", "1.00x", *self._now.values(), ""]]
         rows += [
             [
                 describe(c.changes),
-                f"+{c.gain or 0:.0%}",
+                f"{1 + (c.gain or 0):,.2f}x",
                 c.ttft_mean_ms,
                 c.tpot_mean_ms,
                 c.output_tok_s,
@@ -136,7 +138,7 @@ class DiagnoseResult(Result):
             ]
             for c in changes
         ]
-        return Table(["Change", "Gain", "TTFT ms", "TPOT ms", "Tokens/s", "Cost"], rows)
+        return Table(["Predicted", "Speed", "TTFT ms", "TPOT ms", "Tokens/s", "Cost"], rows)
 
 
 def diagnose_result(found: Diagnosis) -> DiagnoseResult:
@@ -176,7 +178,3 @@ def _change(trial: Trial) -> Change:
         command=launch_command(deployment),
         router_command=next((routers[field] for field in trial.changes if field in routers), None),
     )
-
-
-def _cause(finding: Finding) -> str:
-    return _CAUSES.get(finding.cause, finding.cause)
