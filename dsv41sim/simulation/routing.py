@@ -1,5 +1,6 @@
 """Which replica and attention rank gets a request: a router's choice, then the engine's own."""
 
+from collections import defaultdict
 from math import inf
 from random import Random
 from typing import Literal
@@ -23,23 +24,26 @@ class Router:
         self._by_prefix = name in ("prefix_aware", "engine") and workers > 1
         self._policy = policy
         self._last = -1
+        self._down: set[int] = set()
         self._loads = [0] * workers
         self._least = 0  # of the loads
         # Workers by load, in the order that they reached it: ties go round. The last entry is never empty.
         self._by_load: list[dict[int, None]] = [dict.fromkeys(range(workers))]
-        self._sent: dict[int, dict[int, int]] = {}  # branch of the prefix tree -> worker -> tokens
+        self._sent: dict[int, dict[int, int]] = defaultdict(dict)  # branch of prefixes -> worker -> tokens
 
     def route(self, request: Request) -> int:
         """Choose a worker, and count the request there until it `leaves`."""
         loads, by_load = self._loads, self._by_load
         if self._in_turn:
             worker = self._last = (self._last + 1) % len(loads)
+            while worker in self._down:
+                worker = self._last = (worker + 1) % len(loads)
         else:
             worker = next(iter(by_load[self._least]))
         if self._by_prefix and request.path:
             worker = self._by_match(request, worker)
             for branch, tokens in request.path:
-                sent = self._sent.setdefault(branch, {})
+                sent = self._sent[branch]
                 if tokens > sent.get(worker, 0):
                     sent[worker] = tokens
         load = loads[worker] = loads[worker] + 1
@@ -61,15 +65,19 @@ class Router:
             if branch not in self._sent:
                 break
             before, wanted, deepest = before + wanted, tokens, self._sent[branch]
-        if deepest is None or before + wanted <= policy.min_match_share * request.prompt:
+        threshold = policy.min_match_share * request.prompt
+        if deepest is None or before + wanted <= threshold:
             return least_loaded
         if policy.spreads_ties and deepest.get(least_loaded, 0) >= wanted:
             return least_loaded
-        longest = min(max(deepest.values()), wanted)
-        if before + longest <= policy.min_match_share * request.prompt:
-            return least_loaded
-        holders = (worker for worker, tokens in deepest.items() if tokens >= longest)
-        return min(holders, key=self._loads.__getitem__) if policy.spreads_ties else next(holders)
+        loads, best, longest = self._loads, least_loaded, 0
+        for worker, tokens in deepest.items():
+            matched = tokens if tokens < wanted else wanted
+            if matched > longest or (
+                matched == longest and policy.spreads_ties and loads[worker] < loads[best]
+            ):
+                best, longest = worker, matched
+        return best if before + longest > threshold else least_loaded
 
     def leaves(self, worker: int) -> None:
         by_load = self._by_load
@@ -80,6 +88,17 @@ class Router:
             by_load.pop()
         if load < self._least:
             self._least = load
+
+    def remove(self, worker: int) -> None:
+        """Forget a worker that has failed, once its requests have left. Another must remain."""
+        self._down.add(worker)
+        del self._by_load[0][worker]
+        while not self._by_load[self._least]:
+            self._least += 1
+        for branch, sent in list(self._sent.items()):
+            sent.pop(worker, None)
+            if not sent:
+                del self._sent[branch]
 
 
 class RoundRobinBalancer:
