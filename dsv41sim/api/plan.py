@@ -1,6 +1,7 @@
 """`plan`: the cheapest deployments that meet latency limits under a load."""
 
 import os
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from dataclasses import replace
@@ -16,9 +17,12 @@ from dsv41sim.engines.registry import all_engines
 from dsv41sim.errors import InputError
 from dsv41sim.files import PathLike
 from dsv41sim.memory.resolve import resolve, scenario_model
+from dsv41sim.planning.demand import load_curve
 from dsv41sim.planning.goal import Goal, trace_means
 from dsv41sim.planning.search import search
 from dsv41sim.planning.space import Space
+from dsv41sim.planning.spare_search import with_spares, without_spares
+from dsv41sim.readers.hourly import HourlyLike
 from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.report.deploy.files import check_folder, write_deployment
 from dsv41sim.report.results.plan import Plan
@@ -27,6 +31,7 @@ from dsv41sim.simulation.experiment import mean_rate
 from dsv41sim.simulation.workers import workers
 from dsv41sim.spec.gpu import gpu_names, load_gpu
 from dsv41sim.spec.presets import preset_names
+from dsv41sim.spec.purchase import Terms
 from dsv41sim.spec.record import Count, Positive, Record
 from dsv41sim.spec.scenario import Gpus, Scenario
 from dsv41sim.spec.slo import Limit, Slo
@@ -57,6 +62,12 @@ def plan(
     margin: bool = True,
     top: int | str = 3,
     host_cache_gb: float | None = None,
+    spare_nodes: int | str = 0,
+    hourly: HourlyLike = None,
+    utc_offset: float | None = None,
+    reserved_price: float | str | None = None,
+    api_prices: Sequence[float] | str | None = None,
+    api_tok_s: float | None = None,
     trace: TraceLike = None,
     block_size: int | str | None = None,
     time_unit: str | None = None,
@@ -75,6 +86,11 @@ def plan(
     interval, and have twice the cache that its sessions need. `host_cache_gb` fixes each replica's KV tier in
     host memory; 0 rules it out.
 
+    The limits still hold with `spare_nodes` machines down. `hourly` is the load over a day or a week, and the
+    given load is its peak: `daily`, `weekdays`, 24 or 168 numbers, or a CSV file. `utc_offset` is its clock.
+    `reserved_price` is USD per GPU-hour, or a share of the on-demand price such as `70%`. `api_prices` are
+    USD per million cached input, other input and output tokens; `api_tok_s` is how fast it answers a user.
+
     `deploy` is a folder for the first option's `kubernetes.yaml` and, on one machine, `compose.yaml`.
 
     The traffic is a `trace`, or else is generated from the scenario. `block_size`, `time_unit` and
@@ -88,6 +104,11 @@ def plan(
     given = merged(scenario, fields | {"gpu": shortlist[0] if len(shortlist) == 1 else None})
     given = without(given, "gpu") if len(shortlist) > 1 else given
     _check(given, asked)
+    prices = {"reserved_price": reserved_price, "api_prices": api_prices, "api_tok_s": api_tok_s}
+    terms = Terms.parse({"spare_nodes": spare_nodes, "utc_offset": utc_offset, **prices})
+    terms.check_for(
+        given.gpu and (given.usd_per_gpu_hour or load_gpu(given.gpu).usd_per_hour), bool(given.gpu)
+    )
     if deploy is not None:
         check_folder(deploy)
     recorded = recorded_trace(
@@ -108,10 +129,12 @@ def plan(
     limits = Slo.parse(traffic.workload, max_ttft_ms, max_tpot_ms, **shares)
     most_gpus = given.n_gpus or asked.max_gpus or DEFAULT_MAX_GPUS
     goal = Goal(traffic, limits, recorded, most_gpus, margin, seeks_load, asked.host_cache_gb, asked.seed)
-    spaces, splits = _spaces(goal, shortlist or list(filter(None, [given.gpu]))), _splits(given, asked.pools)
+    goal, named = replace(goal, spare_nodes=terms.spare_nodes), shortlist or list(filter(None, [given.gpu]))
+    curve = load_curve(hourly, goal)
+    working, splits = without_spares(goal, named, _splits(given, asked.pools))
     with workers(executor, scheduler) if executor or scheduler else nullcontext() as pool:
-        found = search(goal, spaces, splits, asked.top, len(shortlist) > 1, pool)
-    result = summarise_plan(goal, found, asked.pools)
+        found = search(working, _spaces(working, named), splits, asked.top, len(shortlist) > 1, pool)
+    result = summarise_plan(goal, with_spares(goal, found), asked.pools, curve, terms)
     if deploy is None or not result.options:
         return result
     best = result.options[0]

@@ -8,6 +8,10 @@ from dsv41sim.commands.options import Html, Json, Plot, show, with_scenario
 from dsv41sim.commands.simulate import MaxTpot, MaxTtft, MinShare, TpotPercentile, TtftPercentile
 
 
+def _buying(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Purchase")
+
+
 @with_scenario
 def command(
     max_gpus: Annotated[str | None, typer.Option(metavar="N", help="GPUs in all; 64 if unset")] = None,
@@ -22,6 +26,20 @@ def command(
     host_cache_gb: Annotated[
         float | None, amount("Host DRAM for prefixes, per replica; searched if unset")
     ] = None,
+    spare_nodes: Annotated[str, _buying("N", "Machines that may be down while the limits hold")] = "0",
+    hourly: Annotated[
+        str | None, _buying("CURVE", "daily, weekdays, 24 or 168 numbers, or a CSV; the load is its peak")
+    ] = None,
+    utc_offset: Annotated[
+        float | None, _buying("HOURS", "The curve's clock, for the API's peak hours")
+    ] = None,
+    reserved_price: Annotated[
+        str | None, _buying("PRICE", "USD per reserved GPU-hour, or a share of on-demand, such as 70%")
+    ] = None,
+    api_prices: Annotated[
+        str | None, _buying("A,B,C", "USD per million cached input, other input and output tokens")
+    ] = None,
+    api_tok_s: Annotated[float | None, _buying("N", "How fast the API answers a user; 50 if unset")] = None,
     trace: Annotated[str | None, typer.Option(metavar="FILE", help="Plan for this trace")] = None,
     block_size: BlockSize = None,
     time_unit: TimeUnit = None,

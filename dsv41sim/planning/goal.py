@@ -41,6 +41,7 @@ class Goal:
     seeks_load: bool = False  # the GPUs are given, and the load is the answer
     host_cache_gb: float | None = None  # for each replica, where the user has fixed it
     seed: int = 0
+    spare_nodes: int = 0  # that may be down; they are added after the search
 
     @property
     def load_field(self) -> str:

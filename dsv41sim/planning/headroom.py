@@ -13,6 +13,7 @@ from dsv41sim.planning.confirm import (
     replayed_share,
 )
 from dsv41sim.planning.goal import Goal, Margin
+from dsv41sim.planning.spares import Failover
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.outcome import Outcome
 
@@ -36,6 +37,7 @@ class Confirmed:
     outcome: Outcome
     share: float  # of the fleet and the load, in that replay
     headroom: Headroom | None
+    failover: Failover | None = None
 
 
 def confirmed(goal: Goal, candidate: Candidate, in_full: bool, with_headroom: bool) -> Confirmed | None:

@@ -137,7 +137,7 @@ class _Search:
     def _quicker(self, best: Held) -> list[Confirmed]:
         """Larger fleets of replicas no wider than the best's whole fleet, with the lowest TPOT that holds."""
         goal, sizer, candidate = self.goal, best.sizer, best.trial.candidate
-        if goal.given.n_gpus or goal.recorded is not None:
+        if goal.given.n_gpus or goal.spare_nodes or goal.recorded is not None:
             return []
         found = []
         for rung in sorted(

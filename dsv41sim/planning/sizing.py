@@ -66,7 +66,8 @@ class Sizer:
         if self.goal.seeks_load:
             return -self.size(rung)[1]
         price = self.goal.given.usd_per_gpu_hour or self.screen.space.gpu.usd_per_hour or 1
-        return round(price * self._rented_gpus(rung), 6)
+        gpus, pools = self._rented_gpus(rung), 2 if self.screen.split else 1
+        return round(price * (gpus + self.goal.spare_nodes * pools * min(gpus, self._machines[-1])), 6)
 
     def under(self, cost: float) -> range:
         """The rungs that cost less."""

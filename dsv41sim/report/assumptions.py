@@ -6,15 +6,15 @@ from dsv41sim.engines.base import Deployment
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.report.view import number, usd
 from dsv41sim.simulation.cache.tiers import CacheTiers
+from dsv41sim.spec.purchase import HOURS_PER_MONTH
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.slo import Slo
 from dsv41sim.timing import trust
 from dsv41sim.timing.inputs import accepted_tokens
 
-HOURS_PER_MONTH = 730
 TERMS = (
     "TTFT is the time to a request's first token, and TPOT the time for each later one. "
-    f"A month is {HOURS_PER_MONTH} hours of rent, busy or not. Staff, spare machines and tax are left out."
+    f"A month is {HOURS_PER_MONTH} hours of rent, busy or not. Staff, storage, network and tax are left out."
 )
 
 

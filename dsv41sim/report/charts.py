@@ -46,6 +46,7 @@ class Series:
     guide: bool = False  # a grey reference line
     x_interval: tuple[Any, Any] | None = None  # a band around a line, or a bar through each point
     notes: Sequence[str] = ()  # a text beside each point
+    filled: bool = False  # shaded down to 0
 
     def draw(self, axes: "Axes", marker: str) -> None:
         style: dict[str, Any] = {"marker": marker if self.points or self.notes else None, "markersize": 5}
@@ -54,6 +55,8 @@ class Series:
         if self.points:
             style |= {"linestyle": "none", "markersize": 6, "markeredgecolor": "white", "mew": 0.5}
         (line,) = axes.plot(self.x, self.y, label=self.label, **style)
+        if self.filled:
+            axes.fill_between(self.x, self.y, color=line.get_color(), alpha=0.18, linewidth=0)
         if self.x_interval and (self.points or len(self.x) == 1):
             axes.hlines(self.y, *self.x_interval, color=line.get_color(), alpha=0.6)
         elif self.x_interval:

@@ -36,6 +36,13 @@ footer { margin-top: 2rem }
 
 
 @dataclass(frozen=True)
+class Section:
+    heading: str
+    blocks: Sequence[Block]
+    charts: Sequence[Chart] = ()
+
+
+@dataclass(frozen=True)
 class Cover:
     """What a page adds to a result's view, for a reader who did not run the command."""
 
@@ -43,10 +50,11 @@ class Cover:
     figures: Mapping[str, str] = field(default_factory=dict)  # the few that decide, by label
     assumptions: Sequence[str] = ()
     headline: str = ""  # the view's first line if unset
+    sections: Sequence[Section] = ()  # what they show is left out of the details
 
 
 def page(cover: Cover, blocks: Sequence[Block], charts: Sequence[Chart]) -> str:
-    """The answer and the view's first paragraph, then figures, pictures, the rest and the assumptions."""
+    """The answer and the view's first paragraph, then figures, sections, the rest and assumptions."""
     details = [block for block in blocks if block]
     opening = str(details.pop(0)) if isinstance(details[0], str) else ""
     headline, *rest = [*filter(None, [cover.headline, *opening.split("\n")])] or [cover.title]
@@ -54,6 +62,11 @@ def page(cover: Cover, blocks: Sequence[Block], charts: Sequence[Chart]) -> str:
     details = [
         part for block in details for part in (block.split("\n") if isinstance(block, str) else [block])
     ]
+    shown = [headline, *(block for section in cover.sections for block in section.blocks)]
+    details = [block for block in details if block not in shown]
+    rest = [line for line in rest if line not in shown]
+    drawn = [chart.title for section in cover.sections for chart in section.charts]
+    pictures = "".join(_picture(chart) for chart in charts if chart.title not in drawn)
     figures = "".join(
         f"<div><dt>{escape(label)}</dt><dd>{escape(value)}</dd></div>"
         for label, value in cover.figures.items()
@@ -67,12 +80,18 @@ def page(cover: Cover, blocks: Sequence[Block], charts: Sequence[Chart]) -> str:
         f"<header>{escape(cover.title)}, {date.today()}</header><main><h1>{escape(headline)}</h1>",
         as_html(rest),
         f"<dl>{figures}</dl>" if figures else "",
-        *map(_picture, charts),
+        *(map(_section, cover.sections) if cover.sections else [pictures]),
         f"<h2>Details</h2>{as_html(details)}" if details else "",
+        pictures if cover.sections else "",
         f"<h2>Assumptions</h2><ul>{assumptions}</ul>" if assumptions else "",
         "</main><footer>Made with dsv41sim. Times are predictions, not measurements.</footer></body></html>",
     ]
     return "\n".join(filter(None, parts)) + "\n"
+
+
+def _section(section: Section) -> str:
+    pictures = "".join(map(_picture, section.charts))
+    return f"<h2>{escape(section.heading)}</h2>{as_html(section.blocks)}{pictures}"
 
 
 def _picture(chart: Chart) -> str:

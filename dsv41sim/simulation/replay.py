@@ -1,6 +1,6 @@
 """The event loop: requests arrive, pass through the pools, and leave a record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import fields, replace
 from heapq import heappop, heappush, heapreplace
 from math import inf
@@ -53,13 +53,13 @@ def replay(
     if not pauses:
         trace = replace(trace, pause_s=np.zeros(len(trace)))
     with collector_paused():
-        loop = _EventLoop(trace, cluster, clients, drain, seed, progress, stop, multi_step)
+        loop = EventLoop(trace, cluster, clients, drain, seed, progress, stop, multi_step)
         outcome = loop.run()
         vars(loop).clear()  # its replicas call it back, and such a cycle is slow to collect
     return outcome
 
 
-class _Servers:
+class Servers:
     """The running replicas of one pool, behind their router."""
 
     def __init__(
@@ -103,8 +103,14 @@ class _Servers:
             self._balancers[worker].leaves(request, rank)
         self._router.leaves(worker)
 
+    def remove(self, replicas: Collection[int]) -> None:
+        """Route nothing more to these, whose requests have all left."""
+        for worker in range(len(self._balancers or self.places)):
+            if worker % len(self.replicas) in replicas:
+                self._router.remove(worker)
 
-class _EventLoop:
+
+class EventLoop:
     def __init__(
         self,
         trace: Trace,
@@ -118,7 +124,7 @@ class _EventLoop:
     ) -> None:
         self.trace, self.cluster, self.progress = trace, cluster, progress
         store = cluster.store()
-        self.front = _Servers(
+        self.front = Servers(
             cluster.front,
             cluster.router,
             lambda: cluster.host() + store,
@@ -128,7 +134,7 @@ class _EventLoop:
             multi_step,
         )
         decode_router: RouterName = "engine" if cluster.router == "engine" else "least_loaded"
-        self.back = cluster.decode and _Servers(
+        self.back = cluster.decode and Servers(
             cluster.decode, decode_router, list, self._complete, cluster.front.replicas, seed, multi_step
         )
         self.pools = [self.front, self.back] if self.back else [self.front]

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from dsv41sim.planning import prices
+from dsv41sim.planning.bills import Purchase
 from dsv41sim.planning.confirm import MAX_REJECTED
 from dsv41sim.planning.fleet import Node
 from dsv41sim.planning.headroom import Headroom
-from dsv41sim.report import assumptions
+from dsv41sim.planning.spares import Failover
+from dsv41sim.report import assumptions, purchase
 from dsv41sim.report.charts import Chart, Lines, Series
 from dsv41sim.report.deploy.commands import abridged
 from dsv41sim.report.page import Cover
 from dsv41sim.report.result import Result
 from dsv41sim.report.results.simulate import Simulation
-from dsv41sim.report.serving import api_text, evidence_text, span, traffic_text
+from dsv41sim.report.serving import evidence_text, span, traffic_text
 from dsv41sim.report.view import Block, Code, Table, number, percent, usd
 from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.deployment_file import PLAN_VERSION
@@ -55,7 +57,8 @@ class Option:
     calibration: str | None  # whether the user's calibration file covers it
     replay: Simulation
     replayed_share: float  # of the fleet and the load; a large fleet is replayed in part
-    headroom: Headroom | None  # of options and unproven ones
+    headroom: Headroom | None  # of options and unproven ones; with any spare nodes down
+    failover: Failover | None  # the replay in which the spare nodes fail
     commands: list[str]  # one for each pool; run it once for each replica
 
 
@@ -71,7 +74,8 @@ class Plan(Result):
     binding: str | None
     reason: str
     not_searched: list[str]
-    api: prices.ApiBill | None
+    api: prices.ApiBill | None  # at DeepSeek's prices, if the given load lasted all day
+    purchase: Purchase | None  # of the first option
     nearest_run: trust.NearestRun | None
     limits: dict[str, Any]
     ranked_by: str  # usd_per_hour; or requests_s, where the GPUs were given and the load was not
@@ -96,6 +100,8 @@ class Plan(Result):
             return [f"No plan. {self.reason}", *nearest, f"Not searched: {'; '.join(self.not_searched)}."]
         best = self.options[0]
         head = [self._headline(best), self._held_text(best), *map(self._guess_text, self.unproven[:1])]
+        if best.failover:
+            head.append(purchase.failover_text(best.failover))
         if self.rejected_share > MAX_REJECTED:
             head.append(
                 f"It rejects {percent(self.rejected_share)} of the requests, as longer than max_context."
@@ -107,17 +113,24 @@ class Plan(Result):
             _needs_text(best),
             f"Evidence: {best.evidence.level}; {best.evidence.why}.",
             *dict.fromkeys(option.calibration for option in self.options),
-            self.api
-            and f"DeepSeek's API would charge {usd(self.api.usd_per_hour)}/hour (prices of {self.api.price_date}).",
             *self.notes,
         ]
         return [
             "\n".join(head),
             self._table(self.options),
             best.replay.workload_table(),
+            *self._bills(),
             *launches,
             "\n".join(filter(None, remarks)),
         ]
+
+    def _bills(self) -> list[Block]:
+        if self.purchase:
+            return purchase.summary(self.purchase)
+        if self.api is None:
+            return []
+        price = f"{usd(self.api.usd_per_hour)}/hour (prices of {self.api.price_date})"
+        return [f"DeepSeek's API would charge {price} for as much."]
 
     def _headline(self, best: Option) -> str:
         bill = ""
@@ -165,6 +178,14 @@ class Plan(Result):
         return Table([first, "Deployment", f"TTFT p{ttft:g} ms", f"TPOT p{tpot:g} ms", "Headroom"], rows)
 
     def charts(self) -> Sequence[Chart]:
+        if not self.options:
+            return ()
+        best, bought = self.options[0], self.purchase
+        found = purchase.charts(bought, best.headroom) if bought and bought.curve else []
+        found += [purchase.failover_chart(best.failover)] if best.failover else []
+        return found or self._speed_chart()
+
+    def _speed_chart(self) -> Sequence[Chart]:
         if not self.frontier or any(option.usd_per_hour is None for option in self.options):
             return ()
         names = [option.label.split(",")[0] for option in self.frontier]
@@ -184,29 +205,32 @@ class Plan(Result):
         if not self.options or self.nearest_run is None:
             return Cover("Deployment plan")
         best, weighed = self.options[0], [*self.options, *self.unproven]
-        figures = assumptions.bill(best.usd_per_hour)
-        if best.all_in_usd_per_million_output:
-            figures["Per million output tokens"] = usd(best.all_in_usd_per_million_output)
+        bought, sections = self.purchase, purchase.machine_sections(best.nodes, best.failover)
+        figures = purchase.figures(bought) if bought else assumptions.bill(best.usd_per_hour)
         figures |= {
-            "First token": f"{number(best.ttft_ms)} ms",
-            "Tokens/s for each user": number(1e3 / best.tpot_ms),
-            "Headroom": _headroom_text(best.headroom),
+            "First token, median": f"{number(best.ttft_ms)} ms",
+            "Tokens/s a user, median": number(1e3 / best.tpot_ms),
+            "Headroom": f"{best.headroom.more_load:+.0%}" if best.headroom else "-",
         }
-        if self.api:
-            figures["DeepSeek's API, per hour"] = usd(self.api.usd_per_hour)
+        if bought:
+            down = ", with the spares down" if best.failover else ""
+            room = f"Headroom above the planned load{down}: {_headroom_text(best.headroom)}."
+            sections = [*purchase.bill_sections(bought, best.headroom, room), *sections]
         lines = [
             *assumptions.price_lines([pool for option in weighed for pool in option.pools]),
             *assumptions.pool_lines(best.pools),
             *assumptions.replay_lines(best.tiers, best.replay.routing, self._slo),
-            f"The load lasts all day, and {percent(best.replay.hit_rate)} of the input hits the cache. "
+            f"In the replay, {percent(best.replay.hit_rate)} of the input hits the cache. "
             f"The medians' 80% intervals are {span(best.intervals['ttft_ms'])} ms for TTFT and "
             f"{span(best.intervals['tpot_ms'])} ms for TPOT: four measurements in five should fall in one.",
             evidence_text(best.evidence, self.nearest_run),
-            api_text(self.api, best.usd_per_hour),
+            *(purchase.assumption_lines(bought) if bought else []),
             f"Not searched: {'; '.join(self.not_searched)}.",
             assumptions.TERMS,
         ]
-        return Cover("Deployment plan", figures, list(filter(None, lines)))
+        return Cover(
+            "Deployment plan", figures, lines, purchase.recommendation(bought) if bought else "", sections
+        )
 
 
 def _percentile(replay: Simulation, metric: str, percentile: float) -> float:

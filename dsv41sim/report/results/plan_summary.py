@@ -6,21 +6,24 @@ from typing import Any
 from dsv41sim.engines.base import Deployment
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.planning import prices
+from dsv41sim.planning.bills import purchase
+from dsv41sim.planning.demand import Curve, demand_of
+from dsv41sim.planning.fleet_sizes import fleet_sizes
 from dsv41sim.planning.goal import Goal
 from dsv41sim.planning.headroom import Confirmed
 from dsv41sim.planning.search import FRONTIER_STEP, Found
 from dsv41sim.planning.space import tries_cp
-from dsv41sim.report.assumptions import HOURS_PER_MONTH
 from dsv41sim.report.deploy.commands import start_script
 from dsv41sim.report.launch import launch_command
 from dsv41sim.report.results.plan import Option, Plan
 from dsv41sim.report.results.simulate_summary import summarise
 from dsv41sim.report.view import percent
+from dsv41sim.spec.purchase import HOURS_PER_MONTH, Terms
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.timing import trust
 
 
-def summarise_plan(goal: Goal, found: Found, pools: str) -> Plan:
+def summarise_plan(goal: Goal, found: Found, pools: str, curve: Curve, terms: Terms) -> Plan:
     options, unproven, quicker = (
         [_option(goal, each) for each in held] for held in (found.options, found.unproven, found.quicker)
     )
@@ -29,6 +32,12 @@ def summarise_plan(goal: Goal, found: Found, pools: str) -> Plan:
     best = options[0] if options else nearest
     served = resolve(best.pools[min(1, len(best.pools) - 1)]) if best else None
     limits: dict[str, Any] = {name: value for name, value in vars(goal.limits).items() if name != "keep_hits"}
+    scenario = goal.given.model_copy(update=best.load if best else {})
+    tok_s, bought = prices.answer_tok_s(terms.api_tok_s, goal.limit_ms("tpot")), None
+    if found.options and (not goal.seeks_load or curve.source or terms.reserved_price or terms.api_prices):
+        candidate = found.options[0].candidate
+        sizes = fleet_sizes(goal, candidate, with_smaller=curve.source is not None)
+        bought = purchase(candidate, sizes, demand_of(goal, candidate.load, curve, terms), terms)
     return Plan(
         evaluated=found.evaluated,
         replays=found.replays,
@@ -39,14 +48,17 @@ def summarise_plan(goal: Goal, found: Found, pools: str) -> Plan:
         binding=short.binding if short else None,
         reason=short.reason if short else "",
         not_searched=_not_searched(goal, pools),
-        api=prices.api_bill(served.model, goal.given, best.usd_per_hour) if best and served else None,
+        api=served
+        and best
+        and prices.api_bill(served.model, scenario, best.usd_per_hour, tok_s, goal.pause_s),
+        purchase=bought,
         nearest_run=trust.nearest_run(served) if served else None,
         limits=limits | {"max_gpus": goal.max_gpus, "pools": pools, "margin": goal.with_margin},
         ranked_by="requests_s" if goal.seeks_load else "usd_per_hour",
         rejected_share=float((goal.lengths > served.scenario.max_context).mean())
         if served
         else goal.rejected_share,
-        scenario=goal.given.model_copy(update=best.load if best else {}),
+        scenario=scenario,
         trace=None if goal.recorded is None else goal.recorded.name,
         notes=[] if goal.recorded is None else list(goal.recorded.notes),
         script=start_script(list(map(resolve, best.pools)), best.tiers.host_cache_gb)
@@ -90,6 +102,7 @@ def _option(goal: Goal, held: Confirmed) -> Option:
         replay=replay,
         replayed_share=share,
         headroom=held.headroom,
+        failover=held.failover,
         commands=[launch_command(deployment, candidate.host_cache_gb) for deployment in deployments],
     )
 
@@ -149,6 +162,7 @@ def _not_searched(goal: Goal, pools: str) -> list[str]:
         f"GPU counts {count} {goal.max_gpus}": True,
         f"other values of {', '.join(fixed)}": fixed,
         "split pools" if pools == "one" else "one pool": pools != "any",
+        "split pools beside spare nodes": pools == "any" and given.n_gpus and goal.spare_nodes,
         "pp": not given.pp,
         "cp": not given.cp and not tries_cp(given),
         "other weight and KV formats": not (given.expert_dtype or given.kv_dtype),

@@ -1,0 +1,70 @@
+"""What the users ask for in each hour. No candidate's speed enters it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dsv41sim.planning.goal import Goal
+from dsv41sim.planning.prices import answer_tok_s, demanded_requests_s
+from dsv41sim.readers.hourly import DAY_HOURS, HourlyLike, read_hourly
+from dsv41sim.readers.traces.trace import Floats, Trace
+from dsv41sim.spec.purchase import Terms
+from dsv41sim.spec.workload import load_workload
+
+MOST_HOURS = 24 * 31  # a longer trace is cut into this many equal parts
+
+
+@dataclass(frozen=True)
+class Curve:
+    source: str | None  # None where the load lasts all day
+    shares: Floats  # of the busiest hour's requests
+    from_trace: bool = False  # its hours count from the first request, and not from midnight
+
+
+@dataclass(frozen=True)
+class Demand:
+    curve: Curve
+    load_field: str
+    peak_load: float
+    peak_requests_s: float
+    answer_tok_s: float | None  # taken for clients, who wait for each answer
+    tokens: tuple[Floats, Floats, Floats]  # input, cached and output, in each hour
+
+
+def load_curve(hourly: HourlyLike, goal: Goal) -> Curve:
+    """The user's, or their workload's; else that of a trace that plays for hours at its own times; else flat."""
+    recorded = None if goal.is_closed else goal.recorded
+    if hourly is None and goal.given.workload:
+        hourly = load_workload(goal.given.workload).hourly
+    if hourly is not None:
+        source, shares = read_hourly(hourly)
+        return Curve(source, np.array(shares))
+    if recorded is not None and recorded.timed and len(requests := _by_hour(recorded)) > 1:
+        return Curve(recorded.name, requests / requests.max(), from_trace=True)
+    return Curve(None, np.ones(DAY_HOURS))
+
+
+def demand_of(goal: Goal, load: float, curve: Curve, terms: Terms) -> Demand:
+    """`load` is the curve's peak. For a trace's own curve it is the mean, as the trace was replayed whole."""
+    traffic, tok_s = goal.given, answer_tok_s(terms.api_tok_s, goal.limit_ms("tpot"))
+    peak_load = load / float(curve.shares.mean()) if curve.from_trace else load
+    at_peak = traffic.model_copy(update=goal.load_fields(peak_load))
+    requests_s = demanded_requests_s(at_peak, tok_s, goal.pause_s)
+    inputs = outputs = 3600 * requests_s * curve.shares
+    if curve.from_trace and (trace := goal.recorded) is not None:  # lengths, too, change with the hour
+        inputs, outputs = (
+            inputs.sum() * _by_hour(trace, tokens / max(tokens.sum(), 1))
+            for tokens in (trace.input_tokens, trace.output_tokens)
+        )
+    tokens = (
+        inputs * (traffic.input_tokens or 0),
+        inputs * (traffic.cached_tokens or 0),
+        outputs * (traffic.output_tokens or 0),
+    )
+    return Demand(curve, goal.load_field, peak_load, requests_s, tok_s if goal.is_closed else None, tokens)
+
+
+def _by_hour(trace: Trace, weights: Floats | None = None) -> Floats:
+    """Over equal parts of about an hour, so that a short last one does not pass for a quiet one."""
+    hours = min(max(round(trace.duration_s / 3600), 1), MOST_HOURS)
+    return np.histogram(trace.arrival_s, hours, weights=weights)[0].astype(float)
