@@ -88,6 +88,7 @@ def test_lines_as_people_type_them(text):
         "engine": "vllm",
         "model": "deepseek-v4.1-flash",
         "moe_backend": "auto",
+        "rust_frontend": False,
         **{"tp": 4, "pp": 1, "dp": 1, "ep": 1, "cp": 1, "max_requests": 8, "max_context": 131072},
     }
     assert not reading.notes

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, reject
 from hypothesis import strategies as st
 
-from dsv41sim import InputError
+from dsv41sim import InputError, estimate, fit
 from dsv41sim.ledger import flops
 from dsv41sim.ledger.operators import operators
 from dsv41sim.memory.resolve import resolve
@@ -194,3 +194,20 @@ def test_a_wide_replica_needs_the_fused_all_to_all():
         for name in ("flashinfer_trtllm", "deep_gemm_mega_moe")
     )
     assert fused < gathered / 3
+
+
+def test_the_front_end_is_timed_as_the_command_sets_it():
+    traffic = {"gpu": "b200", "input_tokens": 100_000, "cached_tokens": 99_000, "concurrency": 1}
+    printed, line = fit(gpu="b200", tp=4).command, "vllm serve deepseek-ai/DeepSeek-V4.1-Flash -tp 4"
+    ours, read_back, forced, plain = (
+        estimate(**fields, **traffic).ttft_ms
+        for fields in (
+            {"tp": 4},
+            {"command": printed},
+            {"command": f"VLLM_USE_RUST_FRONTEND=1 {line}"},
+            {"command": line},
+        )
+    )
+    assert "VLLM_USE_RUST_FRONTEND=auto" in printed
+    assert ours == read_back == forced < plain - 100
+    assert "RUST" not in fit(gpu="h200", tp=8).command + fit(tp=4, rust_frontend=False).command

@@ -60,6 +60,7 @@ class Defaults(NamedTuple):
     max_requests: int
     max_graph_tokens: int
     swa_prefix_tails: int
+    rust_frontend: bool | None = None  # None where the engine has no such choice
 
 
 def given_or(value: T | None, default: T) -> T:
@@ -76,8 +77,8 @@ def request_tokens(scenario: Scenario) -> int:
 
 
 def check_settings(given: Scenario, gpu: Gpu, engine: Release) -> None:
-    """Refuse a cap, an offload or a pool ratio that the engine has no setting for."""
-    for field in (*CACHE_CAPS, "cpu_offload_gb", "swa_full_tokens_ratio"):
+    """Refuse a field that the engine has no setting for."""
+    for field in (*CACHE_CAPS, "cpu_offload_gb", "swa_full_tokens_ratio", "rust_frontend"):
         if getattr(given, field) and not any(flag.field == field for flag in engine.flags):
             own = [flag.field for flag in engine.flags if field in CACHE_CAPS and flag.field in CACHE_CAPS]
             way_out = f"Use {' or '.join(dict.fromkeys(own))}" if own else "Leave it out"

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
-from dsv41sim.engines.release import release_number
-from dsv41sim.files import DATA, read_yaml
+from dsv41sim.engines.release import Release, release_number
 from dsv41sim.spec.gpu import Gpu
 from dsv41sim.spec.model import Model
 
@@ -21,6 +20,8 @@ DenseKernel = Literal["fp8", "bf16", "marlin", "triton"]
 IndexerKernel = Literal["candidates", "context", "torch", "capacity"]
 # How attention ranks share the experts. `fused` dispatches, multiplies and combines in one kernel.
 ExpertCollective = Literal["all_gather", "all_to_all", "fused"]
+
+_release_number = lru_cache(release_number)
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,14 @@ class Kernels:
     launch_week: bool  # a build of the model's first days, before its small kernels were fused
 
 
-def release_kernels(engine: str, version: str, gpu: Gpu, model: Model) -> dict[str, Any]:
+def release_kernels(engine: Release, version: str, gpu: Gpu, model: Model) -> dict[str, Any]:
     """The fields of `Kernels` that an engine's data holds, at this release and on this GPU."""
-    found = _at_release(engine, version, gpu.generation)
+    found: dict[str, Any] = {}
+    for since, changes in engine.kernel_releases.items():
+        if _release_number(since) <= _release_number(version):
+            found |= changes.get("all", {}) | changes.get(gpu.generation, {})
     if model.architecture == "v4.1":
-        return dict(found)
+        return found
     # The data is of V4.1's kernels. Those of earlier models are mature in every release.
     heads = {} if model.index_topk else {"prefill_heads": 1, "decode_heads": 1}
     indexer = {"prefill_indexer": "context", "decode_indexer": "context", "shards_indexer": False}
@@ -60,17 +64,3 @@ def expert_kernel(named: ExpertKernel, gpu: Gpu, model: Model) -> ExpertKernel:
     if gpu.fp4_tflops:
         return "native" if named == "cutlass" else named
     return "humming" if named == "native" else named
-
-
-@lru_cache(maxsize=256)
-def _at_release(engine: str, version: str, generation: str) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for since, changes in _kernel_data(engine).items():
-        if release_number(since) <= release_number(version):
-            found |= changes.get("all", {}) | changes.get(generation, {})
-    return found
-
-
-@lru_cache
-def _kernel_data(engine: str) -> dict[str, dict[str, Any]]:
-    return read_yaml(DATA / f"hardware/engines/kernels/{engine}.yaml")["kernels"]

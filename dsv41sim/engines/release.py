@@ -66,6 +66,8 @@ class Release(Record):
     patched_generations: tuple[Generation, ...] = ()  # only a community port runs there
     architectures: tuple[Architecture, ...]
     expert_dtypes: tuple[str, ...] = ()  # the only ones that it loads; empty: any
+    # The fields of engines/kernels.py that change, by release and then by GPU generation or `all`.
+    kernel_releases: dict[str, dict[str, dict[str, Any]]] = Field(default_factory=dict)
     has_server: bool  # False: it is started by a Python call, and `plan` tries it only if asked
     vision_pools: bool  # it can run the vision tower as a server of its own
     usual_tp: int  # the widest that is tried where no layout is given

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from dsv41sim.files import PathLike, read_editable, write_editable
+from dsv41sim.spec.gpu import GPU_KEYS
 from dsv41sim.spec.presets import engine_names
 from dsv41sim.spec.quantisation import WeightFormat
 from dsv41sim.spec.record import Count, Positive, Record, parse_count, plain_key, stored_fields
@@ -49,7 +50,7 @@ class Scenario(Record):
 
     model: str = _field("Model", "Preset, Hugging Face id, or a config.json or its folder", DEFAULT_MODEL)
     overrides: Annotated[dict[str, Any], BeforeValidator(_pairs)] = _field(
-        "Model", "Config keys to change, as key=value", {}
+        "Model", "Keys of the model's config or of the GPU to change, as key=value", {}
     )
     expert_dtype: WeightFormat | None = _field(
         "Model", "Routed experts: mxfp4, nvfp4, fp8, bf16, or for memory only like int4-g32 or exl3-2.9"
@@ -83,6 +84,10 @@ class Scenario(Record):
 
     moe_backend: str | None = _field(
         "Engine", "Expert kernel, as the engine names it; the release's own if unset"
+    )
+    rust_frontend: bool | None = _field(
+        "Engine",
+        "vLLM's Rust front end, which tokenises faster; if unset, on for Blackwell as in its recipes",
     )
     kv_dtype: str | None = _field("Engine", "Main KV format, as the engine names it")
     index_dtype: str | None = _field("Engine", "Index key format, as the engine names it")
@@ -173,6 +178,14 @@ class Scenario(Record):
             other = "concurrency" if self.concurrency else "request_rate"
             raise ValueError(f"users and {other} both set the load. Give one.")
         return self
+
+    @property
+    def gpu_changes(self) -> dict[str, Any]:
+        return {key: value for key, value in self.overrides.items() if plain_key(key) in GPU_KEYS}
+
+    @property
+    def config_changes(self) -> dict[str, Any]:
+        return {key: value for key, value in self.overrides.items() if plain_key(key) not in GPU_KEYS}
 
     def set_fields(self) -> dict[str, Any]:
         return self.model_dump(exclude_defaults=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.kernels import release_kernels
+from dsv41sim.engines.registry import load_engine
 from dsv41sim.readers.config import CONFIG_KEYS, load_model
 from dsv41sim.spec.calibration import Calibration
 from dsv41sim.spec.gpu import Gpu, gpu_names, load_gpu
@@ -180,7 +181,7 @@ def _unmeasured(wanted: Setup, gpu: Gpu, setups: frozenset[Setup], run: str) -> 
     """The first respect in which no run is near the wanted set-up."""
 
     def kernels(setup: Setup) -> dict[str, Any]:
-        return release_kernels(setup.engine, setup.release, gpu, _stock_model())
+        return release_kernels(load_engine(setup.engine), setup.release, gpu, _stock_model())
 
     def near(a: int, b: int, factor: float) -> bool:
         return max(a, b) <= factor * min(a, b)

@@ -56,3 +56,9 @@ flags:
   - {field: prefill_wait_steps, name: DEEPINFER_PREFILL_ANY_ATTEMPT_INTERVAL}
   - {field: role, name: --engine-type,
      values: {prefill: EngineType.PROMPT, decode: EngineType.COMPLETION, both: EngineType.NORMAL}}
+
+# Fields of engines/kernels.py, from DeepSeek's description of the release of 2026-10-20.
+kernel_releases:
+  0.0.0:
+    all: {dense: fp8, prefill_heads: 1, decode_heads: 1, prefill_indexer: candidates, decode_indexer: candidates,
+      shards_indexer: false, launch_week: false, fast_tokeniser: true}

@@ -9,7 +9,7 @@ DECODER_ROWS = 140
 def kernels(deployment: Deployment) -> Kernels:
     engine, model, gpu = deployment.engine, deployment.model, deployment.gpu
     return Kernels(
-        **release_kernels(engine.name, engine.version, gpu, model),
+        **release_kernels(engine, engine.version, gpu, model),
         experts=expert_kernel("native", gpu, model),
         collective="fused" if gpu.generation == "blackwell" else "all_to_all",
         decoder_rows=DECODER_ROWS,

@@ -12,7 +12,7 @@ _UNPACKING: dict[str, ExpertKernel] = {
 
 def kernels(deployment: Deployment) -> Kernels:
     scenario, model, gpu = deployment.scenario, deployment.model, deployment.gpu
-    data = release_kernels(deployment.engine.name, scenario.engine_version, gpu, model)
+    data = release_kernels(deployment.engine, scenario.engine_version, gpu, model)
     if deployment.layout.cp > 1 and data["prefill_indexer"] == "candidates":  # dsv4/v41_indexer/__init__.py
         data["prefill_indexer"] = "context"
     return Kernels(

@@ -9,6 +9,8 @@ from pydantic import Field
 from dsv41sim.engines import scratch
 from dsv41sim.engines.base import Deployment, Engine
 from dsv41sim.engines.defaults import Defaults, Setup, given_or, moe_backend, step_limits
+from dsv41sim.engines.flags import write_flags
+from dsv41sim.engines.kernels import release_kernels
 from dsv41sim.engines.kv_pool import KvPool
 from dsv41sim.engines.layout import (
     Layout,
@@ -65,6 +67,7 @@ class Vllm(Engine):
             chunk = min(chunk, requests * setup.max_context)
         # With cp and no prefix cache it turns replay off itself (models/deepseek_v41/attention.py).
         can_replay = setup.model.architecture == "v4.1" and (setup.layout.cp == 1 or setup.prefix_caching)
+        kernels = release_kernels(self, self.version, setup.gpu, setup.model)
         return Defaults(
             bounded_replay=can_replay and given_or(given.bounded_replay, self.bounded_replay),
             moe_backend=moe_backend(setup, self),
@@ -73,6 +76,7 @@ class Vllm(Engine):
             max_requests=requests,
             max_graph_tokens=self._largest_graph(setup, chunk, requests),
             swa_prefix_tails=0,
+            rust_frontend=given_or(given.rust_frontend, kernels["fast_tokeniser"]),
         )
 
     def _default_fraction(self, setup: Setup) -> float:
@@ -103,8 +107,11 @@ class Vllm(Engine):
         return None
 
     def required_settings(self, deployment: Deployment) -> dict[str, Any]:
-        """AMD's images set this, and without it the experts run in Triton."""
-        return {"VLLM_ROCM_USE_AITER": 1} if deployment.gpu.is_amd else {}
+        # AMD's images set this, and without it the experts run in Triton.
+        settings: dict[str, Any] = {"VLLM_ROCM_USE_AITER": 1} if deployment.gpu.is_amd else {}
+        if deployment.scenario.rust_frontend:
+            settings |= write_flags(self.flags, {"rust_frontend": True})
+        return settings
 
     def notes(self, given: Scenario, deployment: Deployment) -> Iterator[str]:
         scenario = deployment.scenario

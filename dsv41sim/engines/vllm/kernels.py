@@ -12,7 +12,8 @@ _UNPACKING: dict[str, ExpertKernel] = {
 
 def kernels(deployment: Deployment) -> Kernels:
     scenario, model, gpu = deployment.scenario, deployment.model, deployment.gpu
-    data = release_kernels(deployment.engine.name, scenario.engine_version, gpu, model)
+    data = release_kernels(deployment.engine, scenario.engine_version, gpu, model)
+    data["fast_tokeniser"] = bool(scenario.rust_frontend)
     if deployment.layout.cp > 1:  # models/config.py
         data |= {"prefill_indexer": "context", "decode_indexer": "context"}
     return Kernels(

@@ -190,6 +190,8 @@ def _read(
         fields["engine_version"] = release
     if engine.has_server and is_asked_engine:
         fields["moe_backend"] = "auto"  # unless a flag names one; none is chosen on the user's behalf
+    if is_asked_engine and any(flag.field == "rust_frontend" for flag in engine.flags):
+        fields["rust_frontend"] = False  # unless its variable is set
     return replace(reading, fields=fields | reading.fields | remarked, notes=notes)
 
 
