@@ -103,6 +103,8 @@ async def router(words: Sequence[str], workers: int, folder: Path) -> AsyncItera
                     break
                 await asyncio.sleep(0.1)
             assert await _healthy_workers(session) == workers, log.read_text()[-3000:]
+            async with session.get("/health") as response:  # which the files' readiness checks ask
+                assert response.status == 200
             yield session
     finally:
         process.kill()

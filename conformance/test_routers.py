@@ -23,7 +23,7 @@ CASES = [
     ("vllm", 4, 2, "prefix_aware", "chat"),
     ("vllm", 4, 1, "prefix_aware", "crowd"),
     ("vllm", 1, 4, "engine", "agents"),
-    ("vllm", 4, 2, "least_loaded", "chat"),
+    ("vllm", 4, 2, "least_loaded", "crowd"),  # it breaks ties at random, so this needs many turns
     ("vllm", 4, 2, "round_robin", "chat"),
     ("sglang", 4, 2, "prefix_aware", "agents"),
     ("sglang", 1, 8, "prefix_aware", "agents"),

@@ -177,6 +177,13 @@ def test_the_router_remembers_as_much_as_a_rank_caches():
     assert flag(words, "--intra-node-data-parallel-size") == "4"
 
 
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+@pytest.mark.parametrize("role", ["both", "prefill"])
+def test_a_command_with_a_kv_tier_asks_for_its_size(engine, role):
+    command = dsv41sim.fit(engine=engine, tp=4, role=role, host_cache_gb=50).command
+    assert ["host_cache_gb" in note for note in parse_command(command).notes] == [True]
+
+
 def test_a_long_script_is_abridged_to_its_first_machines_and_the_router():
     short, long = (start_script(pools_of({"tp": 2, "n_gpus": n_gpus})) for n_gpus in (16, 42))
     assert abridged(short) == short and abridged(long).count(" &\n") == 8

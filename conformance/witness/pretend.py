@@ -24,7 +24,12 @@ from conformance.machines import MACHINES
 
 MACHINE = MACHINES[os.environ["CONFORMANCE_GPU"]]
 CHECKPOINT = os.environ["CONFORMANCE_CHECKPOINT"]
-_PLACEHOLDERS = {"NODE_RANK": "0", "HEAD_HOST": "127.0.0.1", "HEAD_ADDRESS": "127.0.0.1:5000"}
+_PLACEHOLDERS = {
+    "NODE_ADDRESS": "127.0.0.1",
+    "NODE_RANK": "0",
+    "HEAD_HOST": "127.0.0.1",
+    "HEAD_ADDRESS": "127.0.0.1:5000",
+}
 
 
 class _Library(types.ModuleType):

@@ -34,6 +34,9 @@ _HARMLESS = re.compile(
 _HARMLESS_VARIABLE = re.compile(
     r"LOG|TIMEOUT|API_KEY|HOST|PORT$|_DIR|CACHE_ROOT|ARGS|IMAGE|VERSION|USE_AITER$|EXPERT_TP1"
 )
+_KV_TIER = re.compile(
+    r"^--(kv-offloading-size|enable-hierarchical-cache|hicache-(ratio|size)) |cpu_bytes_to_use"
+)
 _STOCK_BUILD = re.compile(r"(?i)|none|true|(deepseek\w*_)?fp8|mxfp4")
 _LAYOUT = ("tp", "dp", "pp")
 _CHOICES = ("drafter", "kv_dtype", "engram", "verify")  # a value that the table lacks cannot be ignored
@@ -234,10 +237,17 @@ def _count_drafts(fields: dict[str, Any], speculates: bool, model_name: str) -> 
 
 def _unmodelled(settings: Settings) -> list[str]:
     prefixes = tuple(f"{name.upper()}_" for name in engine_names())
+    tier = [
+        name for name, value in settings.items() if _KV_TIER.search(f"{name} {value}") and value is not False
+    ]
     names = [
         name[:60]
         for name in settings
+        if name not in tier
         if (name.startswith("-") and not _HARMLESS.fullmatch(name))
         or (name.startswith(prefixes) and not _HARMLESS_VARIABLE.search(name))
     ]
-    return [f"Not modelled, and may change memory or speed: {', '.join(names)}."] if names else []
+    notes = [f"Not modelled, and may change memory or speed: {', '.join(names)}."] if names else []
+    if tier:
+        notes.append("The server keeps KV in host memory too. That counts only if you give host_cache_gb.")
+    return notes
