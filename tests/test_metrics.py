@@ -58,6 +58,14 @@ def test_each_api_server_counts_a_step_of_its_own(tmp_path):
     four, one = saved(tmp_path, *(page.replace("process_start", "# ") for page in pages))
     assert read_metrics([four]).activity.decode_batch == pytest.approx(16, rel=0.01)
     assert read_metrics([one]).activity.decode_batch is None
+    (lone_server,) = saved(tmp_path, vllm_page(ranks=4).replace("process_start", "# "))
+    assert read_metrics([lone_server]).activity.decode_batch == 16
+
+
+def test_a_filtered_page_gives_lengths_from_its_totals(tmp_path):
+    page = vllm_page(request_success_total=100).replace("vllm:request_prompt", "# ")
+    seen = read_metrics(saved(tmp_path, page.replace("vllm:request_generation", "# "))).activity
+    assert (seen.requests, seen.input_tokens, seen.output_tokens) == (100, 2000, 501)
 
 
 def test_sglang_copies_of_a_rank_and_priorities_count_once(tmp_path):

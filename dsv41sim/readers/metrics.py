@@ -13,7 +13,7 @@ from dsv41sim.files import PathLike, read_text
 MAX_SCRAPE_BYTES = 16 * 10**6
 MAX_VALUE = 1e18
 SERVER_LABELS = ("instance", "pod")  # that Prometheus adds to what it collects
-_COUNTING = ("_total", "_sum", "_count", "_bucket")
+_COUNTING = ("_total", "_sum", "_count")
 _SAVE = "Save the page as it is: curl -o FILE http://HOST:PORT/metrics."
 
 
@@ -120,13 +120,13 @@ def _scrape(path: PathLike) -> _Scrape:
 
 
 def _samples(path: PathLike, lines: Sequence[str], exporter: Exporter) -> Samples:
-    """The engine's own lines. Others, such as a shell's prompt or curl's progress, do not matter."""
+    """The engine's own lines, less the buckets that fill most of a page. Others may be a shell's prompt."""
     from prometheus_client.parser import text_string_to_metric_families
 
     samples: Samples = defaultdict(dict)
     seen: dict[tuple[str, Labels], float] = {}
     for number, line in enumerate(lines, 1):
-        if not line.startswith((exporter.prefix, PROCESS_START)):
+        if not line.startswith((exporter.prefix, PROCESS_START)) or "_bucket{" in line:
             continue
         try:
             (family,) = text_string_to_metric_families(line)
