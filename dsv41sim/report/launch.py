@@ -41,17 +41,22 @@ FUSED_TOKENS = 8192  # of a rank in one step: SGLang's default bound for MegaMoE
 
 def launch_command(deployment: Deployment, host_cache_gb: float = 0) -> str:
     """A quoted shell line, or the variables and the Python call of an engine that has no server."""
-    engine, settings = deployment.engine, launch_settings(deployment, host_cache_gb)
+    engine, fields = deployment.engine, _fields(deployment)
+    settings = _settings(deployment, fields, host_cache_gb)
     has_peers = deployment.scenario.role != "both" or deployment.nodes > 1 or deployment.replicas > 1
     if engine.has_server and has_peers:
         settings |= engine.deploy.reachable(deployment, Template("${NODE_ADDRESS}"), EVERY_INTERFACE)
-    return engine.launch.command(settings, _fields(deployment)) + remark(deployment)
+    return engine.launch.command(settings, fields) + remark(_unprinted(deployment, fields))
 
 
 def launch_settings(deployment: Deployment, host_cache_gb: float = 0) -> Settings:
     """One replica's flags and variables, but for where it listens."""
+    return _settings(deployment, _fields(deployment), host_cache_gb)
+
+
+def _settings(deployment: Deployment, fields: dict[str, Any], host_cache_gb: float) -> Settings:
     engine = deployment.engine
-    settings = write_flags(engine.flags, _fields(deployment))
+    settings = write_flags(engine.flags, fields)
     settings |= deployment.kv_record.needs | deployment.index_record.needs
     settings |= engine.required_settings(deployment)
     if not engine.has_server:
@@ -62,9 +67,8 @@ def launch_settings(deployment: Deployment, host_cache_gb: float = 0) -> Setting
     return settings | engine.deploy.parsers(deployment)
 
 
-def remark(deployment: Deployment) -> str:
+def remark(missing: list[str]) -> str:
     """The comment that ends a command whose flags do not say everything."""
-    missing = unprinted(deployment)
     return f"  {REMARK} {' '.join(missing)}" if missing else ""
 
 
@@ -119,7 +123,10 @@ def _checkpoint(name: str, model: Model) -> str:
 
 def unprinted(deployment: Deployment) -> list[str]:
     """Values that no flag sets: they need another checkpoint, or a patch."""
-    fields = _fields(deployment)
+    return _unprinted(deployment, _fields(deployment))
+
+
+def _unprinted(deployment: Deployment, fields: dict[str, Any]) -> list[str]:
     return [
         name if name == "overrides" else f"{name}={str(fields[name]).lower()}"
         for name in (*_OPTIONS, "role", "expert_dtype", "overrides")

@@ -10,7 +10,7 @@ from dsv41sim.engines.launch import Template, shell_line, shell_word
 from dsv41sim.planning.fleet import pack
 from dsv41sim.report.deploy import servers
 from dsv41sim.report.deploy.servers import LOOPBACK, Process, pool_name
-from dsv41sim.report.launch import launch_command, launch_settings, remark
+from dsv41sim.report.launch import launch_command, launch_settings, remark, unprinted
 
 ROUTER_BIND = Template(f"${{ROUTER_ADDRESS:-{LOOPBACK}}}")
 MACHINE_MARK, ROUTER_MARK = "# On NODE_", "# The router"
@@ -66,6 +66,7 @@ class _Starter:
         self._pool, self._settings = pool, launch_settings(pool, host_cache_gb)
         self._program = pool.engine.launch.syntax.program
         self._function = f"start_{pool_name(pool)}"
+        self._remark = remark(unprinted(pool))
         self._common: Settings = {}
         if pool.replicas * pool.nodes > 1:
             differing = set(map(_flag, servers.network_settings(pool, Address("", 0), 0, "", "")))
@@ -76,7 +77,7 @@ class _Starter:
     def definition(self) -> list[str]:
         if not self._common:
             return []
-        body = f'{shell_line(self._program, self._common, None)} "$@"{remark(self._pool)}'
+        body = f'{shell_line(self._program, self._common, None)} "$@"{self._remark}'
         return [f"{self._function}() {{", body, "}"]
 
     def line(self, process: Process, head: Address, host: str) -> str:
@@ -86,7 +87,7 @@ class _Starter:
         settings |= servers.network_settings(self._pool, head, process.node_rank, host, host)
         if self._common:
             return f"{shell_line(self._function, settings, None)} &"
-        return f"{shell_line(self._program, settings, None)} &{remark(self._pool)}"
+        return f"{shell_line(self._program, settings, None)} &{self._remark}"
 
 
 def _flag(setting: str) -> str:
