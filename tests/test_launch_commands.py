@@ -124,7 +124,8 @@ def test_commands_are_never_run_and_names_stay_text(tmp_path):
     assert not marker.exists()
     preset = tmp_path / "model.yaml"
     preset.write_text(json.dumps(resolve(Scenario()).model.model_dump() | {"aliases": ["a b;$(x)"]}))
-    assert shlex.split(dsv41sim.fit(model=preset).command)[2] == "a b;$(x)"
+    words = shlex.split(dsv41sim.fit(model=preset).command)
+    assert words[words.index("serve") + 1] == "a b;$(x)"
 
 
 @pytest.mark.parametrize(
