@@ -4,7 +4,6 @@ import pytest
 
 import dsv41sim
 from dsv41sim.files import DATA
-from dsv41sim.report.view import usd
 from dsv41sim.spec.gpu import load_gpu
 from dsv41sim.spec.prices import api_prices
 
@@ -27,15 +26,23 @@ class Page(HTMLParser):
             self.texts.setdefault(self.tags[-1], []).append(data)
 
 
-def test_a_plan_gives_the_answer_first_then_dated_prices():
-    plan = dsv41sim.plan(**SMALL_PLAN)
-    page, best = Page(plan.to_html()), plan.options[0]
-    assert best.label in page.texts["h1"][0]
-    assert page.texts["dd"][:2] == [usd(best.usd_per_hour), f"${730 * best.usd_per_hour:,.0f}"]
-    assert page.tags.index("h1") < page.tags.index("img") < page.tags.index("table")
-    assert page.texts["pre"] == best.commands
+def test_a_plan_gives_the_recommendation_first_then_bills_machines_and_dated_prices():
+    plan = dsv41sim.plan(**SMALL_PLAN, top=1, hourly="daily", spare_nodes=1)
+    page, bought = Page(plan.to_html()), plan.purchase
+    cheapest = f"${bought.bill(bought.cheapest).usd_per_month:,.0f}"
+    assert cheapest in page.texts["h1"][0] and page.texts["dd"][0] == cheapest
+    assert plan.options[0].label in page.texts["p"][0]
+    assert page.texts["h2"][:4] == [
+        "Four ways to buy",
+        "Load and headroom",
+        "The machines",
+        "When a node fails",
+    ]
+    assert page.texts["td"].count("API alone") == 1
+    assert all(f"${bill.usd_per_month:,.0f}" in page.texts["td"] for bill in bought.bills)
+    assert page.tags.count("img") == 3
     assert f"rental price of {load_gpu('b200').price_date}" in page.texts["li"][0]
-    assert api_prices().date in " ".join(page.texts["p"])
+    assert api_prices().date in " ".join(page.texts["li"])
 
 
 def test_a_page_needs_nothing_else(cli, tmp_path):

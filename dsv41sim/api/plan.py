@@ -19,9 +19,9 @@ from dsv41sim.files import PathLike
 from dsv41sim.memory.resolve import resolve, scenario_model
 from dsv41sim.planning.demand import load_curve
 from dsv41sim.planning.goal import Goal, trace_means
-from dsv41sim.planning.search import search
+from dsv41sim.planning.search import Found, search
 from dsv41sim.planning.space import Space
-from dsv41sim.planning.spare_search import with_spares, without_spares
+from dsv41sim.planning.spare_search import search_with_spares
 from dsv41sim.readers.hourly import HourlyLike
 from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.report.deploy.files import check_folder, write_deployment
@@ -131,10 +131,13 @@ def plan(
     goal = Goal(traffic, limits, recorded, most_gpus, margin, seeks_load, asked.host_cache_gb, asked.seed)
     goal, named = replace(goal, spare_nodes=terms.spare_nodes), shortlist or list(filter(None, [given.gpu]))
     curve = load_curve(hourly, goal)
-    working, splits = without_spares(goal, named, _splits(given, asked.pools))
     with workers(executor, scheduler) if executor or scheduler else nullcontext() as pool:
-        found = search(working, _spaces(working, named), splits, asked.top, len(shortlist) > 1, pool)
-    result = summarise_plan(goal, with_spares(goal, found), asked.pools, curve, terms)
+
+        def cheapest(working: Goal, splits: list[bool]) -> Found:
+            return search(working, _spaces(working, named), splits, asked.top, len(shortlist) > 1, pool)
+
+        found = search_with_spares(goal, named, _splits(given, asked.pools), cheapest)
+    result = summarise_plan(goal, found, asked.pools, curve, terms)
     if deploy is None or not result.options:
         return result
     best = result.options[0]

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dsv41sim.errors import InputError
 from dsv41sim.planning.goal import Goal
 from dsv41sim.planning.prices import answer_tok_s, demanded_requests_s
 from dsv41sim.readers.hourly import DAY_HOURS, HourlyLike, read_hourly
 from dsv41sim.readers.traces.trace import Floats, Trace
 from dsv41sim.spec.purchase import Terms
-from dsv41sim.spec.workload import load_workload
+from dsv41sim.spec.workload import load_workload, workload_parts
 
 MOST_HOURS = 24 * 31  # a longer trace is cut into this many equal parts
 
@@ -32,16 +33,25 @@ class Demand:
 
 
 def load_curve(hourly: HourlyLike, goal: Goal) -> Curve:
-    """The user's, or their workload's; else that of a trace that plays for hours at its own times; else flat."""
+    """The user's, or their workload's; else that of a trace that plays for hours; else flat."""
     recorded = None if goal.is_closed else goal.recorded
     if hourly is None and goal.given.workload:
-        hourly = load_workload(goal.given.workload).hourly
+        hourly = _workload_curve(goal.given.workload)
     if hourly is not None:
         source, shares = read_hourly(hourly)
         return Curve(source, np.array(shares))
     if recorded is not None and recorded.timed and len(requests := _by_hour(recorded)) > 1:
         return Curve(recorded.name, requests / requests.max(), from_trace=True)
     return Curve(None, np.ones(DAY_HOURS))
+
+
+def _workload_curve(name: str) -> HourlyLike:
+    curves = {load_workload(part).hourly for part in workload_parts(name)}
+    if len(curves) > 1:
+        raise InputError(
+            "The workloads of this mix have different hourly curves. Give the mix one with hourly."
+        )
+    return curves.pop()
 
 
 def demand_of(goal: Goal, load: float, curve: Curve, terms: Terms) -> Demand:

@@ -1,6 +1,6 @@
 """A search with spare nodes: size the fleet that must remain, add the spares, and replay their failure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from dsv41sim.errors import InputError
@@ -18,12 +18,44 @@ MORE_MACHINES = (0, 1, 2, 4)
 LOAD_SHARES = (1, 0.9, 0.8, 0.65, 0.5)
 
 
-def without_spares(goal: Goal, gpus: Sequence[str], splits: list[bool]) -> tuple[Goal, list[bool]]:
+def search_with_spares(
+    goal: Goal, gpus: Sequence[str], splits: list[bool], search: Callable[[Goal, list[bool]], Found]
+) -> Found:
+    """`search`'s options with their spares, in order again. Those that the failure breaks are left out."""
+    if not goal.spare_nodes:
+        return search(goal, splits)
+    working, splits = _without_spares(goal, gpus, splits)
+    found, count = search(working, splits), "n_gpus" if goal.given.n_gpus else "max_gpus"
+    if short := found.shortfall:
+        return replace(found, shortfall=replace(short, reason=f"{short.reason} Spare nodes come on top."))
+    held = found.options
+    if len(splits) > 1 and all(each.candidate.decoding is not each.candidate.pools[0] for each in held):
+        held = [*held, *search(working, [False]).options[:1]]  # one pool may bear the failure better
+
+    def cost(each: Confirmed) -> float:
+        fleet = each.candidate.fleet()
+        return -each.candidate.load if goal.seeks_load else fleet.usd_per_hour or fleet.billed_gpus
+
+    def spared(chosen: list[Confirmed]) -> list[Confirmed]:
+        each_held = tracked(chosen, "Failing nodes", len(chosen))
+        return sorted(filter(None, (_spared(goal, each, each is held[0]) for each in each_held)), key=cost)
+
+    if not (options := spared(held)[: len(found.options)]):
+        reason = (
+            f"{held[0].candidate.n_gpus} GPUs hold this load, but within {goal.max_gpus} no option held it "
+            f"through the loss of spare_nodes {goal.spare_nodes}. Raise {count}."
+        )
+        return replace(found, options=[], unproven=[], shortfall=Shortfall(count, reason, held[0]))
+    guesses = [each for each in spared(found.unproven) if cost(each) < cost(options[0])]
+    return replace(found, options=options, unproven=guesses)
+
+
+def _without_spares(goal: Goal, gpus: Sequence[str], splits: list[bool]) -> tuple[Goal, list[bool]]:
     """What to search. Where `n_gpus` is given, the spares are among them, and each pool needs its own."""
     given = goal.given
-    if goal.spare_nodes and (given.requests or given.arrivals == "burst"):
+    if given.requests or given.arrivals == "burst":
         raise InputError("Spare nodes are planned for a lasting load. Leave out requests and burst arrivals.")
-    if not (goal.spare_nodes and given.n_gpus):
+    if not given.n_gpus:
         return goal, splits
     node_gpus = given.gpus_per_node or max(load_gpu(name).node_gpus for name in gpus or gpu_names())
     left = given.n_gpus - goal.spare_nodes * node_gpus * (2 if splits[0] else 1)
@@ -33,31 +65,6 @@ def without_spares(goal: Goal, gpus: Sequence[str], splits: list[bool]) -> tuple
             "Raise n_gpus, or give a smaller gpus_per_node."
         )
     return replace(goal, given=given.model_copy(update={"n_gpus": left}), max_gpus=left), splits[:1]
-
-
-def with_spares(goal: Goal, found: Found) -> Found:
-    """Its options with their spares, in order again. Those that cannot survive the failure are left out."""
-    if not goal.spare_nodes:
-        return found
-    count = "n_gpus" if goal.given.n_gpus else "max_gpus"
-    if short := found.shortfall:
-        return replace(found, shortfall=replace(short, reason=f"{short.reason} Spare nodes come on top."))
-    held = [*found.options, *found.unproven]
-    spared = [_spared(goal, each, each is held[0]) for each in tracked(held, "Failing nodes", len(held))]
-
-    def cost(each: Confirmed) -> float:
-        fleet = each.candidate.fleet()
-        return -each.candidate.load if goal.seeks_load else fleet.usd_per_hour or fleet.billed_gpus
-
-    options = sorted(filter(None, spared[: len(found.options)]), key=cost)
-    if not options:
-        reason = (
-            f"{held[0].candidate.n_gpus} GPUs hold this load, but within {goal.max_gpus} no option held it "
-            f"through the loss of spare_nodes {goal.spare_nodes}. Raise {count}."
-        )
-        return replace(found, options=[], unproven=[], shortfall=Shortfall(count, reason, held[0]))
-    guesses = [each for each in spared[len(found.options) :] if each and cost(each) < cost(options[0])]
-    return replace(found, options=options, unproven=guesses)
 
 
 def _spared(goal: Goal, working: Confirmed, in_full: bool) -> Confirmed | None:

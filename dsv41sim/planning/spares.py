@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsv41sim.errors import InputError
 from dsv41sim.memory.resolve import resolve
@@ -12,6 +13,7 @@ from dsv41sim.planning.candidates import Candidate
 from dsv41sim.planning.confirm import enough_requests, experiment_for
 from dsv41sim.planning.fleet import PART_NODE_GPUS
 from dsv41sim.planning.goal import Goal
+from dsv41sim.readers.traces.trace import Floats
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.failure import Failed, Failure, replay_failure
 from dsv41sim.simulation.outcome import Check
@@ -19,6 +21,7 @@ from dsv41sim.simulation.outcome import Check
 JUDGED_S = 3600  # from the failure
 SETTLED_SHARE = 1 / 3  # of the replay after the failure: its end, which stands for the rest of that hour
 TURNS_BEFORE, TURNS_AFTER = 6, 18  # requests for each session
+QUEUED_SHARE = 0.5  # of a request's life, above which a queue has not drained
 SLICES = 48
 
 
@@ -28,15 +31,16 @@ class Failover:
 
     nodes: list[int]  # that fail, as indexes into the option's
     interrupted_requests: int
-    recovery_s: float | None  # until requests meet the limits again; None if they never do
+    recovery_s: float  # until new requests meet the limits again
     worst_ttft_ms: float
     checks: list[Check]  # over the hour from the failure, its own requests included; or over a whole trace
+    drains: bool  # whether the queue went down again, where no limit on TTFT would show it
     time_s: list[float]  # from the failure
     share_within: list[float]  # of the requests that came about then, the share within all the limits
 
     @property
     def holds(self) -> bool:
-        return self.recovery_s is not None and all(check.holds for check in self.checks)
+        return self.drains and all(check.holds for check in self.checks)
 
 
 def with_spare_replicas(candidate: Candidate, working: Sequence[int], down: int) -> Candidate:
@@ -105,40 +109,39 @@ def _experiment(goal: Goal, candidate: Candidate) -> tuple[Experiment, int]:
 
 
 def _judged(goal: Goal, failed: Failed, nodes: list[int]) -> Failover:
-    outcome, limits = failed.outcome, goal.limits
+    outcome = failed.outcome
     since_s = outcome.columns["arrival_s"] - failed.at_s
-    hit = outcome.under_load & (outcome.columns["first_token_s"] >= failed.at_s) | (since_s == 0)
-    end_s = max(float(since_s[outcome.under_load].max()), 1e-9)
-    settled = hit & (since_s >= np.quantile(since_s[hit], 1 - SETTLED_SHARE))
-    settled_s = max(end_s - float(since_s[settled].min()), 1e-9)
-    weights = hit + settled * max(JUDGED_S - end_s, 0) / settled_s
+    after = outcome.under_load & (outcome.columns["first_token_s"] >= failed.at_s) | (since_s == 0)
+    settled = after & (since_s >= np.quantile(since_s[after], 1 - SETTLED_SHARE))
+    end_s = max(float(since_s[after].max()), 1e-9)
+    weights = after + settled * max(JUDGED_S - end_s, 0) / max(end_s - float(since_s[settled].min()), 1e-9)
     if goal.recorded is not None and not goal.is_closed:  # a record of what happened, all of which counts
-        weights = np.ones(len(hit))
-    edges = np.linspace(max(-end_s / 4, since_s.min()), end_s, SLICES + 1)
-    counts = np.histogram(since_s, edges)[0]
-
+        weights = np.ones(len(after))
     checks, recovery_s, within_all = [], 0.0, outcome.served.copy()
-    for each in limits.requirements():
-        late = (outcome.ttft_ms > (each.max_ttft_ms or np.inf)) | (
-            outcome.tpot_ms > (each.max_tpot_ms or np.inf)
-        )
-        within = outcome.served & ~late
-        within_all &= within
-        share = float(np.average(within, weights=weights))
-        checks.append(Check(str(each), each.min_share, share, share >= each.min_share - 1e-12))
-        # Misses beyond what is allowed add up until the fleet has recovered.
-        order = np.flatnonzero(hit)[np.argsort(since_s[hit])]
-        excess = np.cumsum(each.min_share - within[order])
-        if within[settled].mean() < each.min_share:
-            recovery_s = np.inf
-        elif excess.max() > 0:
-            recovery_s = max(recovery_s, float(since_s[order[excess.argmax()]]))
+    for each in goal.limits.requirements():
+        within, among = outcome.meets(each), outcome.among(each.workload)
+        within_all &= within | ~among
+        if (rows := after & among).any():
+            share = float(np.average(within, weights=weights * among))
+            checks.append(Check(str(each), each.min_share, share, share >= each.min_share - 1e-12))
+            recovery_s = max(recovery_s, _recovery_s(since_s[rows], within[rows], each.min_share))
+    waits_ms, lives_ms = np.nan_to_num(outcome.queue_ms[settled]), np.nan_to_num(outcome.latency_ms[settled])
+    edges = np.linspace(max(-end_s / 4, since_s.min()), end_s, SLICES + 1)
+    counts, good = (np.histogram(times_s, edges)[0] for times_s in (since_s, since_s[within_all]))
     return Failover(
         nodes=nodes,
         interrupted_requests=failed.interrupted,
-        recovery_s=recovery_s if recovery_s < np.inf else None,
-        worst_ttft_ms=float(np.nan_to_num(outcome.ttft_ms[hit]).max()),
+        recovery_s=recovery_s,
+        worst_ttft_ms=float(np.nan_to_num(outcome.ttft_ms[after]).max()),
         checks=checks,
+        drains=not goal.bounds_queue or bool(np.median(waits_ms) <= QUEUED_SHARE * np.median(lives_ms)),
         time_s=((edges[1:] + edges[:-1]) / 2)[counts > 0].tolist(),
-        share_within=(np.histogram(since_s[within_all], edges)[0][counts > 0] / counts[counts > 0]).tolist(),
+        share_within=(good[counts > 0] / counts[counts > 0]).tolist(),
     )
+
+
+def _recovery_s(since_s: Floats, within: NDArray[np.bool_], min_share: float) -> float:
+    """Misses beyond those allowed add up until the fleet has recovered."""
+    order = np.argsort(since_s)
+    excess = np.cumsum(min_share - within[order])
+    return max(float(since_s[order[excess.argmax()]]), 0.0) if excess.max() > 0 else 0.0

@@ -108,14 +108,13 @@ def _missing_price_text(purchase: Purchase) -> str:
 
 
 def failover_text(failover: Failover) -> str:
-    recovery = (
-        f"were met again after {number(failover.recovery_s)} s" if failover.recovery_s else "never lapsed"
+    text = (
+        f"With {counted(len(failover.nodes), 'node')} failing midway it still held: "
+        f"{counted(failover.interrupted_requests, 'request')} started again, and the longest wait for a "
+        f"first token was {number(failover.worst_ttft_ms / 1e3)} s."
     )
-    return (
-        f"With {counted(len(failover.nodes), 'node')} failing at the peak, "
-        f"{counted(failover.interrupted_requests, 'request')} started again, the longest wait for a first "
-        f"token was {number(failover.worst_ttft_ms / 1e3)} s, and the limits {recovery}."
-    )
+    lapse = f" New requests missed the limits for {number(failover.recovery_s)} s."
+    return text + lapse if failover.recovery_s else text
 
 
 def nodes_table(nodes: Sequence[Node]) -> Table:
@@ -173,7 +172,7 @@ def failover_chart(failover: Failover) -> Chart:
         Series("requests within all limits", failover.time_s, [100 * s for s in failover.share_within]),
         Series("the failure", [0, 0], [0, 100], guide=True),
     ]
-    return Lines("A failure at the peak", "Seconds from the failure", "% of requests", series, height_in=2.8)
+    return Lines("A failure midway", "Seconds from the failure", "% of requests", series, height_in=2.8)
 
 
 def bill_sections(purchase: Purchase, headroom: Headroom | None, headroom_text: str) -> list[Section]:
@@ -192,7 +191,7 @@ def machine_sections(nodes: Sequence[Node], failover: Failover | None) -> list[S
     if failover is None:
         return [Section("The machines", [nodes_table(nodes), "None is spare: see spare_nodes."])]
     checks = [[check.requirement, percent(check.share)] for check in failover.checks]
-    blocks: list[Block] = [failover_text(failover), Table(["Limit", "Met, with the failure"], checks)]
+    blocks: list[Block] = [failover_text(failover), Table(["Limit", "Met, failure included"], checks)]
     return [
         Section("The machines", [nodes_table(nodes), "Spares are among these, and serve with the rest."]),
         Section("When a node fails", blocks, [failover_chart(failover)]),
