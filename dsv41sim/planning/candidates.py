@@ -48,7 +48,8 @@ class Candidate:
     pools: tuple[SizedPool, ...]  # the one that prefills, then any for decode and for vision
     load: float
     strain: Strain  # in the closed form
-    in_flight: float  # requests, likewise
+    tpot_ms: float  # likewise, as are the next two
+    in_flight: float
     sessions: float  # whose prefixes are worth keeping
     keeps_sessions: bool  # with the margin, and with all the host memory that it may take
     host_cache_gb: float = 0  # for each replica that prefills

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dsv41sim.engines.defaults import request_tokens
 from dsv41sim.errors import InputError
 from dsv41sim.planning.confirm import enough_requests, experiment_for, replayed_share
 from dsv41sim.planning.goal import Goal
@@ -19,6 +20,18 @@ class Shortfall:
     binding: str
     reason: str
     nearest: Confirmed | None = None
+
+
+def too_long(goal: Goal) -> Shortfall | None:
+    """Where the context alone rejects more requests than may miss the limits, no search can help."""
+    allowed = min(1 - each.min_share for each in goal.limits.requirements())
+    if goal.rejected_share <= allowed or (
+        goal.recorded is None and request_tokens(goal.given) >= goal.max_context
+    ):
+        return None  # the engine refuses a mean request that is too long
+    way_out = "Raise it, or leave it out." if goal.given.max_context else "The model takes no more."
+    longer = f"{goal.rejected_share:.1%} of the requests are longer than {goal.max_context:,} tokens"
+    return Shortfall("max_context", f"max_context binds: {longer}. {way_out}")
 
 
 def shortfall(goal: Goal, sizers: Sequence[Sizer]) -> Shortfall:
@@ -68,7 +81,7 @@ def _nothing_starts(goal: Goal, spaces: list[Space]) -> str:
         raise InputError(refusals.most_common(1)[0][0])
     if started and goal.given.n_gpus:
         return f"No replica that starts divides {goal.max_gpus} GPUs. Use max_gpus in place of n_gpus."
-    cause = f" {next(reversed(failures))}" if failures else ""
+    cause = f" {next(reversed(failures), spaces[-1].too_few)}".rstrip()
     return (
         f"Nothing starts on {goal.max_gpus} GPUs or fewer.{cause} Allow more or larger GPUs; "
         "where host memory is the GPU's, try engram disk."

@@ -67,6 +67,7 @@ class Screen:
             tuple(SizedPool(*each, count) for each, count in zip(started, counts, strict=True)),
             load,
             Strain(*table.strain[row].tolist()),
+            float(table.tpot_ms[row]),
             float(table.in_flight[row]),
             float(table.sessions[row]),
             keeps_sessions=bool(table.cache[row] <= 1),

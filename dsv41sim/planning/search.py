@@ -11,7 +11,7 @@ import numpy as np
 from dsv41sim.planning.candidates import shape
 from dsv41sim.planning.goal import Goal
 from dsv41sim.planning.headroom import Confirmed, confirmed
-from dsv41sim.planning.no_plan import Shortfall, shortfall
+from dsv41sim.planning.no_plan import Shortfall, shortfall, too_long
 from dsv41sim.planning.screen import Screen
 from dsv41sim.planning.sizing import Held, Sizer
 from dsv41sim.planning.space import Space
@@ -42,6 +42,8 @@ def search(
     executor: Executor | None,
 ) -> Found:
     """With `compares`, each GPU gets its best option, however dear."""
+    if short := too_long(goal):
+        return Found(shortfall=short)
     replays = count(1)
     with working("Replaying candidates") as advance_to:
         sizers = [

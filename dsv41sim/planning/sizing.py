@@ -21,6 +21,7 @@ HIGHEST_RATE, RATE_STEP, RATE_RUNGS = 1e5, 1.03, 620
 FIRST_STEP = 0.06  # of the GPUs or the load; each further step is twice the last
 # A candidate gets a replay if the closed form has it within this of its limits, at this share of the load.
 TOLERANCE, RELIEF = 1.08, 0.88
+COMFORT = 0.6  # of candidates with no more strain than this, the quickest is the best
 ATTEMPTS = 4  # candidates replayed on one rung, at the most
 MOST_CLIENTS = 15_000  # of one replay
 REMEDIES = 2  # for one candidate
@@ -122,12 +123,13 @@ class Sizer:
         strain, layouts = table.strain.copy(), self.screen.layouts(table)
         count, tried = 0, np.zeros_like(untried)
         while count < ATTEMPTS:
-            worst = strain.max(axis=1) + 1e-3 * strain.sum(axis=1)
+            worst = strain.max(axis=1)
             if count:
                 untried &= worst <= np.where(tried | (count > 1), PROMISING, WORTH_A_LOOK)
             if not untried.any():
                 return None
-            row = int(np.where(untried, worst, inf).argmin())
+            order = np.maximum(worst, COMFORT) + 1e-3 * (strain.sum(axis=1) + np.log(table.tpot_ms))
+            row = int(np.where(untried, order, inf).argmin())
             untried[row] = False
             if not (trial := self.trial(self.screen.candidate(table, row, load), rung)):
                 continue
@@ -202,6 +204,7 @@ class Held:
 
     @property
     def rank(self) -> tuple[float, ...]:
-        """Of two at one price, the better known and then the one further from its limits."""
-        level = LEVELS.index(self.trial.candidate.evidence.level)
-        return self.cost, level, max(self.trial.verdict.strain[:2]), max(self.trial.candidate.strain)
+        """Of two at one price: the better known, the further from its limits, and then the quicker."""
+        candidate = self.trial.candidate
+        strain = max(*self.trial.verdict.strain[:2], candidate.strain.throughput, COMFORT)
+        return self.cost, LEVELS.index(candidate.evidence.level), strain, candidate.tpot_ms

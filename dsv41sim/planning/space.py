@@ -44,6 +44,7 @@ class Space:
         self.model, self.engine = scenario_model(self._given), load_engine(engine)
         self.refusals: Counter[str] = Counter()  # by the engine
         self.failures: Counter[str] = Counter()  # for lack of memory
+        self.too_few = ""  # of the largest replica that was not even tried
         self.started: dict[str, list[Started]] = {"both": [], "prefill": [], "decode": []}
         self._curves: dict[str, Curves] = {}
         self._unstarted = {role: self._layouts(role) for role in self.started}
@@ -90,7 +91,7 @@ class Space:
         for size in [size for size in sorted(found) if size * room_bytes <= backbone_bytes]:
             del found[size]
             if size <= self.goal.max_gpus:
-                self.failures[f"The weights do not fit on {size} x {self.gpu.name}."] += 1
+                self.too_few = f"The weights do not fit on {size} x {self.gpu.name}."
         return found
 
     def _best_kernels(self, role: str, layouts: list[Fields]) -> list[Fields]:
