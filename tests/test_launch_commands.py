@@ -124,7 +124,7 @@ def test_commands_are_never_run_and_names_stay_text(tmp_path):
     assert not marker.exists()
     preset = tmp_path / "model.yaml"
     preset.write_text(json.dumps(resolve(Scenario()).model.model_dump() | {"aliases": ["a b;$(x)"]}))
-    assert "a b;$(x)" in shlex.split(dsv41sim.fit(model=preset).command)
+    words = shlex.split(dsv41sim.fit(model=preset).command)
     assert words[words.index("serve") + 1] == "a b;$(x)"
 
 
