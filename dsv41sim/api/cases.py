@@ -4,8 +4,9 @@ import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain, islice, product
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
+from dsv41sim.api.inputs import scenario_from
 from dsv41sim.errors import InputError, nearest, unknown
 from dsv41sim.files import PathLike, note_input, read_text
 from dsv41sim.progress import tracked
@@ -16,11 +17,12 @@ from dsv41sim.spec.record import plain_key
 from dsv41sim.spec.scenario import Scenario
 
 MAX_CASES = 100_000
+T = TypeVar("T")
 Varied = Mapping[str, Sequence[Any]]
 
 
 def run_cases(
-    answer: Callable[..., Result],
+    answer: Callable[[Iterable[Scenario]], Sequence[Result | InputError]],
     columns: Sequence[Column],
     base: Scenario,
     path: PathLike | None,
@@ -35,16 +37,28 @@ def run_cases(
     cells = (cell for row in rows for name, cell in row.items() if name in known)
     for name in set(map(str, chain(cells, *axes.values()))):
         note_input(name)  # a file that a case names is an input, even if this command does not open it
-    for row, *values in tracked(product(rows, *axes.values()), "Answering cases", count):
+    typed = []
+    for row, *values in product(rows, *axes.values()):
         own = {name: cell for name, cell in row.items() if name in known and cell}
         own |= zip(axes, values, strict=True)
-        others = {name: cell for name, cell in row.items() if name not in known}
-        typed = " ".join(f"{name}={cell}" for name, cell in own.items())
-        try:
-            cases.append(Case(others, answer(base, **own), None, typed))
-        except InputError as error:
-            cases.append(Case(others, None, str(error), typed))
+        typed.append((own, {name: cell for name, cell in row.items() if name not in known}))
+    scenarios = [attempt(scenario_from, base, own) for own, _ in typed]
+    valid = [each for each in scenarios if isinstance(each, Scenario)]
+    answers = iter(answer(tracked(valid, "Answering cases", len(valid))))
+    for (own, others), scenario in zip(typed, scenarios, strict=True):
+        found = next(answers) if isinstance(scenario, Scenario) else scenario
+        label = " ".join(f"{name}={cell}" for name, cell in own.items())
+        refused = isinstance(found, InputError)
+        cases.append(Case(others, None, str(found), label) if refused else Case(others, found, None, label))
     return Cases(cases, columns)
+
+
+def attempt(function: Callable[..., T], *arguments: Any) -> T | InputError:
+    """The function's result, or its refusal."""
+    try:
+        return function(*arguments)
+    except InputError as error:
+        return error
 
 
 def _axes(vary: Varied) -> dict[str, list[Any]]:

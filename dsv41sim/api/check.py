@@ -97,7 +97,7 @@ def _refusal(launch: Launch, changes: Mapping[str, Any]) -> str:
         if pool.gpu is None:
             raise InputError("The command does not name its GPU. Write <!-- check: starts gpu=h200 -->.")
         load_gpu(pool.gpu)  # an unknown GPU or model is bad input, not the engine's refusal
-        load_model(pool.model, pool.overrides)
+        load_model(pool.model, pool.config_changes)
         try:
             result = dsv41sim.fit(pool)
         except InputError as error:

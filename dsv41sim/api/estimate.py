@@ -56,7 +56,9 @@ def estimates(scenarios: Iterable[Scenario]) -> list[Estimate | InputError]:
     running = [each for each in starts if isinstance(each, _Start) and each.started[1].fits]
     points = iter(timed([each.started for each in running], [each.evidence for each in running]))
     return [
-        each if isinstance(each, InputError) else _result(each, next(points) if each.started[1].fits else None)
+        each
+        if isinstance(each, InputError)
+        else _result(each, next(points) if each.started[1].fits else None)
         for each in starts
     ]
 

@@ -109,12 +109,16 @@ def laid_over(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario:
         base = _parse(scenario or {})
     else:
         base = scenario if isinstance(scenario, Scenario) else Scenario.load(scenario)
+    if not fields:
+        return base
     given = _parse(fields)
+    if not (earlier := base.set_fields()):
+        return given
     changes = {name: getattr(given, name) for name in given.model_fields_set}
     if given.concurrency or given.users or given.request_rate:  # a new load replaces the old one whole
         kept_arrivals = base.arrivals if given.concurrency and base.arrivals != "poisson" else None
         changes = dict.fromkeys(LOAD_FIELDS) | {"arrivals": kept_arrivals} | changes
-    return Scenario.parse(base.set_fields() | changes | {"overrides": base.overrides | given.overrides})
+    return Scenario.parse(earlier | changes | {"overrides": base.overrides | given.overrides})
 
 
 def _own(fields: Mapping[str, Any]) -> dict[str, Any]:

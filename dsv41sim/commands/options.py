@@ -50,7 +50,8 @@ Vary = Annotated[
     list[str] | None, typer.Option(metavar="FIELD=A,B", help="Compare several values of a field; repeatable")
 ]
 Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a config key; repeatable")
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a config or GPU key; repeatable"),
 ]
 ScenarioFile = Annotated[str | None, typer.Option(metavar="FILE", help="Start from a saved scenario")]
 Command = Annotated[

@@ -3,35 +3,56 @@
 Arrays are float64: a long prefill overflows int64.
 """
 
-from importlib import import_module
+import sys
 from typing import Any
 
 Number = Any  # an int, a float, an array or a symbolic expression
 
+_PLAIN = (int, float)
+
+
+def holds_symbols(value: Number) -> bool:
+    """Whether this is an array of SymPy expressions."""
+    return getattr(value, "dtype", None) == "O"
+
 
 def _library(a: Number, b: Number) -> Any:
-    """SymPy or NumPy if a value belongs to it, else None. Neither is imported before then."""
+    """NumPy or SymPy if a value belongs to it, else None. Neither is imported before then."""
+    if type(a) in _PLAIN and type(b) in _PLAIN:
+        return None
+    if getattr(a, "ndim", 0) or getattr(b, "ndim", 0):
+        return sys.modules["numpy"]
     if hasattr(a, "free_symbols") or hasattr(b, "free_symbols"):
-        return import_module("sympy")
-    return import_module("numpy") if hasattr(a, "ndim") or hasattr(b, "ndim") else None
+        return sys.modules["sympy"]
+    return sys.modules["numpy"] if hasattr(a, "ndim") or hasattr(b, "ndim") else None
 
 
 def minimum(a: Number, b: Number) -> Number:
     library = _library(a, b)
     if library is None:
         return min(a, b)
-    return library.Min(a, b) if library.__name__ == "sympy" else library.minimum(a, b)
+    if library.__name__ == "sympy":
+        return library.Min(a, b)
+    return (library.frompyfunc(minimum, 2, 1) if holds_symbols(a) or holds_symbols(b) else library.minimum)(
+        a, b
+    )
 
 
 def maximum(a: Number, b: Number) -> Number:
     library = _library(a, b)
     if library is None:
         return max(a, b)
-    return library.Max(a, b) if library.__name__ == "sympy" else library.maximum(a, b)
+    if library.__name__ == "sympy":
+        return library.Max(a, b)
+    return (library.frompyfunc(maximum, 2, 1) if holds_symbols(a) or holds_symbols(b) else library.maximum)(
+        a, b
+    )
 
 
 def ceil_div(a: Number, b: Number) -> Number:
     library = _library(a, b)
+    if library and (holds_symbols(a) or holds_symbols(b)):
+        return library.frompyfunc(ceil_div, 2, 1)(a, b)
     return library.ceiling(a / b) if library and library.__name__ == "sympy" else -(-a // b)
 
 

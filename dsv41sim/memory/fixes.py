@@ -1,7 +1,7 @@
 """Changes that make a server start, or give it more cache, in the order worth trying."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any
 
@@ -10,7 +10,8 @@ from dsv41sim.engines.defaults import CACHE_CAPS, request_tokens
 from dsv41sim.errors import InputError
 from dsv41sim.memory.budget import Memory, memory
 from dsv41sim.memory.resolve import resolve
-from dsv41sim.memory.startup import LIMITS, SMALLEST_CONTEXT, Changes, changed, power_of_two, repairs
+from dsv41sim.memory.server import Changes, Server, under
+from dsv41sim.memory.startup import LIMITS, SMALLEST_CONTEXT, power_of_two, repairs
 from dsv41sim.spec.scenario import Scenario
 
 LEAST_GAIN = 0.01
@@ -56,14 +57,19 @@ class Remedy:
 
 def remedies(given: Scenario, deployment: Deployment, found: Memory) -> list[Remedy]:
     """For a server that starts, changes by tokens gained. Else safe ones come first, then tuning."""
-    singles = []
-    length = request_tokens(given)
+    shared = server_remedies(given, deployment, found, Server(given, deployment))
+    return [replace(remedy, deployment=under(remedy.deployment, given)) for remedy in shared]
+
+
+def server_remedies(given: Scenario, deployment: Deployment, found: Memory, server: Server) -> list[Remedy]:
+    """As `remedies`, but their deployments are the server's own trials, without this scenario's traffic."""
+    singles, length = [], request_tokens(given)
     serves = found.serves(length)
     for field, values in _knobs(deployment, found, length):
         trials = (
             Remedy({field: value}, *trial)
             for value in values
-            if (trial := changed(given, deployment, {field: value})) and trial[1].serves(length)
+            if (trial := server.trial({field: value}, length)) and trial[1].serves(length)
         )
         best = (
             next((each for each in trials if _gains(each.memory, found)), None) if serves else _least(trials)
@@ -72,22 +78,23 @@ def remedies(given: Scenario, deployment: Deployment, found: Memory) -> list[Rem
             singles.append(best)
     singles.sort(key=lambda remedy: -remedy.memory.kv_tokens)
     if serves:
-        return _more_requests(given, deployment, length) + singles
+        return _more_requests(given, server, length) + singles
     tuning = [remedy for remedy in singles if remedy.changes.keys().isdisjoint(_FEATURES)]
     larger = [] if any(not remedy.memory.danger for remedy in tuning) else _other_layout(given, length)
-    if not tuning and len(changes := repairs(given, deployment, found, LIMITS, length)) > 1:
-        trial = changed(given, deployment, changes)
+    if not tuning and len(changes := repairs(server, found, LIMITS, length, length)) > 1:
+        trial = server.trial(changes, length)
         tuning += [Remedy(changes, *trial)] if trial and trial[1].serves(length) else []
     losses = [remedy for remedy in singles if remedy not in tuning]
     return sorted(tuning + losses + larger, key=lambda remedy: bool(remedy.memory.danger))
 
 
-def _more_requests(given: Scenario, deployment: Deployment, length: int) -> list[Remedy]:
+def _more_requests(given: Scenario, server: Server, length: int) -> list[Remedy]:
     """Where the load is above max_requests, no gain in cache helps until that is raised."""
+    deployment = server.deployment
     changes = {"max_requests": ceil((given.concurrency or 0) / deployment.ranks)}
     if changes["max_requests"] <= deployment.scenario.max_requests:
         return []
-    trial = changed(given, deployment, changes)
+    trial = server.trial(changes, length)
     return [Remedy(changes, *trial, "slower steps")] if trial and trial[1].serves(length) else []
 
 

@@ -32,11 +32,7 @@ def resolve(scenario: Scenario) -> Deployment:
 
     With no layout set, the smallest that starts is taken.
     """
-    name = scenario.gpu or DEFAULT_GPU
-    gpu = load_gpu(name) if name in gpu_names() else _gpu(name, _changed(name))
-    if scenario.gpus_per_node or scenario.host_gb:
-        gpu = gpu.in_node(scenario.gpus_per_node, scenario.host_gb)
-    model = scenario_model(scenario)
+    gpu, model = scenario_gpu(scenario), scenario_model(scenario)
     engine = load_engine(scenario.engine or DEFAULT_ENGINE, scenario.engine_version, model.architecture)
     if gpu.generation not in engine.generations:
         raise InputError(f"{engine.title} has no kernels for {gpu.name} ({gpu.generation}). Use engine vllm.")
@@ -53,9 +49,20 @@ def resolve(scenario: Scenario) -> Deployment:
     return _smallest(scenario, model, gpu, engine)
 
 
+def scenario_gpu(scenario: Scenario) -> Gpu:
+    """The scenario's GPU, with its overrides, in its node."""
+    name = scenario.gpu or DEFAULT_GPU
+    gpu = _gpu(name, _hashable(list(scenario.gpu_changes.items())), name in gpu_names() or _changed(name))
+    if scenario.gpus_per_node or scenario.host_gb:
+        return gpu.in_node(scenario.gpus_per_node, scenario.host_gb)
+    return gpu
+
+
 def scenario_model(scenario: Scenario) -> Model:
     """The scenario's model, with its overrides and expert format."""
-    changes = scenario.overrides | ({"expert_dtype": scenario.expert_dtype} if scenario.expert_dtype else {})
+    changes = scenario.config_changes
+    if scenario.expert_dtype:
+        changes["expert_dtype"] = scenario.expert_dtype
     frozen = tuple((key, _hashable(value)) for key, value in changes.items())
     return _model(scenario.model, frozen, 0 if scenario.model in model_names() else _changed(scenario.model))
 
@@ -83,9 +90,9 @@ def _model(name: str, changes: tuple[tuple[str, Any], ...], changed: float) -> M
     return load_model(name, dict(changes))
 
 
-@lru_cache(maxsize=64)
-def _gpu(name: str, changed: float) -> Gpu:
-    return load_gpu(name)
+@lru_cache(maxsize=256)
+def _gpu(name: str, changes: tuple[tuple[str, Any], ...], changed: float) -> Gpu:
+    return load_gpu(name).with_keys(dict(changes)) if changes else load_gpu(name)
 
 
 def defaults_of(deployment: Deployment, fields: Iterable[str]) -> Scenario:
@@ -110,9 +117,9 @@ def _filled(given: Scenario, model: Model, gpu: Gpu, engine: Engine, layout: Lay
         fields["mem_fraction"] = min(fields["mem_fraction"], UNIFIED_MEM_FRACTION)
     kv = defaults.cache_record("kv_dtype", setup, engine)
     index = defaults.cache_record("index_dtype", setup, engine)
-    is_preset = gpu.name in gpu_names() and load_gpu(gpu.name) is gpu
+    is_file = (given.gpu or "").lower().endswith((".yaml", ".yml"))
     fields |= {
-        "gpu": gpu.name if is_preset else given.gpu or DEFAULT_GPU,
+        "gpu": given.gpu if is_file else gpu.name,
         "kv_dtype": "v4" if given.kv_dtype == "v4" else kv.names[0],
         "index_dtype": index.names[0],
     }

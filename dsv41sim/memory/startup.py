@@ -11,13 +11,9 @@ from typing import Any, NamedTuple
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.defaults import DefaultRefused, request_tokens
-from dsv41sim.errors import InputError
-from dsv41sim.memory.budget import Memory, memory
-from dsv41sim.memory.resolve import resolve
+from dsv41sim.memory.budget import Memory
+from dsv41sim.memory.server import Changes, Server, Started, changed, served_by
 from dsv41sim.spec.scenario import Scenario
-
-Changes = dict[str, Any]
-Started = tuple[Deployment, Memory]
 
 SMALLEST_CONTEXT = 8192
 LIMITS = ("mem_fraction", "max_context", "engram", "max_batched_tokens", "max_requests")  # in tuning order
@@ -41,7 +37,7 @@ def runnable(scenario: Scenario, longest_tokens: int = 0) -> Started:
     """
     tunes = scenario.tune_limits is not False
     try:
-        deployment = resolve(scenario)
+        deployment, server = served_by(scenario)
     except DefaultRefused as refusal:
         if not tunes:
             raise
@@ -49,12 +45,11 @@ def runnable(scenario: Scenario, longest_tokens: int = 0) -> Started:
     if tunes and scenario.moe_backend is None and (fused := _wide_ep_backend(deployment)):
         why = "The default expert kernel gathers every rank's tokens, which is slow in so wide a replica"
         return _choosing(scenario, longest_tokens, {"moe_backend": fused}, why)
-    found = memory(deployment)
-    length = max(request_tokens(scenario), longest_tokens)
+    found, length = server.memory, max(request_tokens(scenario), longest_tokens)
     if found.serves(length):
         return deployment, found
     unset = [field for field in LIMITS if tunes and getattr(scenario, field) is None]
-    changes = repairs(scenario, deployment, found, unset, length)
+    changes = repairs(server, found, unset, length, request_tokens(scenario))
     repaired = changed(scenario, deployment, changes) if changes else None
     if repaired is None:
         return _as_it_is(deployment, found, length)
@@ -86,15 +81,6 @@ def _as_it_is(deployment: Deployment, found: Memory, length: int) -> Started:
     return deployment, found
 
 
-def changed(given: Scenario, deployment: Deployment, changes: Changes) -> Started | None:
-    """`given` in the deployment's layout, with changes; None if the engine refuses them."""
-    try:
-        trial = resolve(given.model_copy(update=deployment.layout._asdict() | changes))
-    except InputError:
-        return None
-    return trial, memory(trial)
-
-
 def describe(changes: Changes) -> str:
     return ", ".join(
         f"no {field}" if value is None else f"{field} {str(value).lower()}"
@@ -114,10 +100,10 @@ def length_class(length: int) -> int:
 
 
 def repairs(
-    given: Scenario, deployment: Deployment, found: Memory, fields: Collection[str], length: int
+    server: Server, found: Memory, fields: Collection[str], length: int, least_context: int
 ) -> Changes:
     """Changes to `fields` that serve one request of `length`; none if there are no such changes."""
-    scenario = deployment.scenario
+    deployment, scenario = server.deployment, server.deployment.scenario
     movable_bytes = found.breakdown.get("engram tables", 0) if "engram" in fields else 0
     fraction = max(scenario.mem_fraction, 0.98) if "mem_fraction" in fields else scenario.mem_fraction
     if found.weights_bytes - movable_bytes > fraction * deployment.gpu.memory_bytes:
@@ -125,7 +111,7 @@ def repairs(
     steps = [step for step in _steps(deployment, length) if step.field in fields]
     if found.fits:  # a longer request must not be answered with a much better server
         steps = [step._replace(gain=None) for step in steps]
-    trials = _Trials(given, deployment, steps)
+    trials = _Trials(server, steps, least_context)
     for longest in dict.fromkeys((length_class(length if found.fits else 0), length_class(length))):
         changes = trials.tuned(min(longest, scenario.max_context))
         if not changes:
@@ -136,21 +122,14 @@ def repairs(
 
 
 class _Trials:
-    """One deployment under changes to its limits. Each set of changes is worked out once."""
+    """One server under changes to its limits."""
 
-    def __init__(self, given: Scenario, deployment: Deployment, steps: list[_Step]) -> None:
-        self._given, self._deployment, self._steps = given, deployment, steps
-        self._tried: dict[frozenset[tuple[str, Any]], Started | None] = {}
-
-    def _started(self, changes: Changes) -> Started | None:
-        key = frozenset(changes.items())
-        if key not in self._tried:
-            self._tried[key] = changed(self._given, self._deployment, changes)
-        return self._tried[key]
+    def __init__(self, server: Server, steps: list[_Step], least_context: int) -> None:
+        self._server, self._steps, self._least_context = server, steps, least_context
 
     def running(self, changes: Changes, longest: int) -> int:
         """Usual requests that a rank runs at once, up to ample; 0 unless it serves the longest."""
-        trial = self._started(changes)
+        trial = self._server.trial(changes, self._least_context)
         if trial is None or not trial[1].serves(longest):
             return 0
         resident = max(1, trial[1].resident_requests(USUAL_TOKENS))
@@ -160,7 +139,7 @@ class _Trials:
         """The steps in turn, until they are enough."""
         changes: Changes = {}
         for field, value, _ in self._steps:
-            if self._started(changes | {field: value}):
+            if self._server.trial(changes | {field: value}, self._least_context):
                 changes[field] = value
                 if self.running(changes, longest):
                     return changes

@@ -119,7 +119,7 @@ def _servers(scenario: Scenario, lengths: Any, batches: Any, points: Any) -> lis
 def _figures(started: Started, steps: StepModel, traffic: Mapping[str, Any]) -> Figures:
     deployment, mode = started[0], predict.mode_of(started[0].scenario)
     load = predict.load_on(started, traffic)
-    state = answer(started, steps, load, mode, _kinds(load) if mode == "poisson" else None)
+    state = answer([started], steps, load, mode, _kinds(load) if mode == "poisson" else None)
     found = predict.totals(state, traffic, deployment.replicas, mode)
     hourly = deployment.usd_per_hour or np.nan
     for kind, share in (("input", found["prefill_share"]), ("output", 1 - found["prefill_share"])):

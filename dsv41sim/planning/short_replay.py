@@ -4,6 +4,7 @@ With a few clients, short answers and long prompts, an answer either meets anoth
 Its TPOT then has two values far apart, and which of them is the median depends on the exact order of events.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -31,27 +32,34 @@ MAX_CHUNKS = 4000
 _REPLAYED = ("ttft_quantiles_ms", "tpot_quantiles_ms", "ttft_mean_ms", "tpot_mean_ms", "request_rate")
 
 
-def answer(started: Started, steps: StepModel, load: Load, mode: str, kinds: Any = None) -> Steady:
-    """The closed form's state of one deployment, with a replay's latencies and rate where it needs them."""
+def answer(started: Sequence[Started], steps: StepModel, load: Load, mode: str, kinds: Any = None) -> Steady:
+    """The closed form's state, with a replay's latencies and rate where it needs them.
+
+    `started` has the deployment of each point, or one for them all.
+    """
     state = steady(steps, load, mode, kinds)
     if mode != "closed":
         return state
     points = np.flatnonzero(_needs_replay(steps, load, state.prefill_step_share))
     if not len(points):
         return state
-    cluster, shape = _one_replica(started), state.request_rate.shape
+    shape, clusters, done = state.request_rate.shape, {}, []
     found = {name: getattr(state, name).copy() for name in _REPLAYED}
     for point in points:
         own = Load(**{name: np.broadcast_to(value, shape)[point] for name, value in vars(load).items()})
-        outcome = _replay(cluster, steps, own)
+        server = started[point % len(started)]
+        if id(server) not in clusters:
+            clusters[id(server)] = _one_replica(server)
+        outcome = _replay(clusters[id(server)], steps.take([point % len(steps.layout.dp)]), own)
         if not outcome.served.all():  # the longest of varied prompts may be past max_context
             continue
+        done.append(point)
         for name, times_ms in (("ttft", outcome.ttft_ms), ("tpot", outcome.tpot_ms)):
             measured_ms = times_ms[outcome.measured & ~np.isnan(times_ms)]
             found[f"{name}_quantiles_ms"][:, point] = np.quantile(measured_ms, QUANTILES.ravel())
             found[f"{name}_mean_ms"][point] = measured_ms.mean()
         found["request_rate"][point] = outcome.tokens_per_s()[1] / own.output_tokens
-    return replace(state, **found, replayed=np.isin(np.arange(shape[0]), points))
+    return replace(state, **found, replayed=np.isin(np.arange(shape[0]), done))
 
 
 def _needs_replay(steps: StepModel, load: Load, prefill_share: Any) -> Any:

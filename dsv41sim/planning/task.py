@@ -104,7 +104,8 @@ def _alternatives(
     yield "bounded encoder replay", timing(deployment, memory, task, turns, exact_replay=True)
     yield "single-pass mHC", timing(deployment, memory, task, turns, two_pass_mhc=True)
     # It has no vision tower, so it reads each image's positions as text.
-    earlier = {"model": PREDECESSOR, "overrides": {}, "images": 0, "n_gpus": deployment.scenario.n_gpus}
+    earlier = {"model": PREDECESSOR, "images": 0, "n_gpus": deployment.scenario.n_gpus}
+    earlier["overrides"] = given.gpu_changes
     unset = dict.fromkeys(("kv_dtype", "index_dtype", "accept_length", "verify", "bounded_replay"))
     drafts = {"draft_tokens": None if deployment.scenario.draft_tokens else 0}
     try:

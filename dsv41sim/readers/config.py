@@ -9,6 +9,7 @@ from dsv41sim.errors import InputError, unknown
 from dsv41sim.files import PathLike
 from dsv41sim.readers.configs.folder import read_config, read_hub_config
 from dsv41sim.readers.configs.shape import CONFIG_KEYS, INFERENCE_KEYS
+from dsv41sim.spec.gpu import GPU_KEYS
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.presets import find_preset, preset_names
 from dsv41sim.spec.record import plain_key
@@ -37,8 +38,10 @@ def load_model(name: PathLike = DEFAULT_MODEL, overrides: Mapping[str, Any] | No
     if not overrides:
         return model
     for typed in overrides:
+        if plain_key(typed) in GPU_KEYS:
+            raise InputError(f"{typed} is a GPU's key, and only the model's can be set here. Leave it out.")
         if config_key(typed) not in CONFIG_KEYS:
-            raise unknown("config key", typed, CONFIG_KEYS)
+            raise unknown("config key", typed, [*CONFIG_KEYS, *GPU_KEYS])
     changes = {config_key(key): value for key, value in overrides.items()}
     changed = Model.parse(dict(model) | _implied(model, changes) | changes)
     for key in changes:

@@ -102,7 +102,12 @@ def warnings(deployment: Deployment, found: Memory) -> Iterator[str]:
         )
     if found.resident_requests(scenario.max_context) < 1:
         yield f"The cache is shorter than max_context {scenario.max_context:,}; longer requests are rejected."
-    if scenario.concurrency and scenario.input_tokens:
+
+
+def load_warnings(deployment: Deployment, found: Memory) -> Iterator[str]:
+    """Where the cache is too small for the scenario's traffic."""
+    scenario = deployment.scenario
+    if found.kv_tokens and scenario.concurrency and scenario.input_tokens:
         resident = resident_in_all(deployment, found, request_tokens(scenario))
         if scenario.prefix_caching is False:
             if resident < scenario.concurrency:

@@ -1,11 +1,12 @@
 """A GPU's datasheet and price."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, PositiveFloat
 
 from dsv41sim.spec.presets import load_preset, preset_names
-from dsv41sim.spec.record import Positive, Record, keyword
+from dsv41sim.spec.record import Positive, Record, keyword, plain_fields
 
 GIB = 2**30
 DRIVER_GIB = 0.6  # nvidia-smi's total, less what a process can see
@@ -80,6 +81,11 @@ class Gpu(Record):
             }
         )
 
+    def with_keys(self, changes: Mapping[str, Any]) -> "Gpu":
+        """With keys of its file changed. `none` unsets one, such as `fp4_tflops`."""
+        values = {key: None if keyword(value) == "none" else value for key, value in changes.items()}
+        return Gpu.parse(dict(self) | plain_fields(values))
+
     def peak_flops(self, precision: str) -> float:
         """FLOP/s at a precision, or at the next wider one that has units. FP32 runs as TF32."""
         fp8_tflops = self.fp8_tflops or self.bf16_tflops
@@ -94,6 +100,9 @@ class Gpu(Record):
     def link_bytes_s(self, gpus: int) -> float:
         """Bandwidth of the slowest link inside a group of this many GPUs."""
         return 1e9 * (self.scale_up_gb_s if gpus <= self.scale_up_domain else self.scale_out_gb_s)
+
+
+GPU_KEYS = tuple(key for key in Gpu.model_fields if key not in ("name", "aliases", "price_date", "source"))
 
 
 def gpu_names() -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """DeepSeek's API prices."""
 
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from pydantic import Field
@@ -33,7 +33,7 @@ class ApiPrices(Record):
     peak: ApiPrice
     off_peak: ApiPrice
 
-    @property
+    @cached_property
     def average(self) -> ApiPrice:
         """The price of traffic spread evenly over a week."""
         share = len(self.peak_days) * len(self.peak_hours_utc) / (7 * 24)

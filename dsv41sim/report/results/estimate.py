@@ -7,8 +7,8 @@ from typing import Any
 from dsv41sim.engines.base import Deployment
 from dsv41sim.memory.startup import Started
 from dsv41sim.planning import prices
+from dsv41sim.planning.points import Point
 from dsv41sim.queueing import hits, predict
-from dsv41sim.queueing.load import Load, Steady
 from dsv41sim.report.charts import Bars, Chart, Lines, Series
 from dsv41sim.report.result import Result
 from dsv41sim.report.serving import (
@@ -122,7 +122,7 @@ class Estimate(Result):
             taken_ms = steps.breakdown_ms(batch)
             bounds = {op: times for op, times in steps.datasheet_ms(batch).items() if min(times) > 0}
             intensity = [compute_ms / memory_ms for memory_ms, compute_ms in bounds.values()]
-            achieved = [100 * compute_ms / taken_ms[op].item() for op, (_, compute_ms) in bounds.items()]
+            achieved = [100 * compute_ms / float(taken_ms[op]) for op, (_, compute_ms) in bounds.items()]
             series.append(Series(name, intensity, achieved, points=True, notes=list(bounds)))
         roof = Series("datasheet", [0.01, 1, 10], [1, 100, 100], guide=True)
         shares = {name: 100 * share for name, share in self.time_shares.items() if share >= 0.001}
@@ -141,12 +141,12 @@ def notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
         yield calibration
 
 
-def load_notes(started: Started, state: Steady, load: Load) -> Iterator[str]:
+def load_notes(started: Started, point: Point) -> Iterator[str]:
     """What was counted as a hit, and where the figures come from."""
     deployment, scenario = started[0], started[0].scenario
-    traffic = predict.traffic_of(scenario)
-    if scenario.role == "both" and traffic["cached_tokens"]:
-        hit_rate = percent(float(load.cached_tokens / load.input_tokens))
+    if scenario.role == "both" and predict.hit_tokens(scenario):
+        traffic = predict.traffic_of(scenario)
+        hit_rate = percent(point.hit_tokens / scenario.input_tokens)
         if hits.outgrows_cache(started, traffic, predict.positions(traffic)):
             yield (
                 "The cache cannot keep this many conversations, so only their shared prefix hits: "
@@ -161,16 +161,16 @@ def load_notes(started: Started, state: Steady, load: Load) -> Iterator[str]:
             yield f"{rank_router_text(deployment)} {CACHED_NOTE}"
         else:
             yield CACHED_NOTE
-    if state.replayed:
+    if point.replayed:
         yield "With so few clients and such long prompts, latencies and rates come from a short replay."
 
 
-def shortfall(scenario: Scenario, figures: dict[str, Any], load: Load) -> str:
-    mode = predict.mode_of(scenario)
+def shortfall(scenario: Scenario, point: Point) -> str:
+    mode, figures = predict.mode_of(scenario), point.figures
     if not figures["saturated"] or mode in ("closed", "burst"):
         return ""
     if mode != "poisson":
-        return f"The batch does not fit: one attention rank runs at most {load.slots:,.0f} such requests."
+        return f"The batch does not fit: one attention rank runs at most {point.slots:,.0f} such requests."
     measured = "this run" if scenario.requests else "the first 10 minutes"
     return (
         f"Overloaded: this completes {number(figures['requests_s'])} of {scenario.request_rate:g} "
@@ -179,14 +179,14 @@ def shortfall(scenario: Scenario, figures: dict[str, Any], load: Load) -> str:
     )
 
 
-def warnings(scenario: Scenario, state: Steady, load: Load, tokeniser_use: float) -> Iterator[str]:
-    if tokeniser_use > BUSY_TOKENISER and scenario.role == "both":
+def warnings(scenario: Scenario, point: Point) -> Iterator[str]:
+    if point.tokeniser_use > BUSY_TOKENISER and scenario.role == "both":
         yield (
             "Tokenising prompts limits the rate, so faster GPUs will not help: add replicas. "
             "`simulate` shows better how the wait divides between TTFT and TPOT."
         )
-    if state.backlog:
+    if point.backlog:
         yield "Prompts queue for prefill all the time. Raise max_batched_tokens, or add GPUs."
-    if state.saturated and scenario.role == "both":
-        limit = "max_requests" if load.slots == scenario.max_requests else "the KV cache"
-        yield f"Requests queue: {limit} admits {load.slots:,.0f} on each attention rank."
+    if point.figures["saturated"] and scenario.role == "both":
+        limit = "max_requests" if point.slots == scenario.max_requests else "the KV cache"
+        yield f"Requests queue: {limit} admits {point.slots:,.0f} on each attention rank."
