@@ -1,6 +1,6 @@
 """How often `diagnose` names a planted fault first, and how often it calls a healthy server healthy.
 
-python -m benchmarks.diagnosis [FIRST_SEED [SERVERS]]. The rules were written on seeds below 1,000.
+python -m benchmarks.diagnosis [FIRST_SEED [SERVERS]]. The rules were written on seeds below 2,000.
 """
 
 import sys
@@ -208,7 +208,7 @@ def replayed_speedup(setup, server, change, seed):
         return 0
 
 
-def main(first_seed=1000, servers=100):
+def main(first_seed=2000, servers=100):
     gains = []
     for title, faults in (("Healthy", [None]), ("With a fault", FAULTS)):
         named = Counter()

@@ -6,6 +6,7 @@ from typing import Any
 from dsv41sim.engines.metrics import PROCESS_START, Activity, Exporter, Window, ratio
 
 CREATED = "vllm:prompt_tokens_created"
+TELLING_COUNT = 2  # below this, one reading of a gauge is too rough to choose by
 ROUNDS = 100  # towards the batch that gives the counted one
 
 
@@ -70,7 +71,7 @@ def _decode_batch(window: Window) -> float | None:
         batch = max(counted, 1) * servers * (1 - (1 - 1 / servers) ** batch)
     # A launch may ask for one server, whose count is then the batch. Busy gauges tell which it is.
     busy = [running for running in window.readings("vllm:num_requests_running") if running]
-    return counted if busy and fmean(busy) ** 2 < counted * batch else batch
+    return counted if busy and counted > TELLING_COUNT and fmean(busy) ** 2 < counted * batch else batch
 
 
 EXPORTER = Exporter(
