@@ -32,6 +32,7 @@ LEAST_MISSES = 20  # that a replay must be long enough to allow
 BATCHES, DEVIATIONS = 8, 2.5  # misses come in runs, so their error is taken from batches in order of arrival
 MAX_REJECTED = 0.001  # beyond the requests that no server could take
 BEHIND = 0.015  # seconds that the wait may grow in each second
+FAR_BEHIND = 4  # times that
 LATE_SHARE, LATE_S = 0.05, 120  # after a trace's end, by when its last answer must have begun
 LOST_OF_MISSES, LOST_OF_INPUT = 0.25, 0.01  # lost hits count from these shares
 
@@ -148,7 +149,7 @@ class _Judge:
         if played >= self.most:
             return True
         settled = self.backlog(so_far) < 0.5
-        return self.backlog(so_far) > 4 or (
+        return self.backlog(so_far) > FAR_BEHIND or (
             settled and all(share + error <= allowed for share, error, allowed in misses)
         )
 
@@ -158,7 +159,7 @@ class _Judge:
         # With the margin it is enough to pass; at the user's own limits, another run must pass too.
         missed = any(share > allowed for share, _, allowed in self._misses(outcome, self.margin))
         missed |= any(share + error > allowed for share, error, allowed in self._misses(outcome, Margin()))
-        if strain.throughput > 1:
+        if strain.throughput > (FAR_BEHIND if missed else 1):  # a run that misses early is short, and noisy
             return "throughput"
         return ("ttft" if strain.ttft >= strain.tpot else "tpot") if missed else None
 

@@ -16,7 +16,8 @@ from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.slo import Slo
 from dsv41sim.timing.trust import Evidence
 
-SAMPLED_CLIENTS, SAMPLED_REQUESTS = 2000, 20_000
+SAMPLED_CLIENTS, SAMPLED_REQUESTS = 100, 20_000
+TAIL_ROOM = 1.25  # over the longest of the sampled conversations, which another run will outgrow
 USUAL_PAUSES = 0.95
 # Without a limit on TTFT, a request may wait for so many prompts like its own, and this share of its life.
 WAITED_PROMPTS, WAITED_SHARE = 3, 0.1
@@ -83,7 +84,8 @@ class Goal:
     @cached_property
     def longest_tokens(self) -> int:
         """The longest request that a server must take. A stated `max_context` is served in full."""
-        longest = self.given.max_context or int(self.lengths.max())
+        room = TAIL_ROOM if self.recorded is None and self.sample.has_sessions else 1
+        longest = self.given.max_context or int(room * self.lengths.max())
         return max(request_tokens(self.given), min(longest, self.max_context - 1))
 
     @cached_property

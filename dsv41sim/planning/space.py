@@ -12,12 +12,12 @@ from dsv41sim.engines.defaults import default_drafts
 from dsv41sim.engines.registry import load_engine
 from dsv41sim.errors import InputError
 from dsv41sim.ledger.weights import tensors
-from dsv41sim.memory.resolve import scenario_model
+from dsv41sim.memory.resolve import scenario_gpu, scenario_model
 from dsv41sim.memory.startup import Started, runnable
 from dsv41sim.planning import tune
 from dsv41sim.planning.curves import Curves, curves, joined
 from dsv41sim.planning.goal import Goal
-from dsv41sim.spec.gpu import GIB, load_gpu
+from dsv41sim.spec.gpu import GIB
 from dsv41sim.spec.scenario import Scenario
 
 REPLICA_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
@@ -25,6 +25,7 @@ TP_SIZES = (1, 2, 4, 8)
 CHUNKS = (None, 2048, 4096, 8192, 16384)  # None is the engine's default
 BALANCED_EP = 16  # from here one spare expert on each rank is worth its memory
 MAX_PREFILL_GPUS = 8  # wider prefill ranks only wait for each other
+MAX_FRACTION = 0.97  # a server that starts only above this is within the error of its memory
 CP_TOKENS = 16384  # to compute, from which a prompt is worth sharing between GPUs
 WORTHWHILE = 1.01  # the gain for which a kernel or a place for Engram is preferred to the usual one
 
@@ -39,9 +40,10 @@ class Space:
     """Replicas are started and timed size by size, as the search first asks for them."""
 
     def __init__(self, goal: Goal, gpu: str, engine: str, allow_patches: bool) -> None:
-        self.goal, self.gpu, self._allow_patches = goal, load_gpu(gpu), allow_patches
+        self.goal, self._allow_patches = goal, allow_patches
         self._given = goal.served.model_copy(update={"gpu": gpu, "engine": engine, "n_gpus": None})
-        self.model, self.engine = scenario_model(self._given), load_engine(engine)
+        self.model, self.gpu = scenario_model(self._given), scenario_gpu(self._given)
+        self.engine = load_engine(engine)
         self.refusals: Counter[str] = Counter()  # by the engine
         self.failures: Counter[str] = Counter()  # for lack of memory
         self.too_few = ""  # of the largest replica that was not even tried
@@ -177,6 +179,9 @@ class Space:
                 )
             if deployment.needs_patch and not self._allow_patches:
                 self.refusals[f"{deployment.engine.label} needs a patch to run on {self.gpu.name}."] += 1
+            elif self.goal.with_margin and dict(deployment.chosen).get("mem_fraction", 0) > MAX_FRACTION:
+                fraction = deployment.scenario.mem_fraction
+                self.failures[f"It starts only at mem_fraction {fraction:g}, which leaves no margin."] += 1
             elif memory.serves(length):
                 yield fields, tune.roomy(self.goal, (deployment, memory))
             else:
