@@ -78,6 +78,31 @@ def test_the_newest_request_is_preempted_and_computed_again():
     assert ends[0] < ends[1] and rank.prefilled_tokens == 40 + 40 + 51 - 30  # 30 tokens were still cached
 
 
+def test_of_two_requests_that_end_in_one_step_the_first_started_is_evicted_first():
+    first, second = ((0, 50),), ((1, 50),)
+    config = replace(ROOMY, kv_tokens=160, replay_tokens=0)
+    (rank,) = ranks = [Scheduler(0, config, [])]
+    replica = Replica(ranks, config, TIMES, lambda *_: None)
+    for index, path in ((1, first), (0, second)):
+        replica.submit(rank, Request(index, 0, 50, 2, 1, path, 0), 0)
+    while replica.end_s < np.inf:
+        replica.advance()
+    rank.cache.trim(51, 9)
+    assert [rank.cache.match(path, 9)[0] for path in (first, second)] == [0, 50]
+
+
+def test_a_last_page_that_is_not_full_is_not_kept():
+    _, _, (rank,) = serve(replace(ROOMY, page_tokens=16), [(0, 50, 21, 20, ((0, 50),))])
+    assert rank.cache.cached_tokens == 64
+
+
+def test_a_request_is_preempted_when_pages_run_out_and_not_when_tokens_do():
+    config = replace(ROOMY, kv_tokens=96, page_tokens=16, request_tokens=8)
+    assert [r.preemptions for r in serve(config, [(0, 33, 16, 15, ())] * 2)[0]] == [0, 0]
+    sent, _, _ = serve(replace(config, kv_tokens=88), [(0, 20, 15, 14, ())] * 2)
+    assert [r.preemptions for r in sent] == [0, 1]
+
+
 def test_a_freed_place_is_taken_a_step_late():
     requests = [(0, 10, 4, 3, ()), (0, 10, 21, 20, ()), (0, 10, 1, 0, ())]
     (_, _, third), ends, _ = serve(replace(ROOMY, max_requests=2), requests)
@@ -140,7 +165,9 @@ def test_a_hit_replays_its_window_or_ends_where_one_was_kept(windows, hit, compu
         kv_tokens=st.integers(110, 300),
         max_requests=st.integers(1, 8),
         max_batched_tokens=st.integers(8, 80),
-        request_tokens=st.sampled_from([0, 2.5]),
+        request_tokens=st.sampled_from([1, 2.5]),
+        page_tokens=st.sampled_from([1, 2]),
+        window_tails=st.sampled_from([None, WindowTails(100, 0, 2)]),
         snapshot_tokens=st.sampled_from([0, 5]),
         rows_per_decode=st.sampled_from([1, 4]),
         mixes=st.booleans(),

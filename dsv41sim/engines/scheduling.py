@@ -60,7 +60,9 @@ class SchedulingPolicy:
     steps_in_flight: int  # scheduled and not yet finished
     chunk_multiple_tokens: int  # a prompt takes its share of a step's budget in multiples of this
     reserves_output: bool  # a request is admitted only if all answers can then grow to their ends
-    resumes_first: bool  # a preempted request goes to the head of the queue, and finds its answer cached
+    # The newest request is preempted, goes to the head of the queue, and finds its answer cached.
+    # If not, it is the one with the shortest answer so far, and goes to the end.
+    resumes_first: bool
     tokenisers: int  # of a replica; each takes one prompt at a time
     rank_balancing: RankBalancing
     window_recovery: WindowRecovery
@@ -68,6 +70,7 @@ class SchedulingPolicy:
     router: CacheAwareRouter
     ships_prefix_cache: bool  # if not, a replay assumes one and says so
     window_tails: WindowTails | None = None  # where `window_recovery` is tails
+    window_page_tokens: int = 1  # where windows take pages of the KV pool
 
 
 def follows_prefix(router: str | None, dp: int, replicas: int) -> bool:

@@ -2,6 +2,7 @@
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.scheduling import CacheAwareRouter, SchedulingPolicy, WindowRecovery
+from dsv41sim.engines.vllm.kv_pool import WINDOW_PAGE_TOKENS
 
 
 def scheduling(deployment: Deployment) -> SchedulingPolicy:
@@ -19,6 +20,7 @@ def scheduling(deployment: Deployment) -> SchedulingPolicy:
         window_recovery=recovery,
         hit_replay_tokens=deployment.model.sliding_window if recovery == "replay" else 0,
         ships_prefix_cache=True,
+        window_page_tokens=WINDOW_PAGE_TOKENS,
     )
 
 

@@ -1,6 +1,8 @@
 """The sliding windows that cached prefixes keep. Without replay, a hit must end at one of these tails."""
 
 from collections import OrderedDict
+from heapq import heappop, heappush
+from itertools import count
 
 from dsv41sim.readers.traces.prefixes import Path
 from dsv41sim.simulation.cache.prefix_cache import NO_BRANCH, Piece, PrefixCache
@@ -12,7 +14,7 @@ class _Tails:
     def __init__(self, page_tokens: int) -> None:
         self._page = page_tokens
         self._positions: dict[int, set[int]] = {}  # by branch
-        self._unshared = 0
+        self._unshared = count()
 
     def match(self, path: Path, cached_tokens: int) -> int:
         """The last of a prompt's first `cached_tokens` positions that has a tail."""
@@ -26,18 +28,17 @@ class _Tails:
                     found = position
         return found
 
-    def _add(self, path: Path, prompt_tokens: int) -> tuple[int, int]:
+    def _place(self, path: Path, prompt_tokens: int) -> tuple[int, int]:
         position = rest = prompt_tokens - prompt_tokens % self._page
         for branch, tokens in path:
             if rest <= tokens:
-                if branch in self._positions:
-                    self._positions[branch].add(position)
-                else:
-                    self._positions[branch] = {position}
                 return branch, position
             rest -= tokens
-        self._unshared += 1  # no other prompt has these tokens, so it only takes room
-        return NO_BRANCH, self._unshared
+        return NO_BRANCH, next(self._unshared)  # no other prompt has these tokens, so it only takes room
+
+    def _add(self, branch: int, position: int) -> None:
+        if branch != NO_BRANCH:
+            self._positions.setdefault(branch, set()).add(position)
 
     def _remove(self, branch: int, position: int) -> None:
         if branch != NO_BRANCH:
@@ -57,28 +58,31 @@ class TailPool(_Tails):
 
     def save(self, path: Path, prompt_tokens: int, now_s: float) -> None:
         """Keep the tail of a prompt's first tokens, as the most recently used."""
-        if prompt_tokens < self._page:
+        if not (path or self._positions):  # it can neither be hit nor push out one that can
             return
-        if (tail := self._add(path, prompt_tokens)) in self._slots:
+        if (tail := self._place(path, prompt_tokens)) in self._slots:
             self._slots.move_to_end(tail)
-        else:
+        elif prompt_tokens >= self._page:
+            self._add(*tail)
             kept = self._kept_tokens - prompt_tokens % self._page
             slots = self._slots[tail] = kept + -kept % self._page
             self.used_slots += slots
 
     def finish(self, path: Path, prompt_tokens: int, answer_tokens: int, now_s: float) -> None:
         """Unlock a prompt's tail, and add the pages that its answer's tail has beyond it."""
+        if not (path or self._positions):
+            return
         self.save(path, prompt_tokens, now_s)
         if beyond := (prompt_tokens % self._page + answer_tokens) // self._page * self._page:
             kept = self._kept_tokens - (prompt_tokens + answer_tokens) % self._page
-            slots = self._slots[self._add((), self._page)] = min(beyond, kept + -kept % self._page)
+            slots = self._slots[NO_BRANCH, next(self._unshared)] = min(beyond, kept + -kept % self._page)
             self.used_slots += slots
 
     def trim(self, capacity_slots: float) -> None:
         while self.used_slots > capacity_slots and self._slots:
-            tail, slots = self._slots.popitem(last=False)
+            (branch, position), slots = self._slots.popitem(last=False)
             self.used_slots -= slots
-            self._remove(*tail)
+            self._remove(branch, position)
 
 
 class TailsInKvPool(_Tails):
@@ -88,6 +92,17 @@ class TailsInKvPool(_Tails):
         super().__init__(page_tokens)
         self._tail_tokens, self._cache = tail_tokens, cache
         self._pieces: OrderedDict[tuple[int, int], Piece] = OrderedDict()
+        self._held: list[tuple[float, int, Path]] = []  # a heap, by the last step
+
+    def hold(self, path: Path, prompt_tokens: int, last_step: float) -> None:
+        """A tail starts to age only once its request no longer reads all of it."""
+        if path:
+            heappush(self._held, (last_step, prompt_tokens, path))
+
+    def let_go(self, step: int, now_s: float) -> None:
+        while self._held and self._held[0][0] <= step:
+            _, prompt_tokens, path = heappop(self._held)
+            self.save(path, prompt_tokens, now_s)
 
     def match(self, path: Path, cached_tokens: int) -> int:
         while self._pieces and next(iter(self._pieces.values())).tokens < self._tail_tokens:
@@ -96,5 +111,9 @@ class TailsInKvPool(_Tails):
 
     def save(self, path: Path, prompt_tokens: int, now_s: float) -> None:
         if path and prompt_tokens >= self._page:
-            tail = self._add(path, prompt_tokens)
+            tail = self._place(path, prompt_tokens)
+            self._add(*tail)
             self._pieces[tail] = self._cache.occupy(self._tail_tokens, now_s, self._pieces.pop(tail, None))
+
+
+Tails = TailPool | TailsInKvPool

@@ -17,10 +17,11 @@ class SchedulerConfig:
     snapshot_tokens: int = 0  # pool room that a cached prompt's window takes
     prefill_tokens_ratio: float = 0  # more room for each token of the chunks in flight, for its windows
     window_tokens: int = 0
+    window_page_tokens: int = 1
     page_tokens: int = 1  # hits are whole pages
     chunk_multiple_tokens: int = 1
     reserves_output: bool = False
-    resumes_first: bool = True
+    resumes_first: bool = True  # as in SchedulingPolicy
     rows_per_decode: int = 1  # drafts verified, plus one
     mixes: bool = True  # prefill chunks and decodes share a step; else prefill goes first
     prefill_wait_steps: int = 1  # prefill starts only on every so many steps

@@ -58,7 +58,7 @@ class Replica:
                 return False
             self.end_s = now_s
             return True
-        if self._run_steps < 2 or rank.blocked:
+        if self._run_steps < 2 or rank.retry_step > self.step:
             return False
         steps = ceil((now_s - self._start_s) / self._step_s) + 1
         if steps >= self._run_steps:
@@ -80,6 +80,7 @@ class Replica:
         if self._loading:
             self._take_loaded(now_s)
 
+        steps = self._max_steps
         decoding, first_ready_s = False, inf  # of the prompts that a step could take
         for rank in self.ranks:
             running = rank.decoding
@@ -93,10 +94,14 @@ class Replica:
                     rank.make_room(step, now_s)
             if rank.prefilling:
                 first_ready_s = -inf
-            elif rank.waiting and not rank.blocked and rank.waiting[0].ready_s < first_ready_s:
+            elif not rank.waiting:
+                continue
+            elif rank.retry_step > step:
+                if rank.retry_step - step < steps:
+                    steps = int(rank.retry_step - step)
+            elif rank.waiting[0].ready_s < first_ready_s:
                 first_ready_s = rank.waiting[0].ready_s
 
-        steps = self._max_steps
         if pending := first_ready_s < inf:
             if wait_steps := -step % self.config.prefill_wait_steps:
                 steps = min(steps, wait_steps)
@@ -108,8 +113,9 @@ class Replica:
                 if not decoding and self._step_s and self._start_prefill(step, now_s, now_s):
                     return self.end_s
                 # What is left came too late for this step.
-                pending = any(rank.waiting and not rank.blocked for rank in self.ranks)
-                steps = 1 if pending else steps
+                retry_step = min((rank.retry_step for rank in self.ranks if rank.waiting), default=inf)
+                pending = retry_step <= step
+                steps = int(min(steps, max(retry_step - step, 1)))
         if self._start_decode(step, now_s, steps):
             return self.end_s
         if pending:  # empty steps until prefill is allowed
@@ -165,7 +171,7 @@ class Replica:
             while budget >= multiple:
                 if prefilling:
                     request = prefilling.popleft()
-                elif not waiting or rank.blocked or waiting[0].ready_s > scheduled_s:
+                elif not waiting or rank.retry_step > step or waiting[0].ready_s > scheduled_s:
                     break
                 else:
                     request = waiting[0]
@@ -178,7 +184,9 @@ class Replica:
                         self._loading.append((rank, request))
                         continue
                     if config.prefill_tokens_ratio:  # one window is part of its fixed room
-                        counted += min(config.window_tokens, request.todo, budget)
+                        counted += min(
+                            config.window_tokens + config.window_page_tokens // 2, request.todo, budget
+                        )
                 chunk = request.todo
                 if chunk + -chunk % multiple > budget:
                     chunk = budget - budget % multiple
@@ -229,8 +237,8 @@ class Replica:
                     most = count
                 if running[0][0] - step < steps:
                     steps = running[0][0] - step
-                if rank.spare_tokens < 0 and rank.free_tokens(step) < rate * steps:
-                    steps = int(rank.free_tokens(step) / rate) or 1
+                if rank.spare_tokens < 0:
+                    steps = rank.steps_that_fit(step, steps)
                 if (tokens := rank.context_base + rate * step) > context:
                     context, growth = tokens, rate
         if not total:

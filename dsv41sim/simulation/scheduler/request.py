@@ -33,7 +33,16 @@ class Request:
     received: bool = False  # its KV and first token came from a prefill pool
     todo: int = 0  # prompt tokens still to compute
     held: Path | None = None  # pinned in the rank's cache; None if none of it will stay there
+    held_tokens: int = 0  # of that path
     private: float = 0.0  # pool room outside the cache
     added: float = 0.0  # pool room that its admission took, cached or not
     rate: float = 0.0  # tokens per decode step
     start_step: int = 0
+    answered_before: int = 0  # tokens, up to its last preemption
+
+    def grown(self, step: int) -> int:
+        """Tokens decoded since it last started to."""
+        return int(self.rate * (step - self.start_step))
+
+    def answered(self, step: int) -> int:
+        return self.answered_before + 1 + self.grown(step)

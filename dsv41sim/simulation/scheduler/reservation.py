@@ -16,43 +16,35 @@ class OutputReservation:
         self.page = page_tokens
         self.starting: dict[Request, None] = {}  # admitted, and not yet decoding
         self.admitted_s = -1.0
-        self._most_tokens = 0  # that running requests could still need
+        self.most_tokens = 0  # that running requests could still need
 
     def admit(self, request: Request, now_s: float) -> None:
         self.starting[request] = None
         self.admitted_s = now_s
-        self._most_tokens += request.output + self.page
+        self.most_tokens += request.output + self.page
 
     def release(self, request: Request) -> None:
         self.starting.pop(request, None)
-        self._most_tokens -= request.output + self.page
+        self.most_tokens -= request.output + self.page
 
-    def is_overbooked(self, decoding: Decoding, step: int, free_tokens: float) -> bool:
-        """Whether the pool could not hold all running requests at their ends at once."""
-        if self._most_tokens < free_tokens:
-            return False
-        to_come = sum(request.rate * (last_step - step) for last_step, _, request in decoding)
-        return to_come + sum(request.output + self.page for request in self.starting) >= free_tokens
+    def starting_tokens(self) -> float:
+        """What starting prompts hold beyond the half page that the pool counts: the rest, and a spare one."""
+        return sum(-request.prompt % self.page + self.page / 2 for request in self.starting)
 
-    def needed_tokens(
-        self, prompt: int, output: int, decoding: Decoding, step: int, free_tokens: float
-    ) -> float:
-        """A prompt's pages and a spare one, and the peak growth as all answers lengthen and end."""
-        page = self.page
-        needed: float = prompt + -prompt % page + page
-        if (bound := needed + output + self._most_tokens) <= free_tokens:  # which settles it
-            return bound
-        # The pool's sums take each request's last page to be half full.
+    def all_answers_tokens(self, decoding: Decoding, step: int) -> float:
+        """The growth if all running requests were at their ends at once."""
+        to_come = sum(request.rate * (last_step - step) + 1 for last_step, _, request in decoding)
+        return to_come + sum(request.output for request in self.starting)
+
+    def peak_tokens(self, prompt: int, output: int, decoding: Decoding, step: int, freed: float) -> float:
+        """The peak growth as all answers lengthen and end, a new one included. `freed` is about to be."""
         ends: list[tuple[float, float]] = [(output, prompt)]
-        for request in self.starting:
-            needed += -request.prompt % page - page / 2
-            ends.append((request.output, request.added))
+        ends += [(request.output, request.added) for request in self.starting]
         for last_step, _, request in decoding:
-            grown = request.rate * (step - request.start_step)
-            needed += -(request.prompt + grown) % page - page / 2
-            ends.append((request.rate * (last_step - step), request.added + grown))
-        peak = freed = 0.0
+            held = request.added + request.rate * (step - request.start_step)
+            ends.append((request.rate * (last_step - step) + 1, held))
+        peak = 0.0
         for done, (tokens_left, tokens_held) in enumerate(sorted(ends)):
-            peak = max(peak, tokens_left * (len(ends) - done) - freed)
+            peak = max(peak, (tokens_left + 1) * (len(ends) - done) - freed)
             freed += tokens_held
-        return needed + peak
+        return peak

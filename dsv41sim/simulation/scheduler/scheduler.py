@@ -1,14 +1,16 @@
 """One attention rank: its queue, its running requests and its share of KV memory."""
 
+from bisect import bisect_left
 from collections import deque
 from heapq import heapify, heappush
+from itertools import count
 from math import ceil, inf
 
-from dsv41sim.readers.traces.prefixes import Path
 from dsv41sim.simulation.cache.prefix_cache import NO_BRANCH, PrefixCache
 from dsv41sim.simulation.cache.tiers import OffloadTier
-from dsv41sim.simulation.cache.window_tails import TailPool, TailsInKvPool
+from dsv41sim.simulation.cache.window_tails import TailPool, Tails, TailsInKvPool
 from dsv41sim.simulation.scheduler.config import SchedulerConfig
+from dsv41sim.simulation.scheduler.hits import settle_hit
 from dsv41sim.simulation.scheduler.request import Request
 from dsv41sim.simulation.scheduler.reservation import OutputReservation
 
@@ -27,16 +29,17 @@ class Scheduler:
         self.config = config
         self.tiers = tiers
         self.cache = PrefixCache(config.prefix_lifetime_s)
-        self.tails: TailPool | TailsInKvPool | None = None
+        self.tails: Tails | None = None
         if config.keeps_prefixes and config.window_tails:
             self.tails = TailPool(config.page_tokens, config.window_tokens)
         elif config.keeps_prefixes and config.snapshot_tokens:
             self.tails = TailsInKvPool(config.page_tokens, config.snapshot_tokens, self.cache)
         self.waiting: deque[Request] = deque()
         self.prefilling: deque[Request] = deque()
-        self.decoding: list[tuple[int, int, Request]] = []  # heap by last step
+        self.decoding: list[tuple[int, int, Request]] = []  # heap by last step, then order of start
+        self._starts = count()
         self.running = 0
-        self.blocked = False  # the head of the queue does not fit until something leaves
+        self.retry_step: float = 0  # the head of the queue does not fit before it, unless something leaves
         # Room left were every running request at its end and sharing nothing, and one prompt at its peak.
         most_windows = 2 * config.prefill_tokens_ratio * config.max_batched_tokens
         self.spare_tokens = int(config.kv_tokens - most_windows)
@@ -47,8 +50,7 @@ class Scheduler:
         self.private_base = 0.0
         self.peak_tokens = 0.0
         self.prefilled_tokens = 0
-        self._fixed_tokens = config.request_tokens  # of each running request
-        self._overhead_tokens = ceil(self._fixed_tokens) + 2 * config.page_tokens  # at the most
+        self._overhead_tokens = ceil(config.request_tokens) + 3 * config.page_tokens  # at the most
         self._reservation = OutputReservation(config.page_tokens) if config.reserves_output else None
         self._freed_s = -1.0  # when requests last ended, how many, and their room
         self._freed_requests = 0
@@ -66,32 +68,23 @@ class Scheduler:
         was scheduled while the one before ran, and so cannot use what that one freed.
         """
         config = self.config
-        running, passing = self.running, config.prefill_tokens_ratio * in_flight
+        running, windows, freed = self.running, config.prefill_tokens_ratio * in_flight, 0.0
         if running >= config.max_requests:
-            self.blocked = True
+            self.retry_step = inf
             return False
-        private = self.private_base + self.rate * step
-        room = config.kv_tokens - private - passing  # for the cache
         if overlapped and self._freed_s == now_s:
-            running += self._freed_requests
-            passing += self._freed_tokens
+            running, freed = running + self._freed_requests, self._freed_tokens
             if running >= config.max_requests:
                 return False
-        if reservation := self._reservation:  # each prompt has a spare page until it is done
-            passing += config.page_tokens * len(reservation.starting)
         spare_tokens = self.spare_tokens - (request.prompt + request.output + self._overhead_tokens)
-        if spare_tokens < passing and running:  # a lone request always starts
-            free = self.free_tokens(step + 1)
-            if (
-                reservation
-                and reservation.admitted_s == now_s
-                and reservation.is_overbooked(self.decoding, step, free)
-            ):
-                return False  # it then admits one request a step
-            left = free - self._needed_tokens(request, step, now_s, free - passing)
-            if left < passing:
-                self.blocked = left < 0 and self.running > 0
+        if spare_tokens < windows + freed and running:  # a lone request always starts
+            if self._reservation:
+                if not self._fits_with_answers(request, self._reservation, step, now_s, freed):
+                    return False
+            elif not self._fits(request, step, now_s, windows + freed):
                 return False
+        private = self.private_base + self.rate * step
+        room = config.kv_tokens - private - windows  # for the cache
         self.waiting.popleft()
         self.spare_tokens = spare_tokens
 
@@ -101,25 +94,28 @@ class Scheduler:
         if config.keeps_prefixes and (request.path or request.tail):
             if cache.cached_tokens > room or config.prefix_lifetime_s < inf:
                 cache.trim(room, now_s)
-            if config.snapshot_tokens:  # pages that lack a window are computed again, into new ones
+            if (
+                self.tails and config.snapshot_tokens
+            ):  # pages that lack a window are computed again, into new ones
                 cached = cache.match(request.path, now_s)[0]
-                cache.abandon(request.path, self._resumable_tokens(request.path, cached))
+                cache.abandon(
+                    request.path, self.tails.match(request.path, cached - cached % config.page_tokens)
+                )
             shared, missed = cache.pin(request.path)
             cached = max(cached, shared - missed)
-            request.held = request.path
-        own = request.private = self._fixed_tokens + (
-            request.prompt - shared if request.prompt > shared else 0
-        )
+            request.held, request.held_tokens = request.path, shared
+        unshared = request.prompt - shared if request.prompt > shared else 0
+        own = request.private = config.request_tokens + unshared
         self.private_base += own
         self.running += 1
-        if reservation:
-            request.added = own - self._fixed_tokens + cache.pinned_tokens - pinned
+        if reservation := self._reservation:
+            request.added = unshared + cache.pinned_tokens - pinned
             reservation.admit(request, now_s)
         if request.received:
             request.received, request.todo = False, 0
             return True
 
-        self._reuse(request, cached, now_s)
+        settle_hit(request, cached, config, self.tails, self.tiers, now_s)
         if not request.preemptions:
             request.admitted_s = now_s
             request.memory_share = (private + own + cache.pinned_tokens) / config.kv_tokens
@@ -134,91 +130,106 @@ class Scheduler:
             # The newest tails lie in the chunks' own slots, and the oldest works with only its last page.
             self.tails.trim(slots + (2 * chunks + 1) * config.page_tokens)
             return
+        if isinstance(self.tails, TailsInKvPool):
+            self.tails.let_go(step, now_s)
         private = self.private_base + self.rate * step
         room = config.kv_tokens - private - config.prefill_tokens_ratio * in_flight
+        if self.prefilling:  # a prompt is counted whole, but takes its pages chunk by chunk
+            room += self.prefilling[0].todo
         if self.cache.cached_tokens > room:
             self.cache.trim(room, now_s)
 
-    def _needed_tokens(self, request: Request, step: int, now_s: float, free: float) -> float:
-        """The free room without which the engine does not admit a request."""
+    def _fits(self, request: Request, step: int, now_s: float, passing: float) -> bool:
+        """Whether a whole prompt and its windows fit. `passing` is room that is about to be free."""
         config = self.config
-        prompt = max(request.prompt, sum(tokens for _, tokens in request.path))
         cached, _, pinned = self.cache.match(request.path, now_s)
-        needed = self._fixed_tokens + prompt - pinned
-        if self._reservation:
-            reserved = self._reservation.needed_tokens(
-                prompt - pinned, request.output, self.decoding, step, free
-            )
-            return max(reserved, needed + config.rows_per_decode)
+        prompt = max(request.prompt, sum(tokens for _, tokens in request.path))
+        needed = config.request_tokens + prompt - pinned + self._rounding_tokens(request.prompt)
         if not request.received:
-            # Its last window is part of its fixed room already.
-            computed = max(prompt - max(cached, request.known_hit, config.window_tokens), 0)
-            needed += config.prefill_tokens_ratio * min(computed, 2 * config.max_batched_tokens)
-        return needed + config.rows_per_decode
+            hit = max(cached - cached % config.page_tokens, request.known_hit)
+            held = request.prompt - max(hit - config.window_tokens, 0)  # tokens with a window
+            held = min(held, config.window_tokens + 2 * config.max_batched_tokens)
+            page = config.window_page_tokens  # one window and one of these are part of its fixed room
+            needed += config.prefill_tokens_ratio * max(held + -held % page - config.window_tokens - page, 0)
+        left = self._left_tokens(step + 1, needed + passing) + passing
+        if left < 0 and self.running:
+            self.retry_step = inf
+        return left >= passing
 
-    def _resumable_tokens(self, path: Path, cached: int) -> int:
-        """How many of a prompt's cached tokens are a hit: whole pages, up to a window that was kept."""
-        cached -= cached % self.config.page_tokens
-        return self.tails.match(path, cached) if self.tails else cached
+    def _fits_with_answers(
+        self, request: Request, reservation: OutputReservation, step: int, now_s: float, freed: float
+    ) -> bool:
+        """Whether a prompt's pages, a spare one and the growth of all answers fit."""
+        page = self.config.page_tokens
+        prompt = request.prompt - self.cache.match(request.path, now_s)[2]
+        needed = prompt + -request.prompt % page + page + reservation.starting_tokens() + freed
+        if self._left_tokens(step, needed + request.output + reservation.most_tokens) > 0:
+            return True
+        left = self._left_tokens(step, needed, exact=True)
+        if reservation.admitted_s == now_s:  # an overbooked pool admits one request a step
+            booked = reservation.all_answers_tokens(self.decoding, step)
+            if left + prompt + -request.prompt % page + page <= booked:
+                return False
+        left -= reservation.peak_tokens(prompt, request.output, self.decoding, step, freed)
+        if left <= 0 and self.running and not (freed or reservation.starting):
+            # As answers fill their pages, less is to come while no more is used.
+            self.retry_step = step + 1 + int(-left / self.rate) if self.decoding else inf
+        return left > 0
 
-    def _reuse(self, request: Request, cached: int, now_s: float) -> None:
-        """Settle what a request must load and compute, given its match on the GPU."""
-        config, known = self.config, request.known_hit
-        kept, replay = config.replay_tokens is None, config.replay_tokens or 0
-        hit = self._resumable_tokens(request.path, cached)
-        if self.tails:
-            self.tails.save(request.path, hit, now_s)
-            if cached - hit >= config.page_tokens:  # prompts part here, so the next such one will hit
-                self.tails.save(request.path, cached - cached % config.page_tokens, now_s)
-        with_window = hit if kept else 0
-        if known > hit and config.keeps_prefixes:
-            hit, with_window = known, known if kept else 0
-        gpu_hit, source = hit, 0
-        for tier in self.tiers:
-            found, found_window = tier.match(request.path, now_s)
-            found -= found % config.page_tokens
-            if known > found:
-                found, found_window = known, known if tier.cache.windows else 0
-            with_window = max(with_window, found_window)
-            if found > hit:
-                request.ready_s = max(request.ready_s, tier.load(found - hit, now_s))
-                hit, source = found, tier.number
-        replayed = 0 if with_window >= hit else replay if replay < hit else hit
-        if hit > request.prompt:
-            hit, gpu_hit = request.prompt, min(gpu_hit, request.prompt)
-        request.todo = request.prompt - hit + replayed or 1  # the last token gives the logits
-        if not request.preemptions:
-            request.hit, request.gpu_hit, request.hit_tier = hit, gpu_hit, source
-            request.replayed = replayed
+    def _rounding_tokens(self, tokens: float) -> float:
+        """The pool's sums take each request's last page to be half full. This is what one takes beyond."""
+        page = self.config.page_tokens
+        return -tokens % page - page / 2 if page > 1 else 0
+
+    def _left_tokens(self, step: int, needed: float = 0, exact: bool = False) -> float:
+        """Free room less `needed`. Pages are counted one by one where that could change its sign."""
+        left = self.free_tokens(step) - needed
+        if exact or 2 * abs(left) < len(self.decoding) * self.config.page_tokens:
+            for _, _, each in self.decoding:
+                left -= self._rounding_tokens(each.prompt + each.grown(step))
+        return left
+
+    def steps_that_fit(self, step: int, steps: int) -> int:
+        """How many of these decode steps the pool has pages for; at least one."""
+        if self._left_tokens(step + steps) >= 0:
+            return steps
+        return bisect_left(range(1, steps), True, key=lambda ahead: self._left_tokens(step + ahead) < 0) or 1
 
     def start_decoding(self, request: Request, step: int) -> None:
         request.rate = rate = (request.output - 1) / request.steps
         request.start_step = step
         if self._reservation:
             del self._reservation.starting[request]
+        elif isinstance(self.tails, TailsInKvPool):  # until the window has left the tail's first page
+            tokens = self.config.window_page_tokens - request.prompt % self.config.page_tokens
+            self.tails.hold(request.path, request.prompt, step + min(max(tokens / rate, 0), request.steps))
         self.rate += rate
         self.context_base += request.prompt - rate * step
         self.private_base -= rate * step
-        heappush(self.decoding, (step + request.steps, request.index, request))
+        heappush(self.decoding, (step + request.steps, next(self._starts), request))
 
     def make_room(self, step: int, now_s: float) -> None:
         """Preempt until the next step fits."""
-        while self.decoding and self.running > 1 and self.free_tokens(step + 1) < 0:
+        while self.decoding and self.running > 1 and self._left_tokens(step + 1) < 0:
             self._preempt(step, now_s)
 
     def _preempt(self, step: int, now_s: float) -> None:
-        """Send the newest decoding request back to the queue; it will compute its KV again."""
-        entry = max(self.decoding, key=lambda entry: (entry[2].start_step, entry[1]))
+        """Send a decoding request back to the queue; it will compute its KV again."""
+        if self.config.resumes_first:  # the newest
+            entry = max(self.decoding, key=lambda entry: entry[1])
+        else:
+            entry = min(self.decoding, key=lambda entry: (entry[2].answered(step), -entry[2].prompt))
         self.decoding.remove(entry)
         heapify(self.decoding)
         request = entry[2]
         steps_done = step - request.start_step
-        produced = 1 + int(request.rate * steps_done)
+        produced = 1 + request.grown(step)
         if self.config.keeps_prefixes:
             kept = request.prompt + produced if self.config.resumes_first else request.prompt
             self._cache_own_tokens(request, kept, now_s)
         self.release(request, step, now_s, answer_tokens=0)
         request.prompt += produced
+        request.answered_before += produced
         request.output -= produced
         request.steps = min(request.steps - steps_done, request.output - 1)
         request.preemptions += 1
@@ -226,7 +237,7 @@ class Scheduler:
             self.waiting.appendleft(request)
         else:
             self.waiting.append(request)
-        self.blocked = True
+        self.retry_step = step + 1
 
     def _cache_own_tokens(self, request: Request, tokens: int, now_s: float) -> None:
         """Give a request's first `tokens` a path in the cache, so that it can find them when it resumes."""
@@ -235,7 +246,7 @@ class Scheduler:
         if (own_tokens := tokens - 1 - sum(length for _, length in path)) > 0:
             path += ((own_branch, own_tokens),)
         pinned = cache.pinned_tokens
-        cache.pin(path)
+        request.held_tokens = cache.pin(path)[0]
         cache.release(request.held or (), now_s)
         self.private_base -= cache.pinned_tokens - pinned
         request.private -= cache.pinned_tokens - pinned
@@ -252,7 +263,9 @@ class Scheduler:
         if cache.cached_tokens + private > self.config.kv_tokens:  # what decoding has pushed out
             cache.trim(self.config.kv_tokens - private, now_s)
         if request.held is not None:
-            cache.release(request.held, now_s, request.tail + answer_tokens)
+            ended = request.prompt + answer_tokens  # a last page that is not full is not kept
+            beyond_path = ended - ended % self.config.page_tokens - request.held_tokens
+            cache.release(request.held, now_s, beyond_path if beyond_path > 0 else 0)
             request.held = None
         if answer_tokens and isinstance(self.tails, TailPool):
             self.tails.finish(request.path, request.prompt, answer_tokens, now_s)
@@ -262,7 +275,7 @@ class Scheduler:
         self._freed_tokens += pinned - cache.pinned_tokens + request.private + answer_tokens
         self.running -= 1
         self.spare_tokens += request.prompt + request.output + self._overhead_tokens
-        self.blocked = False
+        self.retry_step = 0
         self.private_base += rate * request.start_step - request.private
         if rate:
             self.rate -= rate
