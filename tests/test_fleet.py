@@ -45,7 +45,23 @@ def test_fit_counts_every_replica_on_a_node_and_its_tier():
     crowded = dsv41sim.fit(tp=2, n_gpus=8, host_gb=1024)
     assert crowded.cause == "host" and "at most 3" in crowded.reason
     assert dsv41sim.fit(tp=2, n_gpus=8, host_gb=1024, gpus_per_node=4).fits
-    assert "KV tier" in dsv41sim.fit(tp=2, n_gpus=8, host_cache_gb=400).reason
+    assert "KV tier" in dsv41sim.fit(tp=2, n_gpus=8, host_gb=2048, host_cache_gb=400).reason
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"gpu": "gb300", "tp": 2, "n_gpus": 4, "engine_version": "0.32.0"},
+        {"gpu": "gb300", "tp": 1, "gpus_per_node": 1, "cpu_offload_gb": 100},
+        {"gpu": "b200", "tp": 2, "n_gpus": 8, "host_cache_gb": 400},
+    ],
+)
+def test_a_presets_ram_warns_and_only_the_users_refuses(fields):
+    result = dsv41sim.fit(**fields)
+    assert result.fits and any("a usual one has" in text for text in result.warnings)
+    server = pool(**{name: value for name, value in fields.items() if name != "host_cache_gb"})
+    assert pack([server], host_cache_gb=fields.get("host_cache_gb", 0)).idle_gpus == 0
+    assert dsv41sim.fit(host_gb=server.gpu.usual_host_gb, **fields).cause == "host"
 
 
 def test_a_small_host_is_told_to_keep_engram_on_the_gpu():
@@ -54,7 +70,7 @@ def test_a_small_host_is_told_to_keep_engram_on_the_gpu():
 
 
 def test_replicas_that_fit_only_if_they_load_in_turn_draw_a_warning():
-    result = dsv41sim.fit(tp=2, n_gpus=8, engine_version="0.32.0", max_batched_tokens=4096)
+    result = dsv41sim.fit(tp=2, n_gpus=8, host_gb=2048, engine_version="0.32.0", max_batched_tokens=4096)
     assert result.fits and any("one at a time" in text for text in result.warnings)
 
 
@@ -82,14 +98,14 @@ def test_pools_share_a_node_and_a_failed_one_takes_its_replicas():
 
 def test_a_smaller_node_also_shortens_the_fast_links():
     small = pool(tp=8, gpus_per_node=4)
-    assert (small.nodes, small.gpu.scale_up_domain, small.gpu.host_gb) == (2, 4, 1024)
+    assert (small.nodes, small.gpu.scale_up_domain, small.gpu.usual_host_gb) == (2, 4, 1024)
     assert pool(gpu="gb200", tp=4, gpus_per_node=2).gpu.scale_up_domain == 72
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(
     shapes=st.lists(st.tuples(st.sampled_from([2, 4, 6, 8, 16]), st.integers(1, 9)), min_size=1, max_size=2),
-    host_gb=st.sampled_from([None, 700, 900]),
+    host_gb=st.sampled_from([2048, 700, 900]),
     gpus_per_node=st.sampled_from([None, 8]),
 )
 def test_no_node_is_overfilled_and_what_is_left_over_is_free(shapes, host_gb, gpus_per_node):

@@ -82,7 +82,7 @@ class _Fitter:
         deployment, server = served_by(given)
         _, found, need, command = self._on_its_node(server.deployment, server.memory)
         if server not in self._remarks:
-            self._remarks[server] = [*warnings(deployment, found)], [*engram_notes(deployment)]
+            self._remarks[server] = [*warnings(deployment, found, self._tier_gb)], [*engram_notes(deployment)]
         own_warnings, own_notes = self._remarks[server]
         length = request_tokens(given) if given.input_tokens else None
         fixes = [

@@ -76,15 +76,37 @@ def _engram(deployment: Deployment) -> tuple[int, bool]:
 
 
 def room_bytes(gpu: Gpu, gpus: int | None = None) -> float:
-    """RAM for servers on a node, or on a machine with `gpus` of its GPUs and their share of its RAM."""
-    if gpu.host_gb is None or gpu.unified_memory:
+    """RAM for servers on a node, or on a machine with `gpus` of its GPUs and their share of its RAM.
+
+    Only a `host_gb` that was given is a limit.
+    """
+    return expected_room_bytes(gpu, gpus) if gpu.host_gb else inf
+
+
+def expected_room_bytes(gpu: Gpu, gpus: int | None = None) -> float:
+    """The same, with a usual node's RAM where none was given."""
+    if gpu.expected_host_gb is None or gpu.unified_memory:
         return inf
-    return gpu.host_gb * GIB * (gpus or gpu.node_gpus) / gpu.node_gpus - SYSTEM_BYTES
+    return gpu.expected_host_gb * GIB * (gpus or gpu.node_gpus) / gpu.node_gpus - SYSTEM_BYTES
 
 
 def replicas_on_node(deployment: Deployment) -> int:
     """On the fullest node, where the deployment's GPUs fill one node after another."""
     return min(deployment.replicas, max(1, deployment.gpu.node_gpus // deployment.layout.gpus))
+
+
+def host_warning(deployment: Deployment, host_cache_gb: float = 0) -> str | None:
+    """How the fullest node could still run out, where `host_failure` lets its replicas start in turn."""
+    gpu, need = deployment.gpu, host_need(deployment, host_cache_gb)
+    peak_bytes = replicas_on_node(deployment) * need.peak_bytes
+    if peak_bytes <= expected_room_bytes(gpu):
+        return None
+    if gpu.host_gb:
+        return "A node's replicas would run out of host RAM if they loaded at once. Start them one at a time."
+    return (
+        f"A node needs up to {(peak_bytes + SYSTEM_BYTES) / GIB:,.0f} GiB of host RAM, and a usual one has "
+        f"{gpu.usual_host_gb:,.0f}. Give host_gb to check yours."
+    )
 
 
 def host_failure(

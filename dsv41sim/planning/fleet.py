@@ -32,7 +32,7 @@ class Node:
     gpu: str
     gpus: int
     used_gpus: int
-    host_gb: float | None  # GiB that it comes with; None if unknown
+    host_gb: float | None  # GiB, as given or else as is usual; None if unknown
     needed_host_gb: float  # at the peak, with all its replicas loading at once
     replicas: dict[str, int]  # by role; one that spans machines counts on each
 
@@ -86,7 +86,7 @@ class _Machine:
 def pack(
     pools: Sequence[Deployment], replicas: Sequence[int] | None = None, host_cache_gb: float = 0
 ) -> Fleet:
-    """Largest replicas first, each on the first node with room; then each node is cut to the least that does.
+    """Largest replicas first, each on the first node with room; then machines shrink to what they hold.
 
     `replicas` stands in for the pools' own counts. Raises InputError if a node cannot hold one replica.
     """
@@ -143,7 +143,7 @@ def _node(machine: _Machine, pools: Sequence[Deployment]) -> Node:
         gpu=gpu.name,
         gpus=machine.gpus,
         used_gpus=machine.used_gpus,
-        host_gb=gpu.host_gb and gpu.host_gb * machine.gpus / gpu.node_gpus,
+        host_gb=gpu.expected_host_gb and gpu.expected_host_gb * machine.gpus / gpu.node_gpus,
         needed_host_gb=round((machine.used_bytes + SYSTEM_BYTES) / GIB, 1),
         replicas={role: roles.count(role) for role in roles},
     )

@@ -8,7 +8,7 @@ from typing import Any
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.defaults import request_tokens
 from dsv41sim.memory.budget import SAFE_HEADROOM
-from dsv41sim.memory.host import host_need, kv_tier_copies, room_bytes
+from dsv41sim.memory.host import expected_room_bytes, host_need, kv_tier_copies
 from dsv41sim.memory.startup import Started, changed, power_of_two
 from dsv41sim.planning.candidates import Candidate, SizedPool
 from dsv41sim.planning.confirm import Verdict
@@ -36,7 +36,7 @@ def most_host_cache_gb(goal: Goal, deployment: Deployment) -> float:
     gpu = deployment.gpu
     if not (goal.replays_cache and deployment.engine.has_server) or gpu.unified_memory:
         return 0
-    spare_bytes = room_bytes(gpu, deployment.gpus_on_node) - host_need(deployment).serving_bytes
+    spare_bytes = expected_room_bytes(gpu, deployment.gpus_on_node) - host_need(deployment).serving_bytes
     spare_gb = spare_bytes * deployment.nodes / max(kv_tier_copies(deployment), 1) / 1e9
     return int(max(0, min(HOST_CACHE_GB_PER_GPU * deployment.layout.dp, spare_gb)))
 

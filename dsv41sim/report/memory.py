@@ -6,7 +6,7 @@ from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.defaults import request_tokens
 from dsv41sim.ledger.caches import kv_bytes_per_position
 from dsv41sim.memory.budget import SAFE_HEADROOM, Memory
-from dsv41sim.memory.host import SYSTEM_BYTES, host_failure, host_need, replicas_on_node
+from dsv41sim.memory.host import SYSTEM_BYTES, host_need, host_warning, replicas_on_node
 from dsv41sim.memory.weights import engram_table_bytes
 from dsv41sim.readers.config import load_model
 from dsv41sim.report.view import gib
@@ -88,13 +88,13 @@ def _capacity(deployment: Deployment, found: Memory) -> Iterator[str]:
         yield f"{scenario.concurrency:,} sessions get {share:,} tokens of cache each{by_log}."
 
 
-def warnings(deployment: Deployment, found: Memory) -> Iterator[str]:
+def warnings(deployment: Deployment, found: Memory, host_cache_gb: float = 0) -> Iterator[str]:
     """How a server that starts can still fail."""
     scenario = deployment.scenario
     if not found.kv_tokens:
         return
-    if host_failure(deployment, replicas_on_node(deployment)):
-        yield "A node's replicas would run out of host RAM if they loaded at once. Start them one at a time."
+    if warning := host_warning(deployment, host_cache_gb):
+        yield warning
     if found.danger:
         yield (
             f"{found.danger.capitalize()} would kill the server, because prefill scratch lies outside "

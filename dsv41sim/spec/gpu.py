@@ -41,6 +41,7 @@ class Gpu(Record):
     host_link_gb_s: PositiveFloat = 64
     gpus_per_node: Positive | None = None
     host_gb: PositiveFloat | None = None  # GiB of RAM in a whole node; no limit is checked if unset
+    usual_host_gb: PositiveFloat | None = None  # that of a reference system: it warns, and refuses nothing
     host: Annotated[Literal["x86", "grace"], BeforeValidator(keyword)] = (
         "x86"  # the CPU that launches kernels
     )
@@ -69,6 +70,10 @@ class Gpu(Record):
         """GPUs that share a host. A rack-scale NVLink domain is built of trays of four."""
         return self.gpus_per_node or (4 if self.scale_up_domain > 8 else self.scale_up_domain)
 
+    @property
+    def expected_host_gb(self) -> float | None:
+        return self.host_gb or self.usual_host_gb
+
     def in_node(self, gpus: int | None, host_gb: float | None) -> "Gpu":
         """In another machine. Its RAM keeps in step with its GPUs, and only a rack's links leave a node."""
         gpus = gpus or self.node_gpus
@@ -77,6 +82,7 @@ class Gpu(Record):
             update={
                 "gpus_per_node": gpus,
                 "host_gb": host_gb or (self.host_gb and self.host_gb * gpus / self.node_gpus),
+                "usual_host_gb": self.usual_host_gb and self.usual_host_gb * gpus / self.node_gpus,
                 "scale_up_domain": self.scale_up_domain if in_rack else min(self.scale_up_domain, gpus),
             }
         )

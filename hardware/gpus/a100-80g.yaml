@@ -15,4 +15,4 @@ source: 'Datasheet: ai-dynamo/aiconfigurator, stas00/ml-engineering. Memory: vll
   of the range at mercatus-ai.com/blog/cloud-gpu-pricing.'
 # The node is that of NVIDIA's DGX with this GPU (recalled, not re-read).
 gpus_per_node: 8
-host_gb: 2048
+usual_host_gb: 2048

@@ -17,4 +17,4 @@ source: 'Datasheet: ai-dynamo/aiconfigurator, SemiAnalysisAI/InferenceX-app. Mem
   the July 2026 SemiAnalysis survey in SemiAnalysisAI/InferenceX-app.'
 # The node is that of NVIDIA's DGX with this GPU (recalled, not re-read).
 gpus_per_node: 8
-host_gb: 2048
+usual_host_gb: 2048

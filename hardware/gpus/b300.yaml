@@ -18,4 +18,4 @@ source: 'Datasheet and memory: ai-dynamo/aiconfigurator, SemiAnalysisAI/Inferenc
   survey in SemiAnalysisAI/InferenceX-app.'
 # The node is that of NVIDIA's DGX with this GPU (recalled, not re-read).
 gpus_per_node: 8
-host_gb: 2048
+usual_host_gb: 2048

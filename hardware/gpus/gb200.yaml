@@ -19,4 +19,4 @@ source: 'One GPU of an NVL72. Datasheet and memory: ai-dynamo/aiconfigurator, Se
   Prices: the July 2026 SemiAnalysis survey in SemiAnalysisAI/InferenceX-app.'
 # The node is an NVL72 tray, with 480 GB for each of two Grace CPUs (recalled, not re-read).
 gpus_per_node: 4
-host_gb: 894
+usual_host_gb: 894

@@ -14,4 +14,4 @@ source: 'The part with 96 GB of HBM3; nvidia-smi names it by its host memory. Pe
   datasheet. Nodes of four with one 200 Gb/s link a GPU, as in Isambard-AI (glennklockwood.com).'
 # The node is Isambard-AI's, with 120 GB a GPU (recalled, not re-read).
 gpus_per_node: 4
-host_gb: 447
+usual_host_gb: 447

@@ -12,4 +12,4 @@ source: 'Memory: ShiZiMiao/deepseek-v41-sglang-h20-tuning. Bandwidth is taken to
   are the H20''s. No public price.'
 # The node is assumed as a DGX's.
 gpus_per_node: 8
-host_gb: 2048
+usual_host_gb: 2048

@@ -11,4 +11,4 @@ tdp_w: 500
 source: 'Datasheet: alibaba/InferSim, llm-cal. Memory: public nvidia-smi output. No public price.'
 # The node is Alibaba Cloud's gn8v (recalled, not re-read).
 gpus_per_node: 8
-host_gb: 1024
+usual_host_gb: 1024

@@ -13,4 +13,4 @@ price_date: 2025-03
 source: 'Datasheet: alibaba/InferSim, llm-cal. Price: the lease that DeepSeek assumes in deepseek-ai/open-infra-index.'
 # The node is that of NVIDIA's DGX with this GPU (recalled, not re-read).
 gpus_per_node: 8
-host_gb: 2048
+usual_host_gb: 2048

@@ -16,4 +16,4 @@ source: 'Datasheet: SemiAnalysisAI/InferenceX-app, stas00/ml-engineering. Memory
   the July 2026 SemiAnalysis survey in SemiAnalysisAI/InferenceX-app.'
 # The node is Azure's ND MI300X v5 (recalled, not re-read).
 gpus_per_node: 8
-host_gb: 1850
+usual_host_gb: 1850

@@ -16,4 +16,4 @@ source: 'Datasheet: SemiAnalysisAI/InferenceX-app. Memory: public rocm-smi outpu
   survey in SemiAnalysisAI/InferenceX-app.'
 # The node is assumed as a DGX's.
 gpus_per_node: 8
-host_gb: 2048
+usual_host_gb: 2048

@@ -13,4 +13,4 @@ tdp_w: 1000
 source: 'MI355X at 2.2 GHz for 2.4, and 1000 W (Hot Chips 2025, as reported by wccftech.com). Peaks follow from the clocks.'
 # The node is assumed as a DGX's.
 gpus_per_node: 8
-host_gb: 2048
+usual_host_gb: 2048

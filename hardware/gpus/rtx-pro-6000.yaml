@@ -17,4 +17,4 @@ source: 'Server Edition, linked by PCIe 5. Datasheet: NVIDIA, ai-dynamo/aiconfig
   survey in SemiAnalysisAI/InferenceX-app.'
 # The node is Google Cloud's g4-standard-384 (recalled, not re-read).
 gpus_per_node: 8
-host_gb: 1440
+usual_host_gb: 1440
