@@ -28,7 +28,7 @@ def test_without_prefix_caching_a_cached_prompt_takes_as_long_as_a_new_one(engin
     assert off.ttft_ms == pytest.approx(new.ttft_ms)
     assert off.ttft_ms > 4 * estimate(**server).ttft_ms
     assert sweep(**server, prefix_caching=[False]).ttft_ms[0] == pytest.approx(off.ttft_ms)
-    assert off.api.usd_per_hour < new.api.usd_per_hour  # the API's own cache still hits
+    assert off.api == estimate(**server).api  # the API's own cache still hits
 
 
 @pytest.mark.parametrize("traffic", [AGENTS, {"input_tokens": 9000, "cached_tokens": 8000}])

@@ -150,3 +150,15 @@ def test_hours_out_of_order_are_refused(tmp_path):
 def test_bad_terms_are_refused(fields, message):
     with pytest.raises(dsv41sim.InputError, match=message):
         dsv41sim.plan(**fields)
+
+
+def test_estimate_calls_a_close_bill_a_tie():
+    load = {"gpu": "b200", "tp": 4, "request_rate": 10}
+    even_usd = dsv41sim.estimate(**load).api.usd_per_hour / 4
+    for times, verdict in {0.2: "renting is cheaper", 0.95: "a tie", 5: "the API is cheaper"}.items():
+        assert verdict in str(dsv41sim.estimate(**load, usd_per_gpu_hour=times * even_usd))
+
+
+def test_a_shortlisted_gpu_with_no_option_is_named():
+    plan = dsv41sim.plan(gpu="h100,b200", engine="vllm", pools="one", max_gpus=2, top=2, concurrency=4)
+    assert plan.notes == ["No option held on h100 within 2 GPUs."]

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from contextlib import nullcontext
 from dataclasses import replace
 from itertools import product
 from typing import Annotated, Any, Literal
@@ -28,7 +27,7 @@ from dsv41sim.report.deploy.files import check_folder, write_deployment
 from dsv41sim.report.results.plan import Plan
 from dsv41sim.report.results.plan_summary import summarise_plan
 from dsv41sim.simulation.experiment import mean_rate
-from dsv41sim.simulation.workers import workers
+from dsv41sim.simulation.workers import given_workers
 from dsv41sim.spec.gpu import gpu_names, load_gpu
 from dsv41sim.spec.presets import preset_names
 from dsv41sim.spec.purchase import Terms
@@ -106,9 +105,7 @@ def plan(
     _check(given, asked)
     prices = {"reserved_price": reserved_price, "api_prices": api_prices, "api_tok_s": api_tok_s}
     terms = Terms.parse({"spare_nodes": spare_nodes, "utc_offset": utc_offset, **prices})
-    terms.check_for(
-        given.gpu and (given.usd_per_gpu_hour or load_gpu(given.gpu).usd_per_hour), bool(given.gpu)
-    )
+    terms.check_for(given)
     if deploy is not None:
         check_folder(deploy)
     recorded = recorded_trace(
@@ -131,13 +128,17 @@ def plan(
     goal = Goal(traffic, limits, recorded, most_gpus, margin, seeks_load, asked.host_cache_gb, asked.seed)
     goal, named = replace(goal, spare_nodes=terms.spare_nodes), shortlist or list(filter(None, [given.gpu]))
     curve = load_curve(hourly, goal)
-    with workers(executor, scheduler) if executor or scheduler else nullcontext() as pool:
+    with given_workers(executor, scheduler) as pool:
 
         def cheapest(working: Goal, splits: list[bool]) -> Found:
             return search(working, _spaces(working, named), splits, asked.top, len(shortlist) > 1, pool)
 
         found = search_with_spares(goal, named, _splits(given, asked.pools), cheapest)
     result = summarise_plan(goal, found, asked.pools, curve, terms)
+    if result.options and asked.top >= len(shortlist):  # each GPU that holds then has an option
+        shown = {option.nodes[0].gpu for option in (*result.options, *result.unproven)}
+        missing = [name for name in shortlist if load_gpu(name).name not in shown]
+        result.notes.extend(f"No option held on {name} within {most_gpus} GPUs." for name in missing)
     if deploy is None or not result.options:
         return result
     best = result.options[0]

@@ -14,7 +14,7 @@ from dsv41sim.progress import tracked
 from dsv41sim.spec.gpu import gpu_names, load_gpu
 
 # Where the rush after a failure breaks the limits, these are tried: more machines, or else less load.
-MORE_MACHINES = (0, 1, 2, 4)
+MORE_MACHINES = (1, 2, 4)
 LOAD_SHARES = (1, 0.9, 0.8, 0.65, 0.5)
 
 
@@ -82,7 +82,12 @@ def _spared(goal: Goal, working: Confirmed, in_full: bool) -> Confirmed | None:
 
 def _candidates(goal: Goal, working: Candidate) -> Iterator[Candidate]:
     if not goal.given.n_gpus:
-        yield from (on_best_machines(working, goal.spare_nodes + more) for more in MORE_MACHINES)
+        yield (least := on_best_machines(working, goal.spare_nodes))
+        # Lost prefixes are computed again, so it is the pool that prefills that needs more.
+        front, *rest = least.pools
+        (on_a_machine, *_) = least.fleet().lost_replicas(1)
+        for more in MORE_MACHINES:
+            yield replace(least, pools=(front._replace(replicas=front.replicas + more * on_a_machine), *rest))
         return
     whole = with_spare_replicas(working, [pool.replicas for pool in working.pools], goal.spare_nodes)
     for share in LOAD_SHARES if goal.seeks_load else (1,):

@@ -77,10 +77,18 @@ def on_best_machines(candidate: Candidate, down: int) -> Candidate:
 
 
 def failover(goal: Goal, candidate: Candidate, down: int) -> Failover:
-    """The nodes that fail are those with the most replicas that keep prefixes."""
+    """The nodes with the most replicas that prefill fail. If that holds, so must a loss of decode nodes."""
+    found = _failover_of(goal, candidate, down, 0)
+    if found.holds and candidate.decoding is not candidate.pools[0]:
+        of_decode = _failover_of(goal, candidate, down, 1)
+        return found if of_decode.holds else of_decode
+    return found
+
+
+def _failover_of(goal: Goal, candidate: Candidate, down: int, pool: int) -> Failover:
     slots = candidate.fleet().slots
     firsts = [node for node, held in enumerate(slots) if held[0].node_rank == 0]  # of a replica's nodes
-    nodes = sorted(firsts, key=lambda n: (-sum(slot.pool == 0 for slot in slots[n]), -len(slots[n])))[:down]
+    nodes = sorted(firsts, key=lambda n: (-sum(s.pool == pool for s in slots[n]), -len(slots[n])))[:down]
     replicas: dict[str, list[int]] = {}
     for node in nodes:
         for slot in slots[node]:

@@ -30,7 +30,8 @@ td + td[style$=left]:not(:last-child) { min-width: 8.5rem }
 pre { background: #f4f5f7; border-radius: 6px; padding: .8rem; font-size: .8rem }
 p, li { margin: .5rem 0 }
 footer { margin-top: 2rem }
-@media (max-width: 600px) { h1 { font-size: 1.2rem } th, td { padding: .3rem .35rem; font-size: .8rem } }
+@media (max-width: 600px) { h1 { font-size: 1.2rem }
+  th, td { padding: .3rem .3rem; font-size: .8rem; min-width: 0 !important } }
 @media print { img, pre, table, dl { break-inside: avoid } td { min-width: 0 !important } }
 """
 

@@ -23,6 +23,7 @@ WAYS: dict[Way, str] = {
     "api_above": "Base + API",
     "api": "API alone",
 }
+_CAPACITIES = {"on_demand_above": "base + on-demand", "api_above": "base below the API"}
 _UNITS = {"users": "users", "concurrency": "requests in flight", "request_rate": "requests/s"}
 
 
@@ -57,7 +58,7 @@ def summary(purchase: Purchase) -> list[Block]:
     terms, api = purchase.terms, purchase.bill("api")
     if purchase.curve or terms.reserved_price:
         notes = [_peak_text(purchase), _missing_price_text(purchase), _api_note(purchase)]
-        return [recommendation(purchase), bills_table(purchase), " ".join(filter(None, notes))]
+        return [recommendation(purchase), bills_table(purchase), "\n".join(filter(None, notes))]
     text = recommendation(purchase)
     if api and "api" not in (purchase.cheapest, *purchase.ties):
         text += f" The API would charge {monthly(api.usd_per_month)} a month."
@@ -109,7 +110,7 @@ def _missing_price_text(purchase: Purchase) -> str:
 
 def failover_text(failover: Failover) -> str:
     text = (
-        f"With {counted(len(failover.nodes), 'node')} failing midway it still held: "
+        f"With {counted(len(failover.nodes), 'node')} failing midway, the limits still held overall: "
         f"{counted(failover.interrupted_requests, 'request')} started again, and the longest wait for a "
         f"first token was {number(failover.worst_ttft_ms / 1e3)} s."
     )
@@ -139,13 +140,13 @@ def load_chart(purchase: Purchase, headroom: Headroom | None) -> Chart:
         return Series(label, edges, np.repeat(values, 2), filled=filled)
 
     series = [steps("load", purchase.load, filled=True)]
-    series.append(steps("the whole fleet", [max(purchase.load)] * hours))
-    for way, label in (("on_demand_above", "with on-demand"), ("api_above", "base below the API")):
-        if (bill := purchase.bill(way)) and min(bill.capacity) < max(purchase.load):
-            series.append(steps(label, bill.capacity))
+    series.append(steps("reserved for the peak", [max(purchase.load)] * hours))
+    for bill in purchase.bills:
+        if bill.way in _CAPACITIES and min(bill.capacity) < max(purchase.load):
+            series.append(steps(_CAPACITIES[bill.way], bill.capacity))
     if headroom and headroom.gives_way:
         most = max(purchase.load) * (1 + headroom.more_load)
-        series.append(Series("its headroom", [0, edges[-1]], [most, most], guide=True))
+        series.append(Series("headroom", [0, edges[-1]], [most, most], guide=True))
     start = "the trace's start" if purchase.curve_from_trace else "Monday" if in_days else "midnight"
     x_label, unit = f"{'Days' if in_days else 'Hours'} from {start}", _UNITS[purchase.load_field]
     return Lines("Load against capacity", x_label, unit.capitalize(), series, height_in=3.4)
@@ -163,7 +164,7 @@ def _bills_charts(purchase: Purchase) -> list[Chart]:
 def figures(purchase: Purchase) -> dict[str, str]:
     """For the top of a page."""
     best, api = purchase.bill(purchase.cheapest), purchase.bill("api")
-    shown = {"Per month": best, "The API alone, per month": None if api is best else api}
+    shown = {"Per month": best, "The API alone": None if api is best else api}
     return {label: monthly(bill.usd_per_month) for label, bill in shown.items() if bill}
 
 
@@ -180,7 +181,7 @@ def bill_sections(purchase: Purchase, headroom: Headroom | None, headroom_text: 
         f"The GPUs that a load takes may be {purchase.error_factor:.2f} times more or fewer than predicted "
         "(an 80% interval). Bills that could change places within that are called a tie."
     )
-    bills = [bills_table(purchase), _missing_price_text(purchase), tie]
+    bills: list[Block] = [bills_table(purchase), _missing_price_text(purchase), tie]
     return [
         Section("Four ways to buy", bills, _bills_charts(purchase)),
         Section("Load and headroom", [_peak_text(purchase), headroom_text], [load_chart(purchase, headroom)]),

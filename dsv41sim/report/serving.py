@@ -54,19 +54,20 @@ def limits_text(max_ttft_ms: float | None, max_tpot_ms: float | None) -> str:
     return " and ".join(f"{name} under {limit:,g} ms" for name, limit in latencies.items() if limit)
 
 
-def api_text(bill: ApiBill | None, usd_per_hour: float | None) -> str:
+def api_text(bill: ApiBill | None, usd_per_hour: float | None, error_factor: float) -> str:
     if bill is None:
         return ""
+    pace = f", if it answers at {bill.answer_tok_s:g} tokens/s" if bill.answer_tok_s else ""
     text = (
-        f"DeepSeek's API would charge {usd(bill.usd_per_hour)}/hour for this traffic "
+        f"DeepSeek's API would charge {usd(bill.usd_per_hour)}/hour for this traffic{pace} "
         f"({usd(bill.off_peak_usd_per_hour)} off-peak, {usd(bill.peak_usd_per_hour)} peak; "
         f"prices of {bill.price_date})"
     )
     if usd_per_hour:
-        cheaper = "the API" if bill.usd_per_hour < usd_per_hour else "renting"
-        text += (
-            f": {cheaper} is cheaper. The two bills meet at {number(bill.break_even_requests_s)} requests/s"
-        )
+        verdict = "the API is cheaper" if bill.usd_per_hour < usd_per_hour else "renting is cheaper"
+        if usd_per_hour / error_factor <= bill.usd_per_hour <= usd_per_hour * error_factor:
+            verdict = "a tie, within our error"
+        text += f": {verdict}. The two bills meet at {number(bill.break_even_requests_s)} requests/s"
     rates = ", ".join(f"{rate} {usd(dollars)}" for rate, dollars in bill.usd_per_hour_by_hit_rate.items())
     return f"{text}.\nThe API's bill by cache hit rate: {rates}."
 

@@ -5,8 +5,10 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from dsv41sim.errors import InputError
+from dsv41sim.spec.gpu import load_gpu
 from dsv41sim.spec.prices import ApiPrice
 from dsv41sim.spec.record import Count, Record
+from dsv41sim.spec.scenario import Scenario
 
 HOURS_PER_MONTH = 730
 
@@ -47,15 +49,16 @@ class Terms(Record):
             )
         return dict(zip(ApiPrice.model_fields, prices, strict=True))
 
-    def check_for(self, on_demand_usd: float | None, one_gpu: bool) -> None:
+    def check_for(self, scenario: Scenario) -> None:
         if self.reserved_price is None:
             return
-        dollars = self.reserved_price.usd_per_gpu_hour
-        if dollars and not one_gpu:
+        dollars, gpu = self.reserved_price.usd_per_gpu_hour, scenario.gpu
+        on_demand_usd = scenario.usd_per_gpu_hour or (load_gpu(gpu).usd_per_hour if gpu else None)
+        if dollars and not gpu:
             raise InputError(
                 "reserved_price in USD is for one kind of GPU. Name it, or give a share like 70%."
             )
-        if one_gpu and not (dollars or on_demand_usd):
+        if gpu and not (dollars or on_demand_usd):
             raise InputError(
                 "This GPU has no on-demand price to take a share of. Give reserved_price in USD."
             )

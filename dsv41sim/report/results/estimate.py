@@ -96,7 +96,15 @@ class Estimate(Result):
             self.reason,
             heading,
             Table(["", "Estimate", "80% interval"], figures),
-            "\n".join(filter(None, [self._price_text(), api_text(self.api, self.usd_per_hour)])),
+            "\n".join(
+                filter(
+                    None,
+                    [
+                        self._price_text(),
+                        api_text(self.api, self.usd_per_hour, self.evidence.factor("output_tok_s")),
+                    ],
+                )
+            ),
             Table(["Operator", "ms of the step", "Share of all time", "Speed-up if free"], shares)
             if shares
             else "",

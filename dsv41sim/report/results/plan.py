@@ -82,7 +82,7 @@ class Plan(Result):
     rejected_share: float  # of the requests, which are longer than a stated or the model's max_context
     scenario: Scenario
     trace: str | None
-    notes: list[str]  # on how the trace was read
+    notes: list[str]  # on how the trace was read, and on shortlisted GPUs with no option
     script: str  # starts every server of the first option, and its router
     files: list[str] = field(default_factory=list, kw_only=True)  # that `deploy` wrote
     _slo: Slo
@@ -138,7 +138,8 @@ class Plan(Result):
             bill = f", at {usd(best.usd_per_hour)}/hour (${best.usd_per_month:,.0f} a month)"
         if self.ranked_by == "requests_s":
             return f"Most load: {number(best.requests_s)} requests/s on {best.label}{bill}."
-        return f"{'Cheapest' if bill else 'Fewest GPUs'}: {best.label}{bill}."
+        peak = " for the peak" if self.purchase and self.purchase.curve else ""
+        return f"{'Cheapest' if bill else 'Fewest GPUs'}{peak}: {best.label}{bill}."
 
     def _held_text(self, best: Option) -> str:
         scenario, replay = self.scenario, best.replay

@@ -33,6 +33,7 @@ def summarise_plan(goal: Goal, found: Found, pools: str, curve: Curve, terms: Te
     served = resolve(best.pools[min(1, len(best.pools) - 1)]) if best else None
     limits: dict[str, Any] = {name: value for name, value in vars(goal.limits).items() if name != "keep_hits"}
     scenario = goal.given.model_copy(update=best.load if best else {})
+    usd_per_hour = best.usd_per_hour if best else None
     tok_s, bought = prices.answer_tok_s(terms.api_tok_s, goal.limit_ms("tpot")), None
     if found.options and (not goal.seeks_load or curve.source or terms.reserved_price or terms.api_prices):
         candidate = found.options[0].candidate
@@ -48,9 +49,7 @@ def summarise_plan(goal: Goal, found: Found, pools: str, curve: Curve, terms: Te
         binding=short.binding if short else None,
         reason=short.reason if short else "",
         not_searched=_not_searched(goal, pools),
-        api=served
-        and best
-        and prices.api_bill(served.model, scenario, best.usd_per_hour, tok_s, goal.pause_s),
+        api=prices.api_bill(served.model, scenario, usd_per_hour, tok_s, goal.pause_s) if served else None,
         purchase=bought,
         nearest_run=trust.nearest_run(served) if served else None,
         limits=limits | {"max_gpus": goal.max_gpus, "pools": pools, "margin": goal.with_margin},
