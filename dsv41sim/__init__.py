@@ -21,6 +21,7 @@ __all__ = [
     "measure",
     "model",
     "plan",
+    "sensitivity",
     "session",
     "simulate",
     "speculate",

@@ -14,6 +14,7 @@ from dsv41sim.planning.grid import timed_points
 from dsv41sim.progress import tracked
 from dsv41sim.queueing import predict
 from dsv41sim.readers.config import CONFIG_KEYS
+from dsv41sim.spec.gpu import GPU_KEYS
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.traffic import TRAFFIC_FIELDS, with_traffic
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 MAX_ROWS = 10**7
+_KEYS = (*CONFIG_KEYS, *GPU_KEYS)
 _FIGURES = (
     *predict.METRICS,
     *predict.MEANS,
@@ -28,20 +30,30 @@ _FIGURES = (
     "usd_per_hour",
     "usd_per_million_input",
     "usd_per_million_output",
+    "kv_bytes",
+    "kv_tokens",
+    "kv_bytes_per_position",
+    "kv_bytes_per_request",
+    "decode_flops",
+    "prefill_flops",
+    *(f"{name}_{end}" for name in (*predict.METRICS, *predict.MEANS) for end in ("low", "high")),
 )
 
 
 def sweep(scenario: ScenarioLike = None, **fields: Any) -> "DataFrame":
-    """One row for each combination of the fields and config keys that are given as lists.
+    """One row for each combination of the fields, config keys and GPU keys that are given as lists.
 
     Each row equals `estimate` on its settings. `layout` is the one taken, and `chosen` names the unset
     limits that could not keep their defaults. A row that cannot run has `fits` False, and the reason in
     `error`. A config key that is itself a list is swept as a list of lists.
+
+    `NAME_low` and `NAME_high` are the 80% interval. `kv_bytes` is one GPU's budget, and the other KV bytes are
+    as the engine allocates them. The FLOPs are those of one decoded token and of one request's prompt.
     """
     import pandas
 
-    for name in fields.keys() - {*Scenario.model_fields, *CONFIG_KEYS, *SOURCES}:
-        raise unknown("field or config key", name, [*Scenario.model_fields, *CONFIG_KEYS])
+    for name in fields.keys() - {*Scenario.model_fields, *_KEYS, *SOURCES}:
+        raise unknown("field or config key", name, [*Scenario.model_fields, *_KEYS])
     axes = {name: list(values) for name, values in fields.items() if _is_axis(name, values)}
     if not 0 < prod(map(len, axes.values())) <= MAX_ROWS:
         raise InputError(f"A sweep has 1 to {MAX_ROWS:,} rows. Give each list a value, or shorten the lists.")
@@ -59,7 +71,10 @@ def sweep(scenario: ScenarioLike = None, **fields: Any) -> "DataFrame":
     for values in tracked(product(*others.values()), "Sweeping", prod(map(len, others.values()))):
         own = dict(zip(others, values, strict=True))
         shown = {name: [value] * rows for name, value in own.items()}
-        frames.append(pandas.DataFrame(shown | grid | _answers(base, own, grid, rows)))
+        answers = _answers(base, own, grid, rows)
+        if "usd_per_hour" in own:  # the GPU's key, beside the column of the whole deployment
+            shown["usd_per_gpu_hour"] = shown.pop("usd_per_hour")
+        frames.append(pandas.DataFrame(shown | grid | answers, copy=False))
     return pandas.concat(frames, ignore_index=True)
 
 
@@ -74,9 +89,7 @@ def _is_axis(name: str, values: Any) -> bool:
 def _as_fields(values: dict[str, Any]) -> dict[str, Any]:
     plain = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in values.items()}
     keys = {
-        name: plain.pop(name)
-        for name in list(plain)
-        if name in CONFIG_KEYS and name not in Scenario.model_fields
+        name: plain.pop(name) for name in list(plain) if name in _KEYS and name not in Scenario.model_fields
     }
     return plain | {"overrides": merged(None, {"overrides": plain.get("overrides")}).overrides | keys}
 
@@ -97,7 +110,7 @@ def _answers(base: Scenario, fields: dict[str, Any], grid: dict[str, Any], rows:
     """The columns of one combination of the fields that are not traffic."""
     columns: dict[str, Any] = {name: np.full(rows, np.nan) for name in _FIGURES}
     columns |= {name: np.zeros(rows, bool) for name in ("fits", "saturated")}
-    columns |= {name: np.full(rows, None) for name in ("error", "layout", "chosen")}
+    columns |= {name: np.full(rows, None) for name in ("error", "layout", "chosen", "evidence")}
     # Whether these are 0 decides a default load, and whether the vision tower is needed.
     kinds = (grid.get("cached_tokens", 0) > 0) + 2 * (grid.get("images", 0) > 0) + np.zeros(rows, int)
     for kind in np.flatnonzero(np.bincount(kinds)):

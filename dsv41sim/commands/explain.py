@@ -1,13 +1,13 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import dsv41sim
-from dsv41sim.commands.options import Json, Overrides, show
+from dsv41sim.commands.options import Json, show, with_scenario
 from dsv41sim.errors import InputError
-from dsv41sim.spec.scenario import DEFAULT_MODEL
 
 
+@with_scenario
 def command(
     quantity: Annotated[
         str | None,
@@ -15,24 +15,24 @@ def command(
             metavar="[QUANTITY]", help="A name, or an expression as in a claim; lists them if unset"
         ),
     ] = None,
-    model: Annotated[
-        str, typer.Option(help="Preset, Hugging Face id, or a config.json or its folder")
-    ] = DEFAULT_MODEL,
-    overrides: Overrides = None,
     context: Annotated[str | None, typer.Option(metavar="N", help="Tokens; 128Ki if unset")] = None,
     symbolic: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Leave a config key or argument free; repeatable")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Leave a key, length or argument free; repeatable"),
     ] = None,
     solve: Annotated[
         str | None, typer.Option(metavar="NAME", help="Find where the expression first changes sign")
     ] = None,
     latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX")] = False,
     as_json: Json = False,
+    **fields: Any,
 ) -> None:
-    """The formula behind a figure."""
+    """The formula behind a figure: bytes, FLOPs, time or dollars."""
     if latex and quantity is None:
         raise InputError("--latex needs a quantity. Run `dsv41sim explain` for the list.")
-    result = dsv41sim.explain(quantity, model, overrides, ",".join(symbolic or ()), solve, context=context)
+    result = dsv41sim.explain(
+        quantity, symbolic=",".join(symbolic or ()), solve=solve, context=context, **fields
+    )
     if latex and not as_json:
         typer.echo(result.to_latex())
     else:

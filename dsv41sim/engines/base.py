@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from dsv41sim.engines.builds import unloadable_part
 from dsv41sim.engines.defaults import Defaults, Setup
-from dsv41sim.engines.kv_pool import KvPool, Stage, cache_stages, round_up
+from dsv41sim.engines.kv_pool import KvPool, Stage, cache_stages
 from dsv41sim.engines.layout import Layout, Sharding
 from dsv41sim.engines.moe_backends import moe_refusal
 from dsv41sim.engines.release import EXPERT_TILE, CacheRecord, Release
 from dsv41sim.ledger.caches import CacheFormats
+from dsv41sim.ledger.numeric import ceil_div
 from dsv41sim.spec.gpu import Gpu
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.resolved import ResolvedScenario
@@ -196,9 +197,8 @@ class Deployment:
         if self.model.expert_dtype == "bf16":
             return width
         backend = self.engine.moe_backend(self.scenario.moe_backend)
-        return round_up(
-            width, backend.tiles.get(self.gpu.generation, EXPERT_TILE) if backend else EXPERT_TILE
-        )
+        tile = backend.tiles.get(self.gpu.generation, EXPERT_TILE) if backend else EXPERT_TILE
+        return ceil_div(self.model.moe_intermediate_size, self.layout.expert_shards * tile) * tile
 
     @property
     def fuses_experts(self) -> bool:

@@ -66,9 +66,13 @@ def under(deployment: Deployment, given: Scenario) -> Deployment:
 def served_by(given: Scenario) -> tuple[Deployment, Server]:
     """As `resolve`, with the server. That of the shortest request is shared by all the requests it suits."""
     server, length = _for_short_requests(_Keyed(given)), request_tokens(given)
-    if server and length <= server.deployment.scenario.max_context:
-        if given.tp or given.dp or given.ep or given.cp or server.memory.serves(length):
-            return under(server.deployment, given), server
+    has_layout = given.tp or given.dp or given.ep or given.cp
+    if (
+        server
+        and length <= server.deployment.scenario.max_context
+        and (has_layout or server.memory.serves(length))
+    ):
+        return under(server.deployment, given), server
     deployment = resolve(given)
     return deployment, Server(given, deployment)
 

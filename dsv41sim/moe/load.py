@@ -32,8 +32,11 @@ class ExpertLoad:
 
     def distinct(self, rows: Any, rows_per_request: Any = 1) -> Any:
         """Expected experts whose weights the busiest rank reads."""
-        unrelated_rows = rows * rows_per_request ** (self.consecutive_exponent - 1)
-        return np.interp(unrelated_rows, ROWS, self.distinct_table)
+        return np.interp(self.unrelated(rows, rows_per_request), ROWS, self.distinct_table)
+
+    def unrelated(self, rows: Any, rows_per_request: Any) -> Any:
+        """The rows of separate requests that would touch as many experts."""
+        return rows * rows_per_request ** (self.consecutive_exponent - 1)
 
     def busiest_share(self, rows: Any) -> Any:
         """Expected share of the routed (row, expert) pairs that the busiest rank computes.

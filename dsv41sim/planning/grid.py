@@ -2,19 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsv41sim.errors import InputError
+from dsv41sim.ledger import flops
+from dsv41sim.ledger.operators import operators
 from dsv41sim.memory.startup import Started, describe, length_class, runnable
 from dsv41sim.planning import prices
 from dsv41sim.planning.short_replay import answer
-from dsv41sim.queueing import predict
+from dsv41sim.queueing import predict, summary
 from dsv41sim.queueing.load import Load
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.workload import load_workload
+from dsv41sim.timing import trust
 from dsv41sim.timing.step import StepModel
 
 BLOCK_ROWS = 8192  # arrays of this many points stay in the processor's cache
@@ -119,18 +122,55 @@ def _servers(scenario: Scenario, lengths: Any, batches: Any, points: Any) -> lis
 def _figures(started: Started, steps: StepModel, traffic: Mapping[str, Any]) -> Figures:
     deployment, mode = started[0], predict.mode_of(started[0].scenario)
     load = predict.load_on(started, traffic)
-    state = answer([started], steps, load, mode, _kinds(load) if mode == "poisson" else None)
-    found = predict.totals(state, traffic, deployment.replicas, mode)
+    kinds = _kinds(load) if mode == "poisson" else None
+    found = predict.totals(answer([started], steps, load, mode, kinds), traffic, deployment.replicas, mode)
+    evidence, places = trust.evidence_by_length(deployment, traffic["input_tokens"])
+    factors, busier = summary.interval_factors(evidence, places), None
+    if mode == "poisson":
+        slower = factors["output_tok_s"]
+        busier = summary.at_interval_ends(steps, load, traffic, deployment.replicas, slower, kinds)
+    for name, (low, high) in summary.intervals(found, factors, busier).items():
+        found |= {f"{name}_low": low, f"{name}_high": high}
     hourly = deployment.usd_per_hour or np.nan
     for kind, share in (("input", found["prefill_share"]), ("output", 1 - found["prefill_share"])):
         tokens_s = np.where(found[f"{kind}_tok_s"] > 0, found[f"{kind}_tok_s"], np.nan)
         found[f"usd_per_million_{kind}"] = prices.usd_per_million(hourly, share, tokens_s)
-    return found | {
-        "usd_per_hour": hourly,
-        "fits": True,
-        "layout": f"{deployment.replicas} x {deployment.layout}",
-        "chosen": describe(dict(deployment.chosen)),
+    return (
+        found
+        | _counts(started, load)
+        | {
+            "evidence": np.array([each.level for each in evidence], object)[places],
+            "usd_per_hour": hourly,
+            "fits": True,
+            "layout": f"{deployment.replicas} x {deployment.layout}",
+            "chosen": describe(dict(deployment.chosen)),
+        }
+    )
+
+
+def _counts(started: Started, load: Load) -> Figures:
+    """From the ledger, once for each distinct request."""
+    deployment, memory = started
+    model, ops = deployment.model, _operators(deployment.model)
+    _, first, places = np.unique(_kinds(load), return_index=True, return_inverse=True)
+    prompt, cached, answer_tokens = (
+        each[first] for each in (load.input_tokens, load.cached_tokens, load.output_tokens)
+    )
+    prefill = flops.prefill_spans(
+        model, prompt, np.minimum(cached, prompt - 1), skip=deployment.skips_decoder
+    )
+    decode = flops.decode_spans(model, prompt + answer_tokens // 2)
+    return {
+        "kv_bytes": memory.kv_bytes,
+        "kv_tokens": memory.kv_tokens,
+        "kv_bytes_per_position": memory.pool.bytes_per_position,
+        "kv_bytes_per_request": memory.pool.bytes_for(load.input_tokens + load.output_tokens - 1),
+        "decode_flops": (flops.total_flops(flops.work(ops, decode)) + 0 * prompt)[places],
+        "prefill_flops": flops.total_flops(flops.work(ops, prefill))[places],
     }
+
+
+_operators = lru_cache(maxsize=16)(operators)
 
 
 def _kinds(load: Load) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dsv41sim.ledger.numeric import ceil_div, maximum, minimum
 from dsv41sim.timing.batch import Batch
 from dsv41sim.timing.step import StepModel
 
@@ -80,15 +81,17 @@ def select(*cases: tuple[Any, Callable[[], Any]]) -> Any:
 
 def new_tokens(steps: StepModel, load: Load) -> Any:
     """Rows that prefill computes. A full hit still computes its last token."""
-    replayed = np.minimum(load.cached_tokens, steps.scheduling.replay_rows)
-    return np.maximum(load.input_tokens - load.cached_tokens + replayed, 1)
+    replayed = minimum(load.cached_tokens, steps.scheduling.replay_rows)
+    return maximum(load.input_tokens - load.cached_tokens + replayed, 1)
 
 
 def decode_batch(steps: StepModel, load: Load, requests: Any, whole: bool = False) -> Batch:
     """`requests` of the replica, spread evenly over its ranks."""
     per_rank = requests / steps.layout.dp
-    per_rank = np.ceil(per_rank) if whole else np.maximum(per_rank, np.minimum(requests, 1))
-    ranks = np.maximum(requests / np.maximum(per_rank, 1e-9), 1)
+    per_rank = (
+        ceil_div(requests, steps.layout.dp.astype(int)) if whole else maximum(per_rank, minimum(requests, 1))
+    )
+    ranks = maximum(requests / maximum(per_rank, 1e-9), 1)
     return Batch(per_rank, load.input_tokens + load.output_tokens / 2, decode_ranks=ranks)
 
 
@@ -103,9 +106,9 @@ def prefill_batch(
     return replace(
         decode_batch(steps, load, decoding),
         prefill_tokens=tokens,
-        prefill_past_tokens=load.input_tokens - new + progress * np.maximum(new - tokens, 0),
-        prefill_requests=np.maximum(tokens / new, 1),
-        prefill_ranks=np.clip(ranks, 1, steps.layout.dp),
+        prefill_past_tokens=load.input_tokens - new + progress * maximum(new - tokens, 0),
+        prefill_requests=maximum(tokens / new, 1),
+        prefill_ranks=minimum(maximum(ranks, 1), steps.layout.dp),
     )
 
 

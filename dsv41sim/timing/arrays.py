@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dsv41sim.ledger.numeric import holds_symbols
+
 R = TypeVar("R", bound=tuple)  # a NamedTuple of numbers, arrays or other such records
 
 
@@ -30,8 +32,12 @@ def _column(values: tuple[Any, ...]) -> Any:
     if isinstance(values[0], tuple):
         return stack(values)
     if not isinstance(values[0], np.ndarray):
-        return np.array(values, dtype=float)
-    column = np.zeros((*max(value.shape for value in values), len(values)))
+        return np.array(values, dtype=_kind(np.array(values)))
+    column = np.zeros((*max(value.shape for value in values), len(values)), _kind(values[0]))
     for place, value in enumerate(values):
         column[..., place][tuple(map(slice, value.shape))] = value
     return column
+
+
+def _kind(array: Any) -> type:
+    return object if holds_symbols(array) else float

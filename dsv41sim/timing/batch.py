@@ -78,7 +78,9 @@ def batch_rows(batch: Batch, inputs: StepInputs, constants: Constants) -> Rows:
 def flattened(batch: Batch) -> tuple[Batch, tuple[int, ...]]:
     given = {name: value for name, value in vars(batch).items() if value is not None}
     arrays = dict(zip(given, np.broadcast_arrays(*given.values()), strict=True))
-    flat = Batch(**{name: np.ravel(array).astype(float) for name, array in arrays.items()})
+    flat = Batch(
+        **{name: np.ravel(array).astype(np.result_type(array, float)) for name, array in arrays.items()}
+    )
     return flat, arrays["decode_requests"].shape
 
 

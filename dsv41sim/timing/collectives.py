@@ -31,7 +31,7 @@ def collectives_us(rows: Rows, experts_us: Any, inputs: StepInputs, constants: C
         2 * rank_bytes * links.allreduce_byte_us,
     )
     # Either every GPU gathers the rows of all ranks and the results are reduced and scattered,
-    allgather_us = (sheet.moe_layers * (links.allgather_byte_us > 0)) * two_calls_us(
+    allgather_us = (sheet.moe_layers * (links.allgather_byte_us != 0)) * two_calls_us(
         timed.nccl,
         constants.allgather_launch,
         links.dp_leaves_domain,
@@ -39,7 +39,7 @@ def collectives_us(rows: Rows, experts_us: Any, inputs: StepInputs, constants: C
     )
     # or a row goes to each of its experts, and the GPUs of its rank share the sending.
     copies = DISPATCH_AND_COMBINE * inputs.weights.top_k / layout.tp
-    alltoall_us = (sheet.moe_layers * (links.alltoall_byte_us > 0)) * two_calls_us(
+    alltoall_us = (sheet.moe_layers * (links.alltoall_byte_us != 0)) * two_calls_us(
         timed.alltoall,
         constants.alltoall_launch,
         links.dp_leaves_domain,

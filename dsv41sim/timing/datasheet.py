@@ -5,6 +5,7 @@ Arrays end in an axis of stages. A `read` is per step; `traffic` and `compute` a
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ ENCODER, DECODER, HEAD, DRAFT = STAGES = range(4)
 # What the drafter does with a processed position is small, and is charged to the drafted rows.
 _STAGE_OF = {"bank": ENCODER, "encoder": ENCODER, "decoder": DECODER, "head": HEAD}
 NO_LIMIT = 1e18
+Ratios = tuple[tuple[int, Any], ...]  # compression ratios, each with what stands in for it
 
 
 class Products(NamedTuple):
@@ -66,12 +68,19 @@ class Datasheet(NamedTuple):
 
 @lru_cache(maxsize=256)
 def datasheet_times(
-    model: Model, formats: CacheFormats, gpu: Gpu, widened: frozenset[str], candidates: tuple[bool, bool]
+    model: Model,
+    formats: CacheFormats,
+    gpu: Gpu,
+    widened: frozenset[str],
+    candidates: tuple[bool, bool],
+    ratios: Ratios = (),
 ) -> Datasheet:
     """`widened` names the families that multiply in BF16; `candidates` is for decode and for prefill."""
     family: dict[str, list[Operator]] = defaultdict(list)
     for op in operators(model, formats):
-        family[op.family].append(op)
+        compresses = op.per in ("key", "entry") or op.name == "compressor"
+        ratio = dict(ratios).get(op.ratio, op.ratio)
+        family[op.family].append(replace(op, ratio=ratio) if ratios and compresses else op)
     byte_us = 1e-3 / gpu.hbm_gb_s
 
     def mac_us(op: Operator) -> float:
@@ -80,7 +89,7 @@ def datasheet_times(
 
     def products(ops: Sequence[Operator]) -> Products:
         return Products(
-            calls=_by_stage(ops, lambda op: op.family != "mhc" or op.activation_bytes > 0),
+            calls=_by_stage(ops, lambda op: op.family != "mhc" or op.activation_bytes != 0),
             read_us=_by_stage(ops, lambda op: op.weight_bytes * byte_us),
             traffic_us=_by_stage(ops, lambda op: op.activation_bytes * byte_us / (op.top_k or 1)),
             compute_us=_by_stage(ops, lambda op: op.macs * mac_us(op) / op.ratio / (op.top_k or 1)),
@@ -95,15 +104,13 @@ def datasheet_times(
                 read_us = op.cache_bytes * byte_us
                 sizes = [1, read_us if own else 0, 0 if own else read_us, macs * mac_us(op)]
                 terms[_stage(op)][1 / op.ratio, op.limit if own else NO_LIMIT] += op.calls * np.array(sizes)
-        table = np.zeros((len(KeyTerms._fields), max(1, *map(len, terms)), len(STAGES)))
-        for stage in STAGES:
-            for term, (kind, sums) in enumerate(terms[stage].items()):
-                table[:, term, stage] = (*kind, *sums)
-        return KeyTerms(*table)
+        listed = [[(*kind, *sums) for kind, sums in stage.items()] for stage in terms]
+        empty, longest = (0.0,) * len(KeyTerms._fields), max(1, *map(len, listed))
+        return KeyTerms(*np.array([stage + [empty] * (longest - len(stage)) for stage in listed]).T.copy())
 
     side = largest_square_patches(model)
     return Datasheet(
-        layers=_by_stage(family["attention"], lambda op: op.activation_bytes > 0),
+        layers=_by_stage(family["attention"], lambda op: op.activation_bytes != 0),
         moe_layers=_by_stage(family["gemm"], lambda op: op.name == "router"),
         replicated=products([op for op in family["gemm"] if not op.split]),
         sharded=products([op for op in family["gemm"] if op.split]),

@@ -9,15 +9,29 @@ from typing import Any, NamedTuple
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.builds import require_timing
 from dsv41sim.engines.kernels import Kernels
+from dsv41sim.ledger.numeric import maximum, minimum
 from dsv41sim.ledger.weights import engram_lookups
 from dsv41sim.memory.offload import offload_time
 from dsv41sim.moe.load import ExpertLoad, expert_load
-from dsv41sim.timing.datasheet import NO_LIMIT, Datasheet, datasheet_times, widened_families
+from dsv41sim.spec.gpu import Gpu
+from dsv41sim.timing.datasheet import NO_LIMIT, Datasheet, Ratios, datasheet_times, widened_families
 from dsv41sim.timing.kernel import kernels as timed_kernels
 from dsv41sim.timing.speculation import accept_length, overshoot_tokens
 
 DISK_GB_S = 0.05  # 200,000 random reads a second, of one Engram row each
 PCIE_GB_S = 64
+# The GPU's keys that a step's time falls with.
+GPU_RATES = (
+    "hbm_gb_s",
+    "bf16_tflops",
+    "fp8_tflops",
+    "fp4_tflops",
+    "sms",
+    "scale_up_gb_s",
+    "scale_out_gb_s",
+    "host_link_gb_s",
+    "host_speed",
+)
 TIMED_SM_TFLOPS = 7.4  # BF16, on the weakest SM that the kernels were timed on: an H100's
 
 
@@ -57,6 +71,7 @@ class Drafting(NamedTuple):
     overshoot_tokens: Any  # that an answer's last step yields past its end
     passes: Any  # of the drafter in a step
     adaptive: Any
+    uneven: Any  # each request accepts its own number of drafts
 
 
 class Schedule(NamedTuple):
@@ -131,14 +146,14 @@ class StepInputs(NamedTuple):
     host: Host
 
 
-def step_inputs(deployment: Deployment, live: bool) -> StepInputs:
+def step_inputs(deployment: Deployment, live: bool, ratios: Ratios = ()) -> StepInputs:
     require_timing(deployment.model)
     scenario, model, gpu = deployment.scenario, deployment.model, deployment.gpu
     kernels, layout = deployment.engine.kernels(deployment), deployment.layout
     candidates = kernels.decode_indexer == "candidates", kernels.prefill_indexer == "candidates"
     cp_gpus = layout.cp if kernels.cp_within_rank else 1
     return StepInputs(
-        datasheet_times(model, deployment.formats, gpu, widened_families(kernels), candidates),
+        datasheet_times(model, deployment.formats, gpu, widened_families(kernels), candidates, ratios),
         _timed(gpu.generation, gpu.launch_us, gpu.bf16_tflops / gpu.sms),
         Parallelism(
             tp=layout.tp,
@@ -155,6 +170,7 @@ def step_inputs(deployment: Deployment, live: bool) -> StepInputs:
             overshoot_tokens=overshoot_tokens(scenario.draft_tokens, accepted_tokens(deployment)),
             passes=scenario.draft_tokens if model.drafter == "mtp" else min(scenario.draft_tokens, 1),
             adaptive=scenario.verify == "adaptive",
+            uneven=scenario.draft_tokens != 0 and not scenario.shared_acceptance,
         ),
         _weights(deployment, kernels),
         _attention(deployment, kernels),
@@ -206,13 +222,17 @@ def expert_loads(deployment: Deployment) -> tuple[ExpertLoad, ExpertLoad]:
     return own, drafter
 
 
+def launch_us(gpu: Gpu) -> float:
+    return gpu.launch_us or timed_kernels(gpu.generation)["gemm"].floor_us
+
+
 @cache
 def _timed(generation: str, launch_us: float | None, sm_tflops: float) -> TimedKernels:
     """A GPU's own `launch_us` takes the place of a product's floor, and scales the others with it."""
     table = timed_kernels(generation)
     floor_scale = launch_us / table["gemm"].floor_us if launch_us else 1
     # Feeding a tensor core takes the same time however slow it is, so an H20 comes nearer to its peak.
-    compute_scale = min(sm_tflops / TIMED_SM_TFLOPS, 1)
+    compute_scale = minimum(sm_tflops / TIMED_SM_TFLOPS, 1)
     return TimedKernels(
         *(
             Timed(
@@ -244,7 +264,7 @@ def _attention(deployment: Deployment, kernels: Kernels) -> Attention:
     model, heads = deployment.model, deployment.model.num_attention_heads
 
     def share(padded_heads: int) -> float:
-        return max(heads / deployment.attention_tp, min(padded_heads, heads)) / heads
+        return maximum(heads / deployment.attention_tp, minimum(padded_heads, heads)) / heads
 
     return Attention(
         decode_share=share(kernels.decode_heads),
@@ -262,8 +282,10 @@ def _links(deployment: Deployment, kernels: Kernels) -> Links:
     tp, gpus = layout.tp, layout.tp * layout.dp
     near = min(gpus, gpu.scale_up_domain)
     # The two kinds of link work at once. A gathered row enters a node once, by any of its network cards.
-    gather_us = 1e-3 * max((gpus - 1) / gpu.scale_up_gb_s, (gpus - near) / near / gpu.scale_out_gb_s) / gpus
-    direct_us = 1e-3 * max((near - 1) / gpu.scale_up_gb_s, (gpus - near) / gpu.scale_out_gb_s) / gpus
+    gather_us = (
+        1e-3 * maximum((gpus - 1) / gpu.scale_up_gb_s, (gpus - near) / near / gpu.scale_out_gb_s) / gpus
+    )
+    direct_us = 1e-3 * maximum((near - 1) / gpu.scale_up_gb_s, (gpus - near) / gpu.scale_out_gb_s) / gpus
     gathers = kernels.collective == "all_gather"
     return Links(
         allreduce_byte_us=2e6 * (tp - 1) / tp / gpu.link_bytes_s(tp),
@@ -271,7 +293,7 @@ def _links(deployment: Deployment, kernels: Kernels) -> Links:
         alltoall_byte_us=0 if gathers else direct_us,
         pipeline_byte_us=1e6
         * (layout.pp - 1)
-        * max(deployment.model.hc_mult, 1)
+        * (deployment.model.hc_mult or 1)
         / gpu.link_bytes_s(layout.gpus),
         tp_leaves_domain=tp > gpu.scale_up_domain,
         dp_leaves_domain=gpus > gpu.scale_up_domain,

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from dsv41sim.engines.base import Deployment
+from dsv41sim.ledger.numeric import minimum
 from dsv41sim.timing import operators
 from dsv41sim.timing.arrays import stack, take
 from dsv41sim.timing.batch import Batch, Rows, batch_rows, flattened
@@ -113,7 +114,7 @@ class StepModel:
         staged["exchange"] = collectives_us(rows, staged["experts"], inputs, constants)
         staged["engram"] = operators.engram_us(rows, inputs, constants)
         parts = {name: time_us[:DRAFT].sum(axis=0) for name, time_us in staged.items()}
-        judging_us = 1e3 * constants.draft_ms * np.minimum(rows.passes[DRAFT], 1)
+        judging_us = 1e3 * constants.draft_ms * minimum(rows.passes[DRAFT], 1)
         parts["draft"] = sum(time_us[DRAFT] for time_us in staged.values()) + judging_us
         parts["sampling"] = operators.sampling_us(rows.rank[HEAD] + rows.rank[DRAFT], inputs)
         if inputs.weights.offload_copy_us.any():

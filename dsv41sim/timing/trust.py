@@ -1,8 +1,9 @@
 """How far to trust a prediction: its evidence, its intervals, and the nearest published run."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
+from math import log1p
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.kernels import release_kernels
 from dsv41sim.engines.registry import load_engine
+from dsv41sim.memory.resolve import scenario_gpu
 from dsv41sim.readers.config import CONFIG_KEYS, load_model
 from dsv41sim.spec.calibration import Calibration
 from dsv41sim.spec.gpu import Gpu, gpu_names, load_gpu
@@ -24,9 +26,11 @@ LEVELS: tuple[Level, ...] = ("measured", "related", "guess")
 NEAR_GPUS = 2
 NEAR_LENGTH = 4
 _FEATURES_OFF = {"pp": 1, "cp": 1, "images": 0, "cpu_offload_gb": 0}  # and if it uses the same of these
+_NOT_TIMED = ("usd_per_hour", "usd_per_hour_owned", "tdp_w", "host_gb")
 # How far apart two runs are. Hardware and engine count for most, then the layout, then the traffic.
 _NAME_WEIGHTS = {"model": 20, "gpu": 8, "generation": 4, "engine": 4, "role": 3, "stock": 3, "arrivals": 0.5}
 _SIZE_WEIGHTS = {"tp": 1, "dp": 1, "draft_tokens": 1, "input_tokens": 0.7, "concurrency": 0.5, "n_gpus": 0.2}
+_TRAFFIC_SIZES = ("input_tokens", "concurrency")
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,8 @@ def evidence(deployment: Deployment) -> Evidence:
     published, calibration = published_evidence(deployment), calibration_of(deployment)
     if calibration is None or not _is_current(calibration) or not _is_stock(deployment.model):
         return published
+    if _changed_speeds(deployment):
+        return published
     own = frozenset(setup_of(run.scenario | {"gpu": deployment.gpu.name}) for run in calibration.measurements)
     if not calibration.interval_factors or _unmeasured(_setup(deployment), deployment.gpu, own, "run"):
         return published
@@ -105,11 +111,36 @@ def published_evidence(deployment: Deployment, without_author: str = "") -> Evid
     }
     if why := next((why for why, applies in doubts.items() if applies), None):
         return Evidence("guess", why)
+    if changed := _changed_speeds(deployment):
+        return Evidence("related", f"the published runs are of {gpu.name} with its own {changed[0]}")
     if why := _unmeasured(_setup(deployment), gpu, setups, "published run"):
         return Evidence("related", why)
     if not _is_stock(deployment.model):
         return Evidence("related", "the published runs are of the stock model")
     return Evidence("measured", "runs of this GPU and release, with like layouts and lengths, are published")
+
+
+def evidence_by_length(deployment: Deployment, lengths: Any) -> tuple[list[Evidence], Any]:
+    """The kinds of evidence over an array of prompt lengths, and the place of each length among them."""
+    calibration = calibration_of(deployment)
+    own = (setup_of(run.scenario | {"gpu": ""}) for run in calibration.measurements) if calibration else ()
+    runs = np.array([setup.input_tokens for setup in (*measured_setups(), *own)])
+    # Evidence changes only where a length comes near to that of a run, or leaves it.
+    edges = np.unique([np.ceil(runs / NEAR_LENGTH), runs * NEAR_LENGTH + 1])
+    _, first, places = np.unique(edges.searchsorted(lengths, "right"), return_index=True, return_inverse=True)
+    scenarios = (
+        deployment.scenario.model_copy(update={"input_tokens": int(each)}) for each in lengths[first]
+    )
+    return [evidence(replace(deployment, scenario=scenario)) for scenario in scenarios], places
+
+
+def _changed_speeds(deployment: Deployment) -> list[str]:
+    """The keys that `overrides` change in the GPU, but for those that cannot alter a time."""
+    scenario = deployment.scenario
+    if not scenario.gpu_changes:
+        return []
+    stock = scenario_gpu(scenario.model_copy(update={"overrides": {}}))
+    return [key for key, value in deployment.gpu if value != getattr(stock, key) and key not in _NOT_TIMED]
 
 
 def pool_evidence(deployment: Deployment) -> Evidence:
@@ -149,13 +180,27 @@ def nearest_run(deployment: Deployment) -> NearestRun:
         "generation": deployment.gpu.generation,
         "stock": True,
     }
-    columns = _run_columns()
-    distance = sum(weight * (columns[name] != wanted[name]) for name, weight in _NAME_WEIGHTS.items())
-    for name, weight in _SIZE_WEIGHTS.items():
-        distance += weight * np.abs(columns[name] - np.log1p(wanted[name] or 0))
+    server = tuple(
+        (name, wanted[name]) for name in (*_NAME_WEIGHTS, *_SIZE_WEIGHTS) if name not in _TRAFFIC_SIZES
+    )
+    distance = _server_distances(server) + _distances((name, wanted[name]) for name in _TRAFFIC_SIZES)
     run = published_runs()[np.argmin(distance)]
     measured = {base_metric(metric): value for metric, value in run.measured.items()}
     return NearestRun(run.series, run.source, run.fields, measured)
+
+
+def _distances(wanted: Iterable[tuple[str, Any]]) -> Any:
+    """From each published run, in these respects."""
+    columns = _run_columns()
+    return sum(
+        _NAME_WEIGHTS[name] * (columns[name] != value)
+        if name in _NAME_WEIGHTS
+        else _SIZE_WEIGHTS[name] * np.abs(columns[name] - log1p(value or 0))
+        for name, value in wanted
+    )
+
+
+_server_distances = lru_cache(maxsize=256)(_distances)
 
 
 def _setup(deployment: Deployment) -> Setup:
@@ -176,19 +221,28 @@ def _is_covered(gpu: Gpu, setups: frozenset[Setup]) -> bool:
     return (gpu.hbm_gb_s, gpu.bf16_tflops, gpu.sms) == (preset.hbm_gb_s, preset.bf16_tflops, preset.sms)
 
 
-@lru_cache(maxsize=4096)
+def _near(a: int, b: int, factor: float) -> bool:
+    return max(a, b) <= factor * min(a, b)
+
+
 def _unmeasured(wanted: Setup, gpu: Gpu, setups: frozenset[Setup], run: str) -> str | None:
     """The first respect in which no run is near the wanted set-up."""
+    why, lengths = _like_runs(wanted._replace(input_tokens=0), gpu, setups, run)
+    if why or any(_near(length, wanted.input_tokens, NEAR_LENGTH) for length in lengths):
+        return why
+    return f"no {run} of {wanted.engine} on {wanted.gpu} has prompts of a like length"
+
+
+@lru_cache(maxsize=4096)
+def _like_runs(wanted: Setup, gpu: Gpu, setups: frozenset[Setup], run: str) -> tuple[str | None, set[int]]:
+    """Why no run has a like server, or else the prompt lengths of those that do."""
 
     def kernels(setup: Setup) -> dict[str, Any]:
         return release_kernels(load_engine(setup.engine), setup.release, gpu, _stock_model())
 
-    def near(a: int, b: int, factor: float) -> bool:
-        return max(a, b) <= factor * min(a, b)
-
     def like_layout(setup: Setup) -> bool:
         sizes = (setup.tp, wanted.tp), (setup.dp, wanted.dp)
-        alike = all((a > 1) == (b > 1) and near(a, b, NEAR_GPUS) for a, b in sizes)
+        alike = all((a > 1) == (b > 1) and _near(a, b, NEAR_GPUS) for a, b in sizes)
         return alike and setup.features == wanted.features
 
     name = f"{wanted.engine} on {wanted.gpu}"
@@ -196,15 +250,12 @@ def _unmeasured(wanted: Setup, gpu: Gpu, setups: frozenset[Setup], run: str) -> 
         f"no {run} has {name}": lambda setup: setup[:2] == wanted[:2],
         f"no {run} of {name} has this release's kernels": lambda setup: kernels(setup) == kernels(wanted),
         f"no {run} of {name} has a like layout": like_layout,
-        f"no {run} of {name} has prompts of a like length": lambda setup: near(
-            setup.input_tokens, wanted.input_tokens, NEAR_LENGTH
-        ),
     }
     left: Iterable[Setup] = setups
     for why, passes in tests.items():
         if not (left := list(filter(passes, left))):
-            return why
-    return None
+            return why, set()
+    return None, {setup.input_tokens for setup in left}
 
 
 @cache

@@ -63,11 +63,16 @@ def derive(
     used = [each for each in QUANTITIES.values() if each.name in mentioned]
     head = tree.func if isinstance(tree, ast.Call) else tree
     sole = QUANTITIES.get(head.id) if isinstance(head, ast.Name) else None
+    wanted, timed = [*names, *filter(None, [solve])], any(each.timed for each in used)
     scope = formula.SymbolicScope(numbers.model, numbers.overrides, given=numbers.given)
+    if timed:
+        scope = import_module("dsv41sim.evidence.claims.time_formula").timed_scope(
+            numbers, wanted, bool(sole)
+        )
     found = scope.terms(tree)
-    parts = {name: formula.exact(part) for name, part in found.items() if part != 0 or len(found) == 1}
+    parts = {name: scope.formula(part) for name, part in found.items() if part or len(found) == 1}
     total = sympy.Add(*parts.values())
-    free = [scope.find(total, name) for name in [*names, *filter(None, [solve])]]
+    free = [key for name in wanted for key in scope.find(total, name)]
     if free:
         parts = {name: scope.with_values(part, free) for name, part in parts.items()}
     symbols = {name: scope.symbols[name] for name in free} or scope.symbols_in(total)
@@ -78,8 +83,11 @@ def derive(
         model=numbers.under_test.name,
         value=amount.value,
         unit=sole.unit if sole else "" if amount.dimension == COUNT else str(amount.dimension),
-        formula=str(total),
-        terms=[Term(name, str(part), _number(scope.with_values(part)), part) for name, part in parts.items()],
+        formula=formula.text(total),
+        terms=[
+            Term(name, formula.text(part), _number(scope.with_values(part)), part)
+            for name, part in parts.items()
+        ],
         values={name: scope.values[name] for name in symbols},
         letters={name: symbol.name for name, symbol in symbols.items()},
         leaves_out="; ".join(dict.fromkeys(each.leaves_out for each in used if each.leaves_out)),

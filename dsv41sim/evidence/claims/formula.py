@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import sympy
+from sympy.printing.latex import LatexPrinter
+from sympy.printing.str import StrPrinter
 
 from dsv41sim.errors import InputError, unknown
 from dsv41sim.evidence.claims.expression import call_arguments
@@ -16,6 +18,7 @@ from dsv41sim.spec.record import MAX_COUNT
 
 Expr = Any  # a SymPy expression
 
+DIGITS = 5  # of the fitted numbers in a printed formula
 SAWTOOTH = 128  # the largest compression ratio of any preset
 
 # These decide which operators exist, so they stay numbers.
@@ -66,6 +69,20 @@ LETTERS = {
     "vision_intermediate_size": "f_v",
     "vision_patch_size": "p",
     "vision_downsample_ratio": "r_v",
+    "input_tokens": "N_in",
+    "concurrency": "B",
+    "hbm_gb_s": "beta",
+    "bf16_tflops": "P_16",
+    "fp8_tflops": "P_8",
+    "fp4_tflops": "P_4",
+    "scale_up_gb_s": "beta_up",
+    "scale_out_gb_s": "beta_out",
+    "host_link_gb_s": "beta_host",
+    "host_speed": "s_host",
+    "launch_us": "t_0",
+    "usd_per_gpu_hour": "price",
+    "busiest_experts": "E_max",
+    "busiest_share": "phi",
 }
 
 
@@ -120,6 +137,9 @@ class SymbolicScope(Scope):
                 return self.parts(quantity, [], passed)
         return super().terms(node)
 
+    def formula(self, value: Any) -> Expr:
+        return exact(value)
+
     def _symbol(self, name: str, value: float, low: float, whole: bool = True) -> Expr:
         sign = {"positive": True} if low > 0 else {"nonnegative": True}
         self.symbols[name] = sympy.Symbol(LETTERS.get(name, name), integer=whole or None, **sign)
@@ -132,7 +152,9 @@ class SymbolicScope(Scope):
 
     def with_values(self, formula: Expr, free: Collection[str] = ()) -> Expr:
         """The formula with every symbol but the `free` ones replaced by its value."""
-        return formula.xreplace({self.symbols[k]: exact(v) for k, v in self.values.items() if k not in free})
+        found = formula.free_symbols
+        fixed = {k: symbol for k, symbol in self.symbols.items() if k not in free and symbol in found}
+        return formula.xreplace({symbol: self.formula(self.values[k]) for k, symbol in fixed.items()})
 
     def crossing(self, formula: Expr, name: str) -> int | None:
         symbol = self.symbols[name]
@@ -143,15 +165,19 @@ class SymbolicScope(Scope):
         limit = PARAMETERS[name].high if name in PARAMETERS else MAX_COUNT
         return first_crossing(self.with_values(formula, [name]), symbol, limit)
 
-    def find(self, formula: Expr, name: str) -> str:
-        """The key of a symbol in the formula, from that key or its letter."""
-        if name in SCHEDULE_KEYS:
-            raise InputError(f"{name} is part of the layer schedule, which cannot be symbolic. Use --set.")
+    def find(self, formula: Expr, name: str) -> list[str]:
+        """The keys of the formula's symbols that a key or a letter names."""
+        require_symbolic(name)
         symbols = self.symbols_in(formula)
         for key, symbol in symbols.items():
             if name in (key, symbol.name):
-                return key
+                return [key]
         raise unknown("symbol in this formula", name, symbols)
+
+
+def require_symbolic(name: str) -> None:
+    if name in SCHEDULE_KEYS:
+        raise InputError(f"{name} is part of the layer schedule, which cannot be symbolic. Use --set.")
 
 
 def _hashed_rows(model: Model) -> Expr:
@@ -164,6 +190,30 @@ def exact(value: Any) -> Expr:
     expression = sympy.sympify(value, strict=True)  # strict: numbers and expressions, never text
     floats = expression.atoms(sympy.Float)
     return expression.xreplace({each: sympy.nsimplify(each, rational=True) for each in floats})
+
+
+class _Latex(LatexPrinter):
+    def _print_Float(self, number: Expr) -> str:
+        return super()._print_Float(sympy.Float(number, DIGITS))
+
+
+class _Text(StrPrinter):
+    def _print_Float(self, number: Expr) -> str:
+        return f"{float(number):.{DIGITS}g}"
+
+
+def text(formula: Expr) -> str:
+    """Sorting the terms of a long formula of time would take seconds."""
+    return _Text({"order": "none" if formula.has(sympy.Float) else None}).doprint(formula)
+
+
+def abbreviated(formulas: list[Expr]) -> tuple[list[tuple[Expr, Expr]], list[Expr]]:
+    """The parts that repeat, each with a letter, and the formulas in those letters."""
+    return sympy.cse(formulas, symbols=sympy.numbered_symbols("x", start=1), order="none")
+
+
+def latex(formula: Expr) -> str:
+    return _Latex().doprint(formula)
 
 
 def continuous(formula: Expr) -> Expr:
@@ -183,11 +233,13 @@ def smooth(formula: Expr, point: Mapping[Expr, float]) -> Expr:
     def taken(part: Expr) -> Expr:
         if isinstance(part, sympy.Piecewise):
             return next(piece for piece, holds in part.args if holds.xreplace(values))
+        if hasattr(part, "line_at"):  # a table of expert load
+            return part.line_at(part.args[0].xreplace(values))
         pick = max if isinstance(part, sympy.Max) else min  # a floor or a ceiling has one argument
         return pick(part.args, key=lambda argument: argument.xreplace(values))
 
     kinks = (sympy.Min, sympy.Max, sympy.floor, sympy.ceiling, sympy.Piecewise)
-    return formula.replace(lambda part: isinstance(part, kinks), taken)
+    return formula.replace(lambda part: isinstance(part, kinks) or hasattr(part, "line_at"), taken)
 
 
 def first_crossing(formula: Expr, symbol: Expr, limit: float) -> int | None:

@@ -117,7 +117,8 @@ class Quantity:
     leaves_out: str
     parameters: tuple[str, ...]
     function: Callable[..., Number | Parts]  # the parts add up
-    reads_model: bool  # if so, the function takes the model before its parameters
+    reads_model: bool  # if so, and it is not timed, it takes the model before its parameters
+    timed: bool  # if so, it takes only a batch on a deployment, which scenario fields describe
 
     @property
     def dimension(self) -> Dimension:
@@ -132,9 +133,11 @@ def quantity(unit: str, leaves_out: str = "") -> Callable[[F], F]:
 
     def register(function: F) -> F:
         names = inspect.signature(function).parameters
-        parameters = tuple(name for name in names if name != "model")
+        parameters = tuple(name for name in names if name not in ("model", "batch"))
         name, meaning = function.__name__, inspect.getdoc(function) or ""
-        QUANTITIES[name] = Quantity(name, unit, meaning, leaves_out, parameters, function, "model" in names)
+        timed = "batch" in names
+        reads_model = timed or "model" in names
+        QUANTITIES[name] = Quantity(name, unit, meaning, leaves_out, parameters, function, reads_model, timed)
         return function
 
     return register

@@ -2,7 +2,7 @@
 
 import ast
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,13 @@ from dsv41sim.errors import InputError, unknown
 from dsv41sim.evidence.claims import (
     quantities_model,  # noqa: F401 (they fill QUANTITIES)
     quantities_serving,  # noqa: F401 (they fill QUANTITIES)
+    quantities_time,
 )
 from dsv41sim.evidence.claims.expression import Argument, call_arguments, evaluate
 from dsv41sim.evidence.claims.quantity import PARAMETERS, QUANTITIES, Absent, Parts, Quantity
 from dsv41sim.evidence.claims.units import COUNT, Amount, parse_unit
 from dsv41sim.readers.config import CONFIG_KEYS, load_model
+from dsv41sim.spec.gpu import GPU_KEYS
 from dsv41sim.spec.model import Model
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.task import Task
@@ -47,6 +49,7 @@ class Scope:
     folder: Path = Path()  # where a model given as a relative path is looked for
     given: Mapping[str, Any] = field(default_factory=dict)  # arguments, where a call leaves them out
     commands: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # see `_answer`
+    fields: Mapping[str, Any] = field(default_factory=dict)  # of a scenario, for the quantities of time
 
     def __post_init__(self) -> None:
         self.under_test = self.load(None, {})
@@ -98,9 +101,35 @@ class Scope:
         return {"formula": evaluate(node, self.lookup).value}
 
     def parts(self, quantity: Quantity, arguments: list[Argument], keywords: dict[str, Argument]) -> Parts:
+        if quantity.timed:
+            return self.timed_parts(quantity, self.scenario(quantity.name, arguments, keywords), keywords)
         model, values = self._bind(quantity.name, quantity.parameters, arguments, keywords)
         found = quantity.function(model, **values) if quantity.reads_model else quantity.function(**values)
         return (found or {quantity.name: 0}) if isinstance(found, Mapping) else {quantity.name: found}
+
+    def timed_parts(self, quantity: Quantity, given: Scenario, passed: Collection[str]) -> Parts:
+        return quantity.function(quantities_time.wave(quantities_time.start(given)))
+
+    def scenario(self, name: str, arguments: list[Argument], keywords: dict[str, Argument]) -> Scenario:
+        """The scope's scenario under a call's fields and keys. Its `context` is the prompt."""
+        if arguments:
+            raise InputError(f'{name} takes named fields: {name}(gpu="h200", concurrency=64).')
+        own = self._fields(name, keywords, {*Scenario.model_fields, "context"} - {"overrides"})
+        prompt = {"input_tokens": self.given["context"]} if "context" in self.given else {}
+        if "context" in own:
+            own["input_tokens"] = own.pop("context")
+        own["overrides"] = self.fields.get("overrides", {}) | own["overrides"]
+        return Scenario.parse(prompt | {**self.fields, **own})
+
+    def _fields(self, name: str, keywords: dict[str, Argument], known: Set[str]) -> dict[str, Any]:
+        """A call's keywords as fields, with its model, and its keys of the model and the GPU as overrides."""
+        fields = {key: _plain(key, value) for key, value in keywords.items()}
+        changes = {key: fields.pop(key) for key in fields.keys() - known}
+        for key in changes.keys() - {*CONFIG_KEYS, *GPU_KEYS}:
+            raise unknown(f"field of {name}", key, [*Scenario.model_fields, *CONFIG_KEYS, *GPU_KEYS])
+        if "model" not in fields:
+            fields["model"], changes = self.model, {**self.overrides, **changes}
+        return fields | {"overrides": changes, "model": self._located(str(fields["model"]))}
 
     def _answer(self, name: str, arguments: list[Argument], keywords: dict[str, Argument]) -> Amount:
         """One figure of a whole command, as in `fit("kv_tokens", gpu="h200", tp=4)`."""
@@ -108,14 +137,7 @@ class Scope:
             raise InputError(
                 f'{name} takes a key of its result in quotes, then fields: {name}("KEY", gpu="h200").'
             )
-        fields = {key: _plain(key, value) for key, value in keywords.items()}
-        changes = {key: fields.pop(key) for key in fields.keys() - _COMMAND_FIELDS}
-        for key in changes.keys() - CONFIG_KEYS:
-            raise unknown(f"field of {name}", key, [*Scenario.model_fields, *CONFIG_KEYS])
-        if "model" not in fields:
-            fields["model"], changes = self.model, {**self.overrides, **changes}
-        fields["overrides"] = changes
-        result = self.commands[name](**fields | {"model": self._located(str(fields["model"]))}).to_dict()
+        result = self.commands[name](**self._fields(name, keywords, _COMMAND_FIELDS)).to_dict()
         key, figures = arguments[0], [key for key, value in result.items() if isinstance(value, int | float)]
         if key not in figures:
             if key in result and result[key] is None:

@@ -11,6 +11,8 @@ from dsv41sim.evidence.claims.units import readable
 from dsv41sim.report.result import Result
 from dsv41sim.report.view import Block, Code, Table, as_html
 
+LONG_FORMULA = 4000  # characters
+
 
 @dataclass(frozen=True)
 class Listed:
@@ -41,7 +43,8 @@ class QuantityList(Result):
         return [
             Table(["Quantity", "Unit", "Meaning", "Arguments"], rows),
             Table(["Argument", "Default", "Meaning", "Choices"], arguments),
-            'Every quantity also takes model="NAME" and config keys. Try: dsv41sim explain bank_bytes',
+            'Every quantity also takes model="NAME" and config keys; those of time and cost take a '
+            "scenario's fields and a GPU's keys too. Try: dsv41sim explain bank_bytes",
         ]
 
 
@@ -61,25 +64,41 @@ class Explanation(Derivation, Result):
     def _limits(self) -> str:
         return f"Leaves out: {self.leaves_out}." if self.leaves_out else ""
 
+    def _shown(self) -> tuple[list[tuple[Any, Any]], list[Any]]:
+        """The terms' formulas. Where they are long, the parts that repeat are named and given once."""
+        from dsv41sim.evidence.claims.formula import abbreviated
+
+        formulas = [term._expression for term in self.terms]
+        return abbreviated(formulas) if len(self.formula) > LONG_FORMULA else ([], formulas)
+
     def view(self) -> Sequence[Block]:
-        terms = Table(["Term", "Value", "Formula"], [[t.name, t.value, t.formula] for t in self.terms])
+        from dsv41sim.evidence.claims.formula import text
+
+        repeated, formulas = self._shown()
+        rows = [[term.name, term.value, text(each)] for term, each in zip(self.terms, formulas, strict=True)]
+        terms = Table(["Term", "Value", "Formula"], rows)
         values = [[self.letters[name], name, f"{value:,.15g}"] for name, value in self.values.items()]
         return [
             self._headline(),
-            terms if len(self.terms) > 1 else Code(f"= {self.formula}"),
+            terms if len(self.terms) > 1 else Code(f"= {text(formulas[0])}"),
+            Table(["With", "For"], [[text(letter), text(part)] for letter, part in repeated])
+            if repeated
+            else "",
             Table(["Where", "Is", "Value"], values) if values else "",
             self._limits(),
         ]
 
     def to_latex(self) -> str:
-        from sympy import latex
+        from dsv41sim.evidence.claims.formula import latex
 
+        repeated, formulas = self._shown()
         several, name = len(self.terms) > 1, _words(self.quantity)
         lines = [
-            f"{_words(term.name) if several else name} &= {latex(term._expression)}"
+            f"{_words(term.name) if several else name} &= {latex(formula)}"
             + (f" = {term.value:.15g}" if several else "")
-            for term in self.terms
+            for term, formula in zip(self.terms, formulas, strict=True)
         ]
+        lines += [f"{latex(letter)} &= {latex(part)}" for letter, part in repeated]
         where = [f"{latex(self._symbols[key])} = {value:.15g}" for key, value in self.values.items()]
         lines += ["&" + r",\; ".join(where[i : i + 8]) for i in range(0, len(where), 8)]
         lines.append(rf"{name} &= {self.value:.15g}\;{_words(self.unit)}")
