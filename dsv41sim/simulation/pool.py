@@ -99,6 +99,7 @@ class WorkerPool:
             prefill_tokens_ratio=self._window_tokens_per_chunk_token(),
             window_tails=policy.window_tails,
             window_tokens=self.deployment.model.sliding_window or 0,
+            window_page_tokens=policy.window_page_tokens,
             page_tokens=pages.page_tokens,
             chunk_multiple_tokens=min(policy.chunk_multiple_tokens, scenario.max_batched_tokens),
             reserves_output=policy.reserves_output,

@@ -18,7 +18,7 @@ SLACK_TOKENS = 1e-6  # running sums of fractional tokens round
 
 
 class Scheduler:
-    """Admits requests in order while they fit, and preempts the newest when they outgrow the pool.
+    """Admits requests in order while they fit, and preempts one when they outgrow the pool.
 
     Every decoding request gains its own constant `rate` of tokens a step, so sums over them are
     a base plus `rate * step`, and no step has to visit them.
@@ -94,13 +94,11 @@ class Scheduler:
         if config.keeps_prefixes and (request.path or request.tail):
             if cache.cached_tokens > room or config.prefix_lifetime_s < inf:
                 cache.trim(room, now_s)
-            if (
-                self.tails and config.snapshot_tokens
-            ):  # pages that lack a window are computed again, into new ones
+            if config.snapshot_tokens and self.tails:
+                # Pages that lack a window are computed again, into new ones.
                 cached = cache.match(request.path, now_s)[0]
-                cache.abandon(
-                    request.path, self.tails.match(request.path, cached - cached % config.page_tokens)
-                )
+                kept = self.tails.match(request.path, cached - cached % config.page_tokens)
+                cache.abandon(request.path, kept)
             shared, missed = cache.pin(request.path)
             cached = max(cached, shared - missed)
             request.held, request.held_tokens = request.path, shared
@@ -162,14 +160,14 @@ class Scheduler:
         """Whether a prompt's pages, a spare one and the growth of all answers fit."""
         page = self.config.page_tokens
         prompt = request.prompt - self.cache.match(request.path, now_s)[2]
-        needed = prompt + -request.prompt % page + page + reservation.starting_tokens() + freed
+        pages = prompt + -request.prompt % page + page
+        needed = pages + reservation.starting_tokens() + freed
         if self._left_tokens(step, needed + request.output + reservation.most_tokens) > 0:
             return True
         left = self._left_tokens(step, needed, exact=True)
-        if reservation.admitted_s == now_s:  # an overbooked pool admits one request a step
-            booked = reservation.all_answers_tokens(self.decoding, step)
-            if left + prompt + -request.prompt % page + page <= booked:
-                return False
+        follows_another = reservation.admitted_s == now_s
+        if follows_another and left + pages <= reservation.all_answers_tokens(self.decoding, step):
+            return False  # an overbooked pool admits one request a step
         left -= reservation.peak_tokens(prompt, request.output, self.decoding, step, freed)
         if left <= 0 and self.running and not (freed or reservation.starting):
             # As answers fill their pages, less is to come while no more is used.
