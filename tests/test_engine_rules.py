@@ -35,6 +35,8 @@ def deployed(**fields):
         ({"tp": 4, "max_graph_tokens": 0, **ADAPTIVE}, "without graphs"),
         ({"gpu": "mi355x", "dp": 8, "redundant_experts": 8}, "aiter_mega_moe"),
         ({"dp": 16, **MEGA}, "one NVLink domain"),
+        ({"dp": 6, "draft_tokens": 5, **MEGA}, "drafter's 128 experts"),
+        ({"dp": 7, **MEGA}, "does not divide 384 experts"),
         ({"tp": 4, "ep": 1, **MEGA}, "Use ep 4"),
         ({"gpu": "h200", "dp": 8, "engine_version": "0.34.0", **MEGA}, "has no moe_backend"),
         ({"gpu": "h200", "tp": 8, "moe_backend": "flashinfer_trtllm"}, "Use humming or marlin"),

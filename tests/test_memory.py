@@ -78,11 +78,11 @@ def test_bytes_per_position(fields, allocated):
     assert predict(**fields).pool.bytes_per_position == pytest.approx(allocated)
 
 
-def test_cut_experts_are_padded_and_dealt_ones_are_not():
-    cut, dealt = predict(tp=8).breakdown, predict(tp=8, ep=8).breakdown
-    assert cut["expert padding"] == pytest.approx(cut["routed experts"] / 3)
-    assert "expert padding" not in dealt
-    assert dealt["routed experts"] == 288_777_830_400 // 8
+def test_sharded_experts_are_padded_and_whole_ones_are_not():
+    sharded, whole = predict(tp=8).breakdown, predict(tp=8, ep=8).breakdown
+    assert sharded["expert padding"] == pytest.approx(sharded["routed experts"] / 3)
+    assert "expert padding" not in whole
+    assert whole["routed experts"] == 288_777_830_400 // 8
 
 
 def test_tensor_parallel_ranks_each_hold_the_whole_cache():

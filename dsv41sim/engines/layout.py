@@ -108,6 +108,17 @@ def require_even_experts(layout: Layout, experts: int, redundant: int) -> None:
         )
 
 
+def uneven_drafter(layout: Layout, model: Model, redundant: int, refuser: str) -> str | None:
+    """The refusal of a kernel that needs equal shares. DSpark has its own number of experts."""
+    experts = model.dspark_n_routed_experts or model.n_routed_experts
+    if (experts + redundant) % layout.ep == 0:
+        return None
+    return (
+        f"ep {layout.ep} does not divide the drafter's {experts} experts and {redundant} copies, which "
+        f"{refuser} refuses. Use another ep, or draft_tokens 0."
+    )
+
+
 def check_layout(layout: Layout, given: Scenario, model: Model) -> None:
     """Refuse what no engine could run."""
     tp, pp, dp, ep, _ = layout

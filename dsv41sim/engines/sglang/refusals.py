@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import ceil
 
 from dsv41sim.engines.base import Deployment
-from dsv41sim.engines.layout import Layout
+from dsv41sim.engines.layout import Layout, uneven_drafter
 from dsv41sim.engines.release import EXPERT_TILE
 from dsv41sim.engines.sglang.limits import graph_alignment
 from dsv41sim.spec.gpu import Gpu
@@ -65,12 +65,8 @@ def _dspark(deployment: Deployment) -> Iterator[str]:
     scenario, layout = deployment.scenario, deployment.layout
     if layout.tp > 1 and layout.dp > 1:
         yield f"With dp, SGLang's drafter needs tp 1. Use dp {layout.stage_gpus}, or draft_tokens 0."
-    experts = deployment.model.dspark_n_routed_experts or deployment.model.n_routed_experts
-    if (experts + scenario.redundant_experts) % layout.ep:
-        yield (
-            f"ep {layout.ep} does not divide the drafter's {experts} experts and "
-            f"{scenario.redundant_experts} copies, which SGLang refuses. Use another ep, or draft_tokens 0."
-        )
+    if refusal := uneven_drafter(layout, deployment.model, scenario.redundant_experts, "SGLang"):
+        yield refusal
     if scenario.verify == "adaptive" and scenario.role != "both":
         yield f"SGLang refuses adaptive verification with role {scenario.role}. Use verify fixed."
     if scenario.verify == "adaptive" and layout.dp > 1 and deployment.fuses_experts:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from dsv41sim.engines.base import Deployment
-from dsv41sim.engines.layout import nearest, stages
+from dsv41sim.engines.layout import nearest, stages, uneven_drafter
 from dsv41sim.spec.model import Model
 
 
 def refusals(deployment: Deployment) -> Iterator[str]:
     if deployment.scenario.verify == "adaptive":
         yield from _adaptive(deployment)
+    yield from _uneven_experts(deployment)
     if deployment.model.architecture != "v4.1":
         return
     if deployment.layout.pp > 1:
@@ -18,6 +19,21 @@ def refusals(deployment: Deployment) -> Iterator[str]:
         yield from _context_parallel(deployment)
     if deployment.gpu.is_amd and deployment.scenario.redundant_experts and not deployment.fuses_experts:
         yield "On ROCm, vLLM needs moe_backend aiter_mega_moe for redundant_experts. Set it, or use none."
+
+
+def _uneven_experts(deployment: Deployment) -> Iterator[str]:
+    """MegaMoE needs equal shares (models/deepseek_v4/nvidia/model.py). With copies, EPLB evens them out."""
+    scenario, model, layout = deployment.scenario, deployment.model, deployment.layout
+    if not deployment.fuses_experts or scenario.redundant_experts:
+        return
+    if model.n_routed_experts % layout.ep:
+        yield (
+            f"ep {layout.ep} does not divide {model.n_routed_experts} experts, which {scenario.moe_backend} "
+            "refuses. Use another ep, or leave out moe_backend."
+        )
+    has_dspark = scenario.draft_tokens and model.drafter == "dspark"
+    if has_dspark and (refusal := uneven_drafter(layout, model, 0, "MegaMoE")):
+        yield refusal
 
 
 def _adaptive(deployment: Deployment) -> Iterator[str]:
