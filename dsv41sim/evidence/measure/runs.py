@@ -48,11 +48,12 @@ class Run:
     @property
     def name(self) -> str:
         what = f"decode {self.rows} steps at {self.past}" if self.chunk == 1 else f"prefill {self.rows}"
-        return (
-            f"{what}, batch {self.batch}"
-            + ", encoder only" * self.skip
-            + ", no candidates" * (not self.candidates)
-        )
+        parts = [what, f"batch {self.batch}"]
+        if self.skip:
+            parts.append("encoder only")
+        if not self.candidates:
+            parts.append("no candidates")
+        return ", ".join(parts)
 
     def passes(self) -> Iterator[tuple[int, int, bool]]:
         """Start, stop, and whether the pass ends in logits."""
