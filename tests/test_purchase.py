@@ -136,6 +136,7 @@ def test_hours_out_of_order_are_refused(tmp_path):
     ("fields", "message"),
     [
         ({"hourly": "1,2,3"}, "has 3 hours"),
+        ({"hourly": "950,1.200," * 12}, "thousands point"),
         ({"hourly": "dayly"}, "no curve or file"),
         ({"hourly": [0] * 24}, "0 in every hour"),
         ({"hourly": [-1] + [1] * 23}, "0 or more"),

@@ -35,6 +35,9 @@ def read_hourly(given: PathLike | Sequence[float]) -> tuple[str, list[float]]:
     if len(cells) not in (DAY_HOURS, WEEK_HOURS):
         raise InputError(f"hourly: {source} has {len(cells)} hours. {_FORMS}")
     loads = [_load(cell, source) for cell in cells]
+    pointed = [cell for cell in cells if isinstance(cell, str) and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell)]
+    if pointed and any(re.fullmatch(r"\d{3}", str(cell)) for cell in cells):  # such as 950, then 1.200
+        raise InputError(f"hourly: {pointed[0]} may have a thousands point. Write {source} without those.")
     if not (peak := max(loads)):
         raise InputError(f"hourly: {source} is 0 in every hour. Give the busy hours a load.")
     return source, [load / peak for load in loads]

@@ -136,6 +136,8 @@ class Plan(Result):
         bill = ""
         if best.usd_per_hour is not None:
             bill = f", at {usd(best.usd_per_hour)}/hour (${best.usd_per_month:,.0f} a month)"
+        if bill and self.purchase and self.purchase.terms.reserved_price:
+            bill += " on demand"
         if self.ranked_by == "requests_s":
             return f"Most load: {number(best.requests_s)} requests/s on {best.label}{bill}."
         peak = " for the peak" if self.purchase and self.purchase.curve else ""
