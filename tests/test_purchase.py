@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import dsv41sim
 from dsv41sim.planning.bills import purchase
-from dsv41sim.planning.demand import Curve, Demand
+from dsv41sim.planning.demand import HourlyCurve, HourlyDemand
 from dsv41sim.planning.fleet_sizes import Size
 from dsv41sim.readers.config import load_model
 from dsv41sim.readers.hourly import read_hourly
@@ -26,7 +26,7 @@ def bought(shares, millions=100, factor=1.2, **terms):
     candidate = SimpleNamespace(decoding=SimpleNamespace(deployment=deployment), evidence=evidence)
     shares = np.array(shares, float)
     tokens = 0 * shares, 0 * shares, 1e6 * millions * shares
-    demand = Demand(Curve("a curve", shares), "request_rate", 10, 10, None, tokens)
+    demand = HourlyDemand(HourlyCurve("a curve", shares), "request_rate", 10, 10, None, tokens)
     return purchase(candidate, SIZES, demand, Terms.parse(terms))
 
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from dsv41sim.planning.candidates import Candidate
-from dsv41sim.planning.demand import Demand
+from dsv41sim.planning.demand import HourlyDemand
 from dsv41sim.planning.fleet_sizes import Size
 from dsv41sim.planning.prices import api_serves
 from dsv41sim.readers.hourly import DAY_HOURS, WEEK_HOURS
@@ -58,7 +58,7 @@ class _Priced(NamedTuple):
     api_usd: Floats  # for each time zone that the users may be in
 
 
-def purchase(candidate: Candidate, sizes: list[Size], demand: Demand, terms: Terms) -> Purchase:
+def purchase(candidate: Candidate, sizes: list[Size], demand: HourlyDemand, terms: Terms) -> Purchase:
     """`sizes` rise to the whole of `candidate`, which holds the peak."""
     deployment, shares = candidate.decoding.deployment, demand.curve.shares
     on_demand_usd = deployment.usd_per_gpu_hour
@@ -126,7 +126,7 @@ def _may_beat(other: _Priced, best: _Priced, factor: float) -> bool:
     return other is not best and min(more_gpu_usd * factor, more_gpu_usd / factor) + more_api_usd <= 0
 
 
-def _api_usd_by_hour(demand: Demand, terms: Terms) -> Floats:
+def _api_usd_by_hour(demand: HourlyDemand, terms: Terms) -> Floats:
     """For all the demand, as (time zones, hours). DeepSeek's prices double in some hours of UTC."""
     if terms.api_prices:
         return terms.api_prices.usd(*demand.tokens)[None]

@@ -16,15 +16,15 @@ MOST_HOURS = 24 * 31  # a longer trace is cut into this many equal parts
 
 
 @dataclass(frozen=True)
-class Curve:
+class HourlyCurve:
     source: str | None  # None where the load lasts all day
     shares: Floats  # of the busiest hour's requests
     from_trace: bool = False  # its hours count from the first request, and not from midnight
 
 
 @dataclass(frozen=True)
-class Demand:
-    curve: Curve
+class HourlyDemand:
+    curve: HourlyCurve
     load_field: str
     peak_load: float
     peak_requests_s: float
@@ -32,17 +32,17 @@ class Demand:
     tokens: tuple[Floats, Floats, Floats]  # input, cached and output, in each hour
 
 
-def load_curve(hourly: HourlyLike, goal: Goal) -> Curve:
+def load_curve(hourly: HourlyLike, goal: Goal) -> HourlyCurve:
     """The user's, or their workload's; else that of a trace that plays for hours; else flat."""
     recorded = None if goal.is_closed else goal.recorded
     if hourly is None and goal.given.workload:
         hourly = _workload_curve(goal.given.workload)
     if hourly is not None:
         source, shares = read_hourly(hourly)
-        return Curve(source, np.array(shares))
+        return HourlyCurve(source, np.array(shares))
     if recorded is not None and recorded.timed and len(requests := _by_hour(recorded)) > 1:
-        return Curve(recorded.name, requests / requests.max(), from_trace=True)
-    return Curve(None, np.ones(DAY_HOURS))
+        return HourlyCurve(recorded.name, requests / requests.max(), from_trace=True)
+    return HourlyCurve(None, np.ones(DAY_HOURS))
 
 
 def _workload_curve(name: str) -> HourlyLike:
@@ -54,7 +54,7 @@ def _workload_curve(name: str) -> HourlyLike:
     return curves.pop()
 
 
-def demand_of(goal: Goal, load: float, curve: Curve, terms: Terms) -> Demand:
+def demand_of(goal: Goal, load: float, curve: HourlyCurve, terms: Terms) -> HourlyDemand:
     """`load` is the curve's peak. For a trace's own curve it is the mean, as the trace was replayed whole."""
     traffic, tok_s = goal.given, answer_tok_s(terms.api_tok_s, goal.limit_ms("tpot"))
     peak_load = load / float(curve.shares.mean()) if curve.from_trace else load
@@ -71,7 +71,9 @@ def demand_of(goal: Goal, load: float, curve: Curve, terms: Terms) -> Demand:
         inputs * (traffic.cached_tokens or 0),
         outputs * (traffic.output_tokens or 0),
     )
-    return Demand(curve, goal.load_field, peak_load, requests_s, tok_s if goal.is_closed else None, tokens)
+    return HourlyDemand(
+        curve, goal.load_field, peak_load, requests_s, tok_s if goal.is_closed else None, tokens
+    )
 
 
 def _by_hour(trace: Trace, weights: Floats | None = None) -> Floats:

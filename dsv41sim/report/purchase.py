@@ -199,6 +199,12 @@ def machine_sections(nodes: Sequence[Node], failover: Failover | None) -> list[S
     ]
 
 
+def ram_lines(nodes: Sequence[Node], given_gb: float | None) -> list[str]:
+    if given_gb or not nodes[0].host_gb:
+        return []
+    return ["The machines' RAM is what is usual with this GPU. Check it against the offer, or give host_gb."]
+
+
 def assumption_lines(purchase: Purchase) -> list[str]:
     terms, lines = purchase.terms, []
     if terms.reserved_price and purchase.reserved_usd_per_gpu_hour:

@@ -222,6 +222,7 @@ class Plan(Result):
         lines = [
             *assumptions.price_lines([pool for option in weighed for pool in option.pools]),
             *assumptions.pool_lines(best.pools),
+            *purchase.ram_lines(best.nodes, self.scenario.host_gb),
             *assumptions.replay_lines(best.tiers, best.replay.routing, self._slo),
             f"In the replay, {percent(best.replay.hit_rate)} of the input hits the cache. "
             f"The medians' 80% intervals are {span(best.intervals['ttft_ms'])} ms for TTFT and "

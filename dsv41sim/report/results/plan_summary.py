@@ -7,7 +7,7 @@ from dsv41sim.engines.base import Deployment
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.planning import prices
 from dsv41sim.planning.bills import purchase
-from dsv41sim.planning.demand import Curve, demand_of
+from dsv41sim.planning.demand import HourlyCurve, demand_of
 from dsv41sim.planning.fleet_sizes import fleet_sizes
 from dsv41sim.planning.goal import Goal
 from dsv41sim.planning.headroom import Confirmed
@@ -23,7 +23,7 @@ from dsv41sim.spec.scenario import Scenario
 from dsv41sim.timing import trust
 
 
-def summarise_plan(goal: Goal, found: Found, pools: str, curve: Curve, terms: Terms) -> Plan:
+def summarise_plan(goal: Goal, found: Found, pools: str, curve: HourlyCurve, terms: Terms) -> Plan:
     options, unproven, quicker = (
         [_option(goal, each) for each in held] for held in (found.options, found.unproven, found.quicker)
     )
