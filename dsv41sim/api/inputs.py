@@ -11,7 +11,7 @@ from dsv41sim.spec.traffic import LOAD_FIELDS
 from dsv41sim.spec.workload import with_workload
 
 if TYPE_CHECKING:
-    from dsv41sim.memory.logged import Comparison
+    from dsv41sim.memory.logged import LoggedFigure
     from dsv41sim.readers.launch.interpret import Reading
 
 ScenarioLike = Scenario | Mapping[str, Any] | PathLike | None
@@ -23,7 +23,7 @@ _AS_GIVEN = {"tune_limits": False}  # a server that exists is answered as it is
 class Inputs:
     scenario: Scenario
     notes: list[str]
-    comparisons: "list[Comparison]" = field(default_factory=list)
+    comparisons: "list[LoggedFigure]" = field(default_factory=list)
 
 
 def scenario_from(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario:

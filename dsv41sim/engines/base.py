@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from dsv41sim.engines.builds import unloadable_part
 from dsv41sim.engines.defaults import Defaults, Setup
-from dsv41sim.engines.kv_pool import KvPool, Stage, cache_stages
+from dsv41sim.engines.kv_pool import CacheStage, KvPool, cache_stages
 from dsv41sim.engines.layout import Layout, Sharding
 from dsv41sim.engines.moe_backends import moe_refusal
 from dsv41sim.engines.release import EXPERT_TILE, CacheRecord, Release
@@ -187,7 +187,7 @@ class Deployment:
         return min(self.layout.tp, self.model.num_key_value_heads)
 
     @property
-    def cache_stages(self) -> tuple[Stage, ...]:
+    def cache_stages(self) -> tuple[CacheStage, ...]:
         return cache_stages(self.model, self.formats, self.layout.pp, self.scenario.draft_tokens > 0)
 
     @property

@@ -36,7 +36,7 @@ class KvPool:
         return pages * self.page_bytes + (self.peak_request_bytes if peak else self.request_bytes)
 
 
-class Stage(NamedTuple):
+class CacheStage(NamedTuple):
     """The caches that one pipeline stage writes."""
 
     entries: tuple[tuple[int, int, int], ...]  # each bank's ratio, main bytes and index bytes
@@ -48,7 +48,9 @@ class Stage(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def cache_stages(model: Model, formats: caches.CacheFormats, pp: int, drafter: bool) -> tuple[Stage, ...]:
+def cache_stages(
+    model: Model, formats: caches.CacheFormats, pp: int, drafter: bool
+) -> tuple[CacheStage, ...]:
     banks, found = caches.banks(model, formats, drafter), []
     for layers in stages(model, pp):
         is_last = layers.stop == model.num_hidden_layers
@@ -56,7 +58,7 @@ def cache_stages(model: Model, formats: caches.CacheFormats, pp: int, drafter: b
         reach = range(layers.start, layers.stop + draft_layers)
         held = [bank for bank in banks if bank.writer in reach]
         found.append(
-            Stage(
+            CacheStage(
                 tuple((bank.ratio, bank.main_entry_bytes, bank.index_entry_bytes) for bank in held),
                 sum(bank.bytes_per_position for bank in held),
                 len(layers),
@@ -68,11 +70,11 @@ def cache_stages(model: Model, formats: caches.CacheFormats, pp: int, drafter: b
     return tuple(found)
 
 
-def fullest(pipeline: tuple[Stage, ...]) -> Stage:
+def fullest(pipeline: tuple[CacheStage, ...]) -> CacheStage:
     return max(pipeline, key=lambda stage: stage.bytes_per_position)
 
 
-def plain_pool(stage: Stage, page_tokens: int, kv_shards: int) -> KvPool:
+def plain_pool(stage: CacheStage, page_tokens: int, kv_shards: int) -> KvPool:
     """The pool of a model without sliding windows."""
     return KvPool(page_tokens, page_tokens * stage.bytes_per_position / kv_shards)
 
@@ -87,7 +89,7 @@ def page_alignment(formats: caches.CacheFormats) -> int:
 
 
 @lru_cache(maxsize=256)
-def padded_page_bytes(stage: Stage, page_tokens: int, main_alignment: int, index_alignment: int) -> int:
+def padded_page_bytes(stage: CacheStage, page_tokens: int, main_alignment: int, index_alignment: int) -> int:
     """One page of every bank and of its index keys. A model with no bank still pays for a page."""
     if not stage.entries:
         return main_alignment

@@ -25,7 +25,7 @@ class Template(str):
 
 
 @dataclass(frozen=True)
-class Unknown:
+class UnknownValue:
     """A setting's value that the launch file does not give. Equal ones have the same value."""
 
     text: str = field(repr=False)  # never shown, since it may hold a secret
@@ -49,7 +49,7 @@ class Stated:
 
     def take(self, name: str) -> Any:
         """Remove a setting and return it. One whose value is unknown stays."""
-        return None if isinstance(self.settings.get(name), Unknown) else self.settings.pop(name, None)
+        return None if isinstance(self.settings.get(name), UnknownValue) else self.settings.pop(name, None)
 
 
 class Unmodelled(NamedTuple):

@@ -32,7 +32,7 @@ _LABELS = {
 
 
 @dataclass(frozen=True)
-class Comparison:
+class LoggedFigure:
     """A figure of a start-up log, beside the prediction."""
 
     name: str
@@ -41,7 +41,7 @@ class Comparison:
     predicted: int
 
 
-def explain_log(logged: Scenario, log: StartupLog) -> tuple[Scenario, list[str], list[Comparison]]:
+def explain_log(logged: Scenario, log: StartupLog) -> tuple[Scenario, list[str], list[LoggedFigure]]:
     """The log's server, with what the log leaves out and its measured KV budget filled in; and notes."""
     guesses, notes = _best_guesses(logged, log)
     deployment = resolve(logged.model_copy(update=guesses))
@@ -49,7 +49,7 @@ def explain_log(logged: Scenario, log: StartupLog) -> tuple[Scenario, list[str],
     predicted = _predicted(deployment, log)
     figures = log.figures | {"tokens_given_budget": log.figures.get("logged_kv_tokens", 0)}
     comparisons = [
-        Comparison(
+        LoggedFigure(
             label, "tokens" if "tokens" in key else "bytes", round(figures[key]), round(predicted[key])
         )
         for key, label in _LABELS.items()
@@ -74,7 +74,7 @@ def check_outcome(logged: Scenario, asked: Scenario, log: StartupLog) -> None:
 
 
 def _settled(deployment: Deployment, log: StartupLog) -> StartupLog:
-    """An engine may log its budget before warm-up and cut it after. The count of tokens comes last."""
+    """An engine may log its budget before warm-up and lower it after. The count of tokens comes last."""
     budget, tokens = log.figures.get("kv_bytes"), log.figures.get("logged_kv_tokens")
     if not (budget and tokens) or _is_capped(deployment.scenario):
         return log

@@ -48,12 +48,6 @@ def rank_router_text(deployment: Deployment) -> str:
     return f"{text}: `{command}`." if command else f"{text}."
 
 
-def limits_text(max_ttft_ms: float | None, max_tpot_ms: float | None) -> str:
-    """Empty where there is no limit."""
-    latencies = {"TTFT": max_ttft_ms, "TPOT": max_tpot_ms}
-    return " and ".join(f"{name} under {limit:,g} ms" for name, limit in latencies.items() if limit)
-
-
 def api_text(bill: ApiBill | None, usd_per_hour: float | None, error_factor: float) -> str:
     if bill is None:
         return ""

@@ -1,1 +1,1 @@
-"""Records and presets: what a model, a GPU, an engine and a scenario are."""
+"""Records and presets: what a model, a GPU, a workload and a scenario are."""

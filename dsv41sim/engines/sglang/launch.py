@@ -9,7 +9,7 @@ from dsv41sim.engines.launch import (
     Lifetime,
     Stated,
     Syntax,
-    Unknown,
+    UnknownValue,
     Unmodelled,
     above_one,
     largest,
@@ -100,7 +100,7 @@ class SglangDialect(Dialect):
         _take_graphs(stated)
         _take_replicas(stated)
         tp_size = settings.get("--tp-size")
-        if not isinstance(tp_size, Unknown):
+        if not isinstance(tp_size, UnknownValue):
             return
         if settings.get("--ep-size") == tp_size:
             del settings["--ep-size"]
@@ -162,11 +162,11 @@ def _take_replicas(stated: Stated) -> None:
     """Without DP attention, `--dp-size` counts whole replicas."""
     settings = stated.settings
     switch, size = settings.pop("--enable-dp-attention", False), settings.get("--dp-size", 1)
-    if isinstance(switch, Unknown):
+    if isinstance(switch, UnknownValue):
         settings["--dp-size"] = switch
     elif switch is not True or size == 1:
         settings.pop("--dp-size", None)
-        if isinstance(size, Unknown):
+        if isinstance(size, UnknownValue):
             stated.unread["n_gpus"] = f"--dp-size depends on {size.cause}"
         else:
             stated.replicas = whole_number("--dp-size", size)

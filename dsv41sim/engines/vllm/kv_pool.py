@@ -8,8 +8,8 @@ from math import ceil, lcm
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.kv_pool import (
+    CacheStage,
     KvPool,
-    Stage,
     fullest,
     padded_page_bytes,
     page_alignment,
@@ -59,7 +59,7 @@ def block_pool(deployment: Deployment, batches_in_flight: int) -> KvPool:
     )
 
 
-def _rings(deployment: Deployment, stage: Stage) -> int:
+def _rings(deployment: Deployment, stage: CacheStage) -> int:
     """One for each of V4.1's banks that merges several positions into an entry."""
     return sum(ratio > 1 for ratio, _, _ in stage.entries) if deployment.model.architecture == "v4.1" else 0
 

@@ -8,7 +8,7 @@ from dsv41sim.engines.launch import (
     Fields,
     Stated,
     Syntax,
-    Unknown,
+    UnknownValue,
     Unmodelled,
     above_one,
     largest,
@@ -86,7 +86,7 @@ class VllmDialect(Dialect):
             del settings["--max-model-len"]
             stated.shortens_context = True
         stated.page_tokens = settings.pop("--block-size", None)
-        if isinstance(backend := settings.get("--attention-config.backend"), Unknown):
+        if isinstance(backend := settings.get("--attention-config.backend"), UnknownValue):
             stated.unread["kv_dtype"] = f"the attention backend depends on {backend.cause}"
         _limits_by_other_flags(stated)
         stated.speculates = any(name.startswith("--speculative-config.") for name in settings)

@@ -15,7 +15,7 @@ from dsv41sim.readers.launch.find import find_servers
 from dsv41sim.readers.launch.flags import grouped
 from dsv41sim.readers.launch.interpret import Reading, complete, interpret, with_replicas
 from dsv41sim.readers.launch.releases import accepting_release, dated_settings, image_release, pinned_releases
-from dsv41sim.readers.launch.server import MAX_FILE_CHARACTERS, Place, Server
+from dsv41sim.readers.launch.server import MAX_FILE_CHARACTERS, FoundServer, Place
 from dsv41sim.readers.launch.settings import field_of, full_name, stated_by
 from dsv41sim.spec.gpu import load_gpu
 from dsv41sim.spec.scenario import DEFAULT_MODEL, Scenario
@@ -92,7 +92,7 @@ def _pools(command: PathLike, given: Mapping[str, Any], wanted: object) -> list[
     remarked = dict(re.findall(r"\b(\w{1,30})=(\w+)", remark))
     pinned = pinned_releases(text)
     overruled = given if wanted is None else {}  # servers keep their numbers, whatever is set beside them
-    members: list[tuple[Reading, list[Server]]] = []
+    members: list[tuple[Reading, list[FoundServer]]] = []
     for server, role in zip(servers, _roles(servers), strict=True):
         try:
             reading = _read(server, role, given, remarked, pinned)
@@ -120,11 +120,11 @@ def _text(command: PathLike) -> tuple[str, str]:
     return text.encode(errors="replace").decode(), "."
 
 
-def _flags(server: Server) -> dict[str, str]:
+def _flags(server: FoundServer) -> dict[str, str]:
     return {name.replace("_", "-"): "".join(values[:1]) for name, *values in grouped(server.arguments)}
 
 
-def _joins_another(server: Server) -> bool:
+def _joins_another(server: FoundServer) -> bool:
     """Whether this is a later node or rank of a server that spans several."""
     flags = _flags(server)
     return "--headless" in flags or any(
@@ -132,7 +132,7 @@ def _joins_another(server: Server) -> bool:
     )
 
 
-def _only_embeds(server: Server) -> bool:
+def _only_embeds(server: FoundServer) -> bool:
     """An embedding or ranking server often stands beside the one that generates."""
     flags = _flags(server)
     return "--is-embedding" in flags or flags.get("--runner", flags.get("--task")) in (
@@ -142,7 +142,7 @@ def _only_embeds(server: Server) -> bool:
     )
 
 
-def _roles(servers: list[Server]) -> list[str | None]:
+def _roles(servers: list[FoundServer]) -> list[str | None]:
     """Roles that Dynamo's flags or the servers' names give. A lone `decode` service serves everything."""
     roles: list[str | None] = []
     for server in servers:
@@ -157,7 +157,7 @@ def _roles(servers: list[Server]) -> list[str | None]:
 
 
 def _read(
-    server: Server,
+    server: FoundServer,
     role: str | None,
     given: Mapping[str, Any],
     remarked: dict[str, str],
@@ -195,7 +195,7 @@ def _read(
     return replace(reading, fields=fields | reading.fields | remarked, notes=notes)
 
 
-def _engine_name(server: Server, given: Mapping[str, Any]) -> str:
+def _engine_name(server: FoundServer, given: Mapping[str, Any]) -> str:
     if "engine" in given:
         return str(Scenario.parse({"engine": given["engine"]}).engine)
     if server.is_mapping:
@@ -219,7 +219,7 @@ def _settles(reading: Reading, given: Mapping[str, Any]) -> object:
     return own, set(reading.unread), reading.replicas, reading.refusal
 
 
-def _pool(reading: Reading, servers: list[Server], given: Mapping[str, Any]) -> Pool:
+def _pool(reading: Reading, servers: list[FoundServer], given: Mapping[str, Any]) -> Pool:
     names = [each.place.name or "server" for each in servers]
     if reading.refusal:
         return Pool(names, reading)

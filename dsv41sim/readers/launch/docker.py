@@ -10,7 +10,7 @@ from typing import Any
 from dsv41sim.errors import InputError
 from dsv41sim.readers.launch.documents import copies, mapping, sequence, variables, word
 from dsv41sim.readers.launch.programs import mount, run_container, run_script
-from dsv41sim.readers.launch.server import Place, Server
+from dsv41sim.readers.launch.server import FoundServer, Place
 from dsv41sim.readers.launch.shell.script import Script
 
 _HERE_DOCUMENT = re.compile(r"""(?ims)^(COPY|RUN)\b([^\n]*?)<<-?["']?(\w+)["']?([^\n]*)\n(.*?)(?:^\3$|\Z)""")
@@ -31,7 +31,7 @@ def _filled(text: str, values: dict[str, str], place: Place) -> str:
     return re.sub(pattern, lambda found: "$" if found[0] == "$$" else expander.inside(found[0]), text)
 
 
-def in_dockerfile(text: str, place: Place) -> list[Server]:
+def in_dockerfile(text: str, place: Place) -> list[FoundServer]:
     for _, before, _, after, body in _HERE_DOCUMENT.findall(text):
         for path in (before + after).split()[-1:]:
             place.written[posixpath.basename(path)] = body
@@ -74,10 +74,10 @@ def _exec_form(text: str) -> list[str]:
         ) from None
 
 
-def in_compose(document: dict[str, Any], host: Place) -> list[Server]:
+def in_compose(document: dict[str, Any], host: Place) -> list[FoundServer]:
     values = (host.read_variables(".env") if host.read(".env") else {}) | host.environment
     services = mapping(_interpolated(document["services"], values, host))
-    servers: dict[str, list[Server]] = {}  # by profile
+    servers: dict[str, list[FoundServer]] = {}  # by profile
     for name in services:
         service = _extended(services, name)
         environment: dict[str, str] = {}
@@ -140,7 +140,7 @@ def _words(value: Any) -> list[str] | None:
     return split_words(value) if isinstance(value, str) else [word(each) for each in sequence(value)]
 
 
-def in_unit(text: str, place: Place) -> list[Server]:
+def in_unit(text: str, place: Place) -> list[FoundServer]:
     text = re.sub(r"(?m)^[ \t]*[#;].*\n", "", text).replace("\\\n", " ")
     for line in re.findall(r"(?m)^Environment=(.*)", text):
         place = place.with_environment(variables(split_words(line)))

@@ -11,7 +11,7 @@ from dsv41sim.readers.launch.documents import load_documents, mapping, word
 from dsv41sim.readers.launch.flags import arguments_of, call_values
 from dsv41sim.readers.launch.manifests import in_manifests
 from dsv41sim.readers.launch.programs import run_container, run_script
-from dsv41sim.readers.launch.server import Place, Server
+from dsv41sim.readers.launch.server import FoundServer, Place
 from dsv41sim.readers.launch.shell.commands import Shell
 
 _PASTED = str.maketrans(
@@ -30,7 +30,7 @@ _YAML = re.compile(
 )
 
 
-def find_servers(text: str, place: Place) -> list[Server]:
+def find_servers(text: str, place: Place) -> list[FoundServer]:
     """An unknown program that takes an engine's flags counts only where nothing else is found."""
     try:
         servers = _in_text(_cleaned(text), place)
@@ -60,7 +60,7 @@ def _start(text: str) -> str:
     return re.sub(r"(?m)^[ \t]*#.*", "", text).lstrip()
 
 
-def _in_text(text: str, place: Place) -> list[Server]:
+def _in_text(text: str, place: Place) -> list[FoundServer]:
     if len(blocks := _FENCE.split(text)) > 1 and not text.startswith("#!"):
         return _in_blocks([textwrap.dedent(block) for block in blocks[1::2]], place)
     start = _start(text)
@@ -78,14 +78,14 @@ def _in_text(text: str, place: Place) -> list[Server]:
     return run_script(text.strip().strip("`") if start.startswith("`") else text, place)
 
 
-def _in_blocks(blocks: list[str], place: Place) -> list[Server]:
+def _in_blocks(blocks: list[str], place: Place) -> list[FoundServer]:
     """A page's shell blocks are one script, since an earlier one may set variables."""
     documents = [each for each in blocks if _DOCKERFILE.match(_start(each)) or _YAML.match(_start(each))]
     servers = _in_text("\n".join(each for each in blocks if each not in documents), place)
     return servers + [server for block in documents for server in _in_text(block, place)]
 
 
-def _in_yaml(text: str, place: Place) -> list[Server]:
+def _in_yaml(text: str, place: Place) -> list[FoundServer]:
     servers, others = [], []
     for document in load_documents(text):
         if mapping(document, "services") and "kind" not in document:
@@ -97,7 +97,7 @@ def _in_yaml(text: str, place: Place) -> list[Server]:
     return servers + in_manifests(others, place)
 
 
-def _in_python(text: str, engine: Engine, place: Place) -> list[Server]:
+def _in_python(text: str, engine: Engine, place: Place) -> list[FoundServer]:
     """An engine with no server of its own is started by `export` lines and a call."""
     program = engine.launch.syntax.program
     call = re.search(rf"(?s)\b{program}\(.*", text[: text.rfind(")") + 1])
@@ -106,4 +106,4 @@ def _in_python(text: str, engine: Engine, place: Place) -> list[Server]:
     shell = Shell(place, lambda *_: [])
     shell.run_text("\n".join(re.findall(r"(?m)^(?:export |[A-Z_]+=).*", text[: call.start()])))
     environment = {name: value for name, value in shell.variables.items() if isinstance(value, str)}
-    return [Server(engine.name, arguments_of(call_values(call[0])), place.with_environment(environment))]
+    return [FoundServer(engine.name, arguments_of(call_values(call[0])), place.with_environment(environment))]

@@ -7,7 +7,7 @@ from typing import Any
 
 from dsv41sim.engines.base import Engine
 from dsv41sim.engines.flags import Settings, read_flags
-from dsv41sim.engines.launch import Stated, Unknown
+from dsv41sim.engines.launch import Stated, UnknownValue
 from dsv41sim.engines.registry import load_engine
 from dsv41sim.engines.release import MTP_DRAFTS
 from dsv41sim.errors import InputError
@@ -163,7 +163,7 @@ def _take_model(
 
 
 def _text(value: object) -> str:
-    return value.text if isinstance(value, Unknown) else str(value)
+    return value.text if isinstance(value, UnknownValue) else str(value)
 
 
 def _take_unmodelled(engine: Engine, stated: Stated) -> str:
@@ -184,7 +184,7 @@ def _take_unmodelled(engine: Engine, stated: Stated) -> str:
 
 def _take_unknown(engine: Engine, stated: Stated) -> None:
     for name, value in list(stated.settings.items()):
-        if isinstance(value, Unknown):
+        if isinstance(value, UnknownValue):
             stated.settings[name] = True
             if wanted := field_of(name, engine):
                 stated.unread[wanted] = f"{name} depends on {value.cause}"

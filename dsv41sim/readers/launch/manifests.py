@@ -19,7 +19,7 @@ from dsv41sim.readers.launch.programs import (
     run_script,
     setting_names,
 )
-from dsv41sim.readers.launch.server import Place, Server
+from dsv41sim.readers.launch.server import FoundServer, Place
 from dsv41sim.readers.launch.unknown import UNSEEN, unknowable
 from dsv41sim.spec.presets import engine_names
 
@@ -50,7 +50,7 @@ class Context:
     counts: tuple[tuple[str, Any], ...] = ()  # `prefill_workers` and the like
 
 
-def in_manifests(documents: list[Any], place: Place) -> list[Server]:
+def in_manifests(documents: list[Any], place: Place) -> list[FoundServer]:
     items = [item for each in documents for item in sequence(mapping(each).get("items", each))]
     data = {
         word(mapping(item, "metadata").get("name")): variables(mapping(item, "data"))
@@ -67,7 +67,7 @@ def in_manifests(documents: list[Any], place: Place) -> list[Server]:
     ]
 
 
-def _walk(node: Any, context: Context) -> Iterator[Server]:
+def _walk(node: Any, context: Context) -> Iterator[FoundServer]:
     context.place.budget.spend()
     if isinstance(node, list):
         for item in node:
@@ -202,7 +202,7 @@ def _filled(text: str, values: dict[str, str], place: Place) -> str:
     return re.sub(r"\$\$|\$\((\w+)\)", value, text)
 
 
-def _container(node: dict[str, Any], context: Context) -> list[Server]:
+def _container(node: dict[str, Any], context: Context) -> list[FoundServer]:
     place = context.place
     # llm-d's chart and KServe write the command themselves, and name the engine in these keys.
     variable = next((name for name in place.environment if name.endswith("_ADDITIONAL_ARGS")), "")
@@ -219,7 +219,7 @@ def _container(node: dict[str, Any], context: Context) -> list[Server]:
     if isinstance(node.get("args"), str) and not command:
         arguments = split_words(arguments[0])
     if charted and not command:
-        return [Server(charted, [*_model_flag(context), *context.layout, *arguments, *extra], place)]
+        return [FoundServer(charted, [*_model_flag(context), *context.layout, *arguments, *extra], place)]
     if isinstance(node.get("command"), str) and not arguments:
         return run_script(command[0], place)
     found = run_container(command or None, arguments, place)
@@ -230,7 +230,7 @@ def _model_flag(context: Context) -> list[str]:
     return ["--model", context.model] if context.model else []
 
 
-def _completed(server: Server, context: Context) -> Server:
+def _completed(server: FoundServer, context: Context) -> FoundServer:
     """Where no program is named, a chart or an operator writes the start of the command."""
     if server.engine:
         return server
@@ -238,7 +238,7 @@ def _completed(server: Server, context: Context) -> Server:
     return replace(server, engine=context.engine, arguments=[*model, *context.layout, *server.arguments])
 
 
-def _flag_map(node: dict[str, Any], context: Context) -> list[Server]:
+def _flag_map(node: dict[str, Any], context: Context) -> list[FoundServer]:
     """An engine's `--config` file, or the same flags inside a recipe or a chart's values."""
     flags = {flag_name(key): value for key, value in node.items()}
     extra = [each for name in flags if _EXTRA.fullmatch(name) for each in sequence(flags[name])]
@@ -265,7 +265,7 @@ def _flag_map(node: dict[str, Any], context: Context) -> list[Server]:
     }
     arguments = [*_model_flag(context), *context.layout, *arguments_of(own), *words]
     engine = engine_of_image(context.place.image) or context.engine
-    return [Server(engine, arguments, context.place, is_mapping=True)]
+    return [FoundServer(engine, arguments, context.place, is_mapping=True)]
 
 
 def _extra_words(item: Any) -> list[str]:

@@ -9,7 +9,7 @@ from functools import cache
 from dsv41sim.engines.launch import Syntax
 from dsv41sim.engines.registry import all_engines
 from dsv41sim.readers.launch.machines import with_slurm_job
-from dsv41sim.readers.launch.server import Place, Server
+from dsv41sim.readers.launch.server import FoundServer, Place
 from dsv41sim.readers.launch.shell.commands import Shell
 from dsv41sim.readers.launch.unknown import is_unknown, unset
 
@@ -45,24 +45,24 @@ def engine_of_image(image: str) -> str | None:
     return next((name for name, syntax in _syntaxes() if re.search(syntax.images, repository)), None)
 
 
-def run_script(text: str, place: Place, arguments: Sequence[str] = ()) -> list[Server]:
+def run_script(text: str, place: Place, arguments: Sequence[str] = ()) -> list[FoundServer]:
     shell = Shell(with_slurm_job(text, place), started_by, arguments)
     shell.run_text(text)
     return shell.servers
 
 
-def run_container(entrypoint: list[str] | None, arguments: list[str], place: Place) -> list[Server]:
+def run_container(entrypoint: list[str] | None, arguments: list[str], place: Place) -> list[FoundServer]:
     """`entrypoint` is None where the image's own is kept."""
     found = started_by([*(entrypoint or []), *arguments], place, None)
     if entrypoint is None and all(server.guessed for server in found):
         engine = engine_of_image(place.image)
         is_program = _PROGRAM.fullmatch(posixpath.basename("".join(arguments[:1])))
         if arguments and not is_program and (engine or has_settings(arguments)):
-            found = [Server(engine, arguments, place)]
+            found = [FoundServer(engine, arguments, place)]
     return [replace(server, beside_others=True) if len(found) == 1 else server for server in found]
 
 
-def started_by(words: list[str], place: Place, given: str | None) -> list[Server]:
+def started_by(words: list[str], place: Place, given: str | None) -> list[FoundServer]:
     """The servers that a command starts. `given` is its input."""
     place.budget.spend(len(words) // 4)
     if not words or words[0] in _ONLY_MENTION or "--help" in words:
@@ -78,7 +78,7 @@ def started_by(words: list[str], place: Place, given: str | None) -> list[Server
         elif (script := _script_file(word, place)) is not None:
             return run_script(script, replace(place, script=word), words[index + 1 :])
         elif launched := _launcher(name, following):
-            return [Server(launched[0], words[index + launched[1] :], place, beside_others=False)]
+            return [FoundServer(launched[0], words[index + launched[1] :], place, beside_others=False)]
         elif name in _CONTAINER_TOOLS and following in (["run"], ["create"], ["container"]):
             return _docker_run(words[index + 2 + (following == ["container"]) :], place)
         elif name in _SHELLS and (found := _shell(words[index + 1 :], place, given)) is not None:
@@ -93,7 +93,7 @@ def started_by(words: list[str], place: Place, given: str | None) -> list[Server
     first_flag = next(index for index, word in enumerate(words) if word.startswith("-"))
     named = first_flag > 1 and "/" in words[first_flag - 1] and not words[first_flag - 1].endswith(".py")
     start = first_flag + 2 if words[first_flag] == "-m" else first_flag - named
-    return [Server(None, words[start:], place, beside_others=False, guessed=True)]
+    return [FoundServer(None, words[start:], place, beside_others=False, guessed=True)]
 
 
 def has_settings(words: list[str]) -> bool:
@@ -113,7 +113,7 @@ def _script_file(word: str, place: Place) -> str | None:
     return place.read(word) if word.endswith((".sh", ".bash", ".sbatch", ".slurm")) else None
 
 
-def _shell(arguments: list[str], place: Place, given: str | None) -> list[Server] | None:
+def _shell(arguments: list[str], place: Place, given: str | None) -> list[FoundServer] | None:
     for index, word in enumerate(arguments[:-1]):
         if re.fullmatch(r"-[a-z]*c[a-z]*", word):
             script, *rest = [each for each in arguments[index + 1 :] if each != "--"] or [""]
@@ -129,7 +129,7 @@ def _slurm_option(word: str, place: Place) -> Place:
     return place.with_environment({pair[1]: pair[2] for pair in pairs if pair})
 
 
-def _docker_run(words: list[str], host: Place) -> list[Server]:
+def _docker_run(words: list[str], host: Place) -> list[FoundServer]:
     environment: dict[str, str] = {}
     mounts: dict[str, str] = {}
     options: dict[str, str] = {}

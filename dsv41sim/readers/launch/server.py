@@ -92,7 +92,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Server:
+class FoundServer:
     engine: str | None  # None: the file does not say
     arguments: list[str]
     place: Place

@@ -4,12 +4,12 @@ import re
 
 from dsv41sim.engines.base import Engine
 from dsv41sim.engines.flags import Flag
-from dsv41sim.engines.launch import Stated, Unknown
+from dsv41sim.engines.launch import Stated, UnknownValue
 from dsv41sim.engines.registry import all_engines
 from dsv41sim.errors import InputError, nearest
 from dsv41sim.readers.launch.documents import load_documents
 from dsv41sim.readers.launch.flags import arguments_of, grouped, store, typed
-from dsv41sim.readers.launch.server import Server
+from dsv41sim.readers.launch.server import FoundServer
 from dsv41sim.readers.launch.unknown import MARK, described, is_unknown, name_in
 from dsv41sim.spec.scenario import Scenario
 
@@ -24,7 +24,7 @@ _SUPPLIED_BY = {"drafter": "draft_tokens", "verified_tokens": "draft_tokens", "g
 _SHARED_FIELDS = ("tp", "dp", "ep", "mem_fraction", "max_context", "max_batched_tokens", "max_requests")
 
 
-def stated_by(server: Server, engine: Engine) -> Stated:
+def stated_by(server: FoundServer, engine: Engine) -> Stated:
     stated = Stated()
     groups = [[full_name(engine, name), *values] for name, *values in grouped(server.arguments)]
     groups[0] = [word for word in groups[0] if word not in ("serve", "start")]
@@ -45,7 +45,7 @@ def stated_by(server: Server, engine: Engine) -> Stated:
     for name, text in server.place.environment.items():
         stated.settings[name] = typed(name, text) if name in known else ""
     stated.settings = {
-        full_name(engine, name): Unknown(value, described(value)) if is_unknown(value) else value
+        full_name(engine, name): UnknownValue(value, described(value)) if is_unknown(value) else value
         for name, value in stated.settings.items()
     }
     return stated
@@ -86,7 +86,7 @@ def _spellings(engine: Engine, wanted: str | None = None) -> list[str]:
     return [each for flag in engine.flags if wanted in (None, flag.field) for each in _names(flag)]
 
 
-def _configured(path: str, server: Server, engine: Engine, stated: Stated) -> list[list[str]]:
+def _configured(path: str, server: FoundServer, engine: Engine, stated: Stated) -> list[list[str]]:
     """The flags of a `--config` file, which those on the command line overrule."""
     text = server.place.read(path)
     if text is None:

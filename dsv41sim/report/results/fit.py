@@ -7,7 +7,7 @@ from typing import Any
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.memory.budget import Memory
-from dsv41sim.memory.logged import Comparison
+from dsv41sim.memory.logged import LoggedFigure
 from dsv41sim.memory.startup import describe
 from dsv41sim.memory.weights import weights_on_gpu
 from dsv41sim.report.charts import Bars, Chart
@@ -65,7 +65,7 @@ class FitResult(Result):
     breakdown: dict[str, int]
     fixes: list[Fix]
     command: str
-    log: list[Comparison]
+    log: list[LoggedFigure]
     warnings: list[str]
     notes: list[str]
     scenario: Scenario

@@ -31,7 +31,7 @@ _OPERATIONS: dict[str, Callable[[int, int], Any]] = {
 }
 
 
-class Scope(Protocol):
+class HasVariables(Protocol):
     variables: dict[str, Any]
 
     def text(self, node: Node | None) -> str: ...
@@ -48,7 +48,7 @@ def operate(left: str, sign: str, right: str) -> str:
     return result if INTEGER.fullmatch(result) else unknowable("arithmetic")
 
 
-def calculate(node: Node, scope: Scope) -> str:
+def calculate(node: Node, scope: HasVariables) -> str:
     operands = parts(node)
     sign = "".join(source(child) for child in node.children if not child.is_named)
     if not (node.type.endswith("_expression") or node.type == "variable_assignment"):

@@ -8,7 +8,7 @@ from functools import partial
 
 from tree_sitter import Node
 
-from dsv41sim.readers.launch.server import Place, Server
+from dsv41sim.readers.launch.server import FoundServer, Place
 from dsv41sim.readers.launch.shell import state
 from dsv41sim.readers.launch.shell.conditions import Outcome, outcome_of
 from dsv41sim.readers.launch.shell.expansion import Value, items_of
@@ -18,7 +18,7 @@ from dsv41sim.readers.launch.shell.utilities import formatted, printed
 from dsv41sim.readers.launch.unknown import UNSEEN, is_unknown, unknowable
 
 # The servers that a program starts, given its words, its place and its input.
-Finder = Callable[[list[str], Place, str | None], list[Server]]
+Finder = Callable[[list[str], Place, str | None], list[FoundServer]]
 # Scripts ask these a question. Any other program is taken to succeed, unless an `if` asks.
 _PROBES = ("grep", "egrep", "which", "command", "type", "hash", "nvidia-smi", "rocm-smi", "pgrep")
 _HOLDS_FUNCTIONS = re.compile(r"lib|util|func|helper|conda|profile|bashrc|modules")  # and no settings

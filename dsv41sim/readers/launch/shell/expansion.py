@@ -27,7 +27,7 @@ MAX_RANGE = 256
 MAX_PATTERN_CHARACTERS = 1000  # of a text that a pattern is cut from
 
 
-class Piece(NamedTuple):
+class WordPart(NamedTuple):
     text: str
     quoted: bool = False
     starts_word: bool = False  # as each later element of "${ARRAY[@]}" does
@@ -94,7 +94,7 @@ class Expander:
     def number(self, node: Node) -> str:
         return calculate(node, self)
 
-    def _pieces(self, node: Node, quoted: bool = False) -> list[Piece]:
+    def _pieces(self, node: Node, quoted: bool = False) -> list[WordPart]:
         pieces = self._expand(node, quoted)
         size = sum(len(piece.text) for piece in pieces)
         if size > MAX_CHARACTERS:
@@ -102,15 +102,15 @@ class Expander:
         self._budget.spend(1 + size // 200 + len(pieces) // 8)
         return pieces
 
-    def _expand(self, node: Node, quoted: bool) -> list[Piece]:
+    def _expand(self, node: Node, quoted: bool) -> list[WordPart]:
         match node.type:
             case "raw_string" if not quoted:
-                return [Piece(source(node)[1:-1], True)]
+                return [WordPart(source(node)[1:-1], True)]
             case "ansi_c_string":
-                return [Piece(source(node)[2:-1].replace("\\n", "\n").replace("\\'", "'"), True)]
+                return [WordPart(source(node)[2:-1].replace("\\n", "\n").replace("\\'", "'"), True)]
             case "string":
                 inner = self._span(node, node.children[1:-1], node.start_byte + 1, node.end_byte - 1, True)
-                return inner if inner or "@" in source(node) else [Piece("", True)]
+                return inner if inner or "@" in source(node) else [WordPart("", True)]
             case "concatenation" | "command_name" | "translated_string":
                 return self._span(node, node.children, node.start_byte, node.end_byte, quoted)
             case "simple_expansion" | "expansion":
@@ -118,17 +118,21 @@ class Expander:
                 return _literal(source(node).partition("$")[0], quoted) + self._parameter(node, quoted)
             case "command_substitution":
                 blanks = source(node).removesuffix(source(node).lstrip())
-                return [Piece(blanks + self._output_of(node).rstrip("\n"), quoted)]
+                return [WordPart(blanks + self._output_of(node).rstrip("\n"), quoted)]
             case "arithmetic_expansion":
                 blanks = source(node).partition("$")[0]
-                return [Piece(blanks + [*map(self.number, parts(node)), "0"][len(parts(node)) - 1], quoted)]
+                return [
+                    WordPart(blanks + [*map(self.number, parts(node)), "0"][len(parts(node)) - 1], quoted)
+                ]
             case "brace_expression" if ends := re.fullmatch(r"\{(\d{1,9})\.\.(\d{1,9})\}", source(node)):
-                return [Piece(" ".join(counted(int(ends[1]), int(ends[2]))))]
+                return [WordPart(" ".join(counted(int(ends[1]), int(ends[2]))))]
             case "process_substitution":
-                return [Piece(unknowable("command"))]
+                return [WordPart(unknowable("command"))]
         return _literal(source(node), quoted)
 
-    def _span(self, node: Node, children: Sequence[Node], start: int, end: int, quoted: bool) -> list[Piece]:
+    def _span(
+        self, node: Node, children: Sequence[Node], start: int, end: int, quoted: bool
+    ) -> list[WordPart]:
         """The expansions and quotations among `children`, and the plain text around them."""
         pieces = []
         for child in children:
@@ -138,17 +142,17 @@ class Expander:
                 start = child.end_byte
         return pieces + self._plain(source(node, start, end), quoted)
 
-    def _plain(self, text: str, quoted: bool) -> list[Piece]:
+    def _plain(self, text: str, quoted: bool) -> list[WordPart]:
         """The grammar leaves some variables as text, such as the second of `$A/$B-x`."""
         pieces = []
         for index, chunk in enumerate(re.split(r"(?<!\\)\$([A-Za-z_]\w*)", text)):
-            pieces += [Piece(self.scalar(chunk), quoted)] if index % 2 else _literal(chunk, quoted)
+            pieces += [WordPart(self.scalar(chunk), quoted)] if index % 2 else _literal(chunk, quoted)
         return pieces
 
-    def _parameter(self, node: Node, quoted: bool) -> list[Piece]:
+    def _parameter(self, node: Node, quoted: bool) -> list[WordPart]:
         target = next(iter(node.named_children), None)
         if target is None:
-            return [Piece(unknowable("shell"), quoted)]
+            return [WordPart(unknowable("shell"), quoted)]
         name, index = source(target), None
         if target.type == "subscript":
             name, key = source(target.children[0]), target.child_by_field_name("index")
@@ -171,7 +175,7 @@ class Expander:
                 return chosen
         if (index or name) == "*":
             items = [" ".join(items)]
-        return [Piece(item, quoted, starts_word=place > 0) for place, item in enumerate(items)]
+        return [WordPart(item, quoted, starts_word=place > 0) for place, item in enumerate(items)]
 
     def index(self, name: str, key: Node | None) -> str:
         text = self.text(key)
@@ -197,20 +201,22 @@ class Expander:
             return [value.get(index or "0", "")]
         return items_of(value)[int(index or 0) :][:1] or [""]
 
-    def _default(self, name: str, items: list[str], operator: str, other: list[Piece]) -> list[Piece] | None:
+    def _default(
+        self, name: str, items: list[str], operator: str, other: list[WordPart]
+    ) -> list[WordPart] | None:
         """What `${NAME:-other}` and its kin give; None where that is the variable's own value."""
         value = "".join(items)
         missing = is_blank(value) and (operator[0] == ":" or value != "" or not items)
         if operator[-1] == "+":
             is_doubtful = is_unset_layout(value) and _joined(other).startswith("-")
             if is_doubtful or (not missing and MARK.fullmatch(value) and _joined(other).startswith("-")):
-                return [Piece(" ".join(one_of([_joined(other).split(), []], value)))]
+                return [WordPart(" ".join(one_of([_joined(other).split(), []], value)))]
             return [] if missing else other
         if not missing:
             return None
         is_set_elsewhere = UNSEEN.keys() <= self.variables.keys() and is_unset_layout(value)
         if operator[-1] == "?" or is_set_elsewhere:
-            other = [Piece(unknowable(value or name))]
+            other = [WordPart(unknowable(value or name))]
         if operator[-1] != "-":
             self.variables[name] = _joined(other)
         return other
@@ -243,14 +249,14 @@ def _edit(text: str, operator: str, operand: str) -> str:
     return unknowable("pattern")
 
 
-def _literal(text: str, quoted: bool) -> list[Piece]:
+def _literal(text: str, quoted: bool) -> list[WordPart]:
     chunks = re.split(r'\\([$`"\\\n}])' if quoted else r"(?s)\\(.)", text)
     return [
-        Piece(chunk, quoted or index % 2 == 1)
+        WordPart(chunk, quoted or index % 2 == 1)
         for index, chunk in enumerate(chunks)
         if chunk and not (index % 2 and chunk == "\n")
     ]
 
 
-def _joined(pieces: list[Piece]) -> str:
+def _joined(pieces: list[WordPart]) -> str:
     return "".join(f" {piece.text}" if piece.starts_word else piece.text for piece in pieces)

@@ -7,7 +7,7 @@ from functools import partial
 
 from tree_sitter import Node
 
-from dsv41sim.readers.launch.server import Place, Server
+from dsv41sim.readers.launch.server import FoundServer, Place
 from dsv41sim.readers.launch.shell import state
 from dsv41sim.readers.launch.shell.conditions import (
     Outcome,
@@ -38,7 +38,7 @@ class Script:
             bool(place.environment) and not UNSEEN.keys() <= place.environment.keys()
         )
         self.functions: dict[str, Node] = {}
-        self.servers: list[Server] = []
+        self.servers: list[FoundServer] = []
         self.output: list[str] = []
         self.stopped = ""  # by exit, return, break or continue
         self.doubts = 0  # unknown conditions that the present statement is under
