@@ -30,6 +30,16 @@ def test_we_agree(starts, check):
         )
 
 
+@pytest.mark.parametrize("redundant", [0, 6])
+@pytest.mark.parametrize("drafts", [0, 5])
+@pytest.mark.parametrize("backend", ["flashinfer_trtllm", "deep_gemm_mega_moe"])
+def test_uneven_shares_of_experts(backend, drafts, redundant):
+    """Six ranks divide the model's experts and not the drafter's. Random scenarios seldom come here."""
+    fields = {"moe_backend": backend, "draft_tokens": drafts, "redundant_experts": redundant}
+    start = Start({"engine": "vllm", "gpu": "b200", "dp": 6, "ep": 6} | fields)
+    assert not [found for check in CHECKS for found in check(start)]
+
+
 @pytest.mark.parametrize("gpu", ["h200", "b200"])
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])
 def test_planned_commands_start(engine, gpu):
