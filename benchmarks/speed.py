@@ -32,6 +32,7 @@ PEER_COMMANDS = (
     f"cli default {PEER_OPTIONS} --total-gpus 32",
 )
 LIMITS = {"max_ttft_ms": 2000, "max_tpot_ms": 30}
+AGENTS = {"workload": "coding-agent", "concurrency": 256, "max_ttft_ms": 2000, "max_tpot_ms": 20}
 # Command, what the input is, positional arguments, options.
 CASES = [
     ("model", "default", (), {}),
@@ -49,10 +50,14 @@ CASES = [
     ),
     ("estimate", "2,000 cases", (), {"cases": "cases.csv"}),
     ("plan", "the peer's case, 32 B200", (), PEER_TRAFFIC | LIMITS | {"max_gpus": 32, "concurrency": 1024}),
+    ("plan", "the README's 256 agents", (), AGENTS | {"gpu": "b200"}),
+    ("plan", "the most that 8 B200 hold", (), LIMITS | {"gpu": "b200", "n_gpus": 8}),
     ("plan", "every GPU", (), {}),
+    ("plan", "every GPU, 256 agents", (), AGENTS),
     ("plan", "every GPU, 4,096 of them", (), LIMITS | {"max_gpus": 4096, "request_rate": 3000}),
     ("simulate", "default", (), {}),
     ("simulate", "50,000 requests", (), {"requests": 50_000, "workload": "coding-agent"}),
+    ("simulate", "the cache cliff", (), {"workload": "coding-agent", "tp": 2, "cliff": True}),
     ("cache", "default", (), {}),
     ("cache", "50,000 requests", (), {"requests": 50_000, "workload": "coding-agent"}),
     ("experts", "default", (), {}),
@@ -66,6 +71,10 @@ CASES = [
     ("calibrate", "3 runs", ("3.csv",), {"output": "calibration.yaml"}),
     ("calibrate", "300 runs", ("300.csv",), {"output": "calibration.yaml"}),
 ]
+WEKA = Path(__file__).resolve().parents[2] / "shared/traces/weka"
+if WEKA.exists():
+    on_weka = {"gpu": "b200", "trace": WEKA, "users": 2000, "max_ttft_ms": 3000, "max_tpot_ms": 20}
+    CASES.append(("plan", "2,000 agents on the Weka trace", (), on_weka))
 
 
 def process_cost(arguments: list[str], repeats: int = REPEATS) -> tuple[float, float]:
@@ -102,7 +111,7 @@ def main(peer: str | None) -> None:
     write_inputs()
     rows = [["--help", "", *process_cost([COMMAND, "--help"]), None]]
     for name, label, arguments, options in CASES:
-        flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+        flags = [f"--{key.replace('_', '-')}={value}".removesuffix("=True") for key, value in options.items()]
         rows.append([name, label, *process_cost([COMMAND, name, *arguments, *flags])])
     for command in PEER_COMMANDS if peer else ():
         rows.append(["aisimulate", command.split()[1], *process_cost([peer, *command.split()]), None])

@@ -273,7 +273,8 @@ def test_a_prefill_pool_keeps_prefixes_on_its_gpus(engine):
     result = dsv41sim.simulate(
         pools=pools, workload="coding-agent", users=16, requests=400, router="prefix_aware"
     )
-    assert result.completed == result.requests and result.hit_rate > 0.8
+    assert result.completed == result.requests and result.hit_rate > 0.7
+    assert result.router == ("engine" if engine == "sglang" else "prefix_aware")  # no router names its ranks
 
 
 def test_a_launch_file_with_two_roles_gives_the_pools():

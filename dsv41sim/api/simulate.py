@@ -15,10 +15,11 @@ from dsv41sim.readers.traces.trace import Trace
 from dsv41sim.report.results.simulate import Simulation
 from dsv41sim.report.results.simulate_summary import summarise
 from dsv41sim.simulation.cache.tiers import CacheTiers
+from dsv41sim.simulation.cliff import find_cliff
 from dsv41sim.simulation.deployment_file import DeploymentFile, load_deployment_file
 from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.sweep import LoadPoint, most_load, sweep_load
-from dsv41sim.simulation.workers import workers
+from dsv41sim.simulation.workers import given_workers, workers
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.slo import Limit, Slo
 from dsv41sim.spec.traffic import LENGTH_FIELDS, LOAD_FIELDS, generated_traffic, without
@@ -66,7 +67,7 @@ def simulate(
 
     `sweep` finds the most load that meets the limits, and `cliff` the most
     users before the prefix cache collapses. Either runs on `executor`, on the Dask cluster at
-    `scheduler`, or on local processes; the result is the replay at that load.
+    `scheduler`, or on this machine; the result is the replay at that load.
     """
     seed, requests = whole("seed", seed, 0) or 0, fields.get("requests")
     if cliff and (max_ttft_ms or max_tpot_ms):
@@ -118,6 +119,11 @@ def simulate(
         notes.append(CLIFF_NOTE)
 
     cluster, points = experiment.cluster(), list[LoadPoint]()
+    if cliff:
+        with given_workers(executor, scheduler) as maybe_pool, working("Replays done") as advance:
+            points, outcome = find_cliff(experiment, limits, maybe_pool, advance)
+        experiment = experiment.at((most_load(points) or points[0]).load)
+        return summarise(experiment, experiment.cluster(), outcome, limits, points, notes)
     if sweep:
         with workers(executor, scheduler) as pool, working("Replays done") as advance:
             points = sweep_load(experiment, limits, pool, advance)

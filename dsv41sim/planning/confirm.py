@@ -99,7 +99,11 @@ def confirm(
     share = replayed_share(goal, candidate, load)
     experiment = experiment_for(goal, candidate, load, share)
     enough, usual = enough_requests(goal, candidate, load * share), len(experiment.trace)
-    most = ceil(patience * enough) if goal.recorded is None else max(enough, CLIENT_TRACE_REQUESTS)
+    most = (
+        ceil(patience * enough)
+        if goal.recorded is None
+        else max(enough, ceil(CLIENT_TRACE_REQUESTS * patience / PATIENCE))
+    )
     if goal.recorded is None and usual < most:
         experiment = replace(experiment, requests=most)
     judge = _Judge(goal, experiment, margin, enough, most, usual)
@@ -154,7 +158,7 @@ class _Judge:
         )
 
     def cause(self, outcome: Outcome, strain: Strain) -> Cause | None:
-        if (~outcome.served).mean() > MAX_REJECTED + 2 * self.goal.rejected_share:
+        if rejects_many(self.goal, outcome):
             return "context"
         # With the margin it is enough to pass; at the user's own limits, another run must pass too.
         missed = any(share > allowed for share, _, allowed in self._misses(outcome, self.margin))
@@ -208,6 +212,10 @@ class _Judge:
         late = arrival_s > np.median(arrival_s)
         grown_s = (np.median(life_s[rows][late]) - np.median(life_s[rows][~late])) / 1e3
         return max(found, float(grown_s / (arrival_s[late].mean() - arrival_s[~late].mean()) / BEHIND))
+
+
+def rejects_many(goal: Goal, outcome: Outcome) -> bool:
+    return bool((~outcome.served).mean() > MAX_REJECTED + 2 * goal.rejected_share)
 
 
 def latency_strain(goal: Goal, outcome: Outcome, margin: Margin) -> tuple[float, float]:

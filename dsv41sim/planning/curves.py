@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsv41sim.engines.base import Deployment
+from dsv41sim.memory.budget import Memory
 from dsv41sim.memory.host import host_need, room_bytes
 from dsv41sim.memory.startup import Started
 from dsv41sim.planning.goal import WAITED_PROMPTS, WAITED_SHARE, Goal
+from dsv41sim.planning.tune import most_host_cache_gb
 from dsv41sim.queueing import predict
 from dsv41sim.queueing.hits import routed_hit_tokens
 from dsv41sim.queueing.load import MEDIAN
@@ -34,7 +36,7 @@ class Curves(NamedTuple):
     tpot_ms: Any
     latency_s: Any  # the mean
     gpus: Any  # that a replica takes up on rented nodes
-    kept: Any  # requests whose tokens the GPUs hold
+    kept: Any  # requests whose tokens the GPUs hold, or the largest tier in host memory
     is_guess: Any
     ttft_margin: Any
     tpot_margin: Any
@@ -74,6 +76,15 @@ def ttft_limit_ms(goal: Goal, idle_ttft_ms: Any, margin: Any, latency_s: Any) ->
     if goal.bounds_queue:
         return (1 + WAITED_PROMPTS) * idle_ttft_ms + WAITED_SHARE * 1e3 * latency_s
     return goal.limit_ms("ttft") / margin
+
+
+def _kept(goal: Goal, deployment: Deployment, memory: Memory, tokens: int) -> float:
+    on_host = (
+        1e9 * most_host_cache_gb(goal, deployment) / memory.pool.bytes_for(tokens)
+        if goal.replays_cache
+        else 0
+    )
+    return max(memory.resident_requests(tokens) * deployment.layout.dp, on_host)
 
 
 def _footprint(deployment: Deployment) -> int:
@@ -135,7 +146,7 @@ def curves(goal: Goal, started: Sequence[Started], role: str) -> Curves:
         tpot_ms,
         in_flight / rate,
         np.array([each.layout.gpus if goal.given.n_gpus else _footprint(each) for each in deployments]),
-        np.array([memory.resident_requests(tokens) for _, memory in started]) * steps.layout.dp,
+        np.array([_kept(goal, *each, tokens) for each in started]),
         np.array([each.level == "guess" for each in evidence]),
         *(np.array([getattr(each, name) for each in margins]) for name in ("ttft", "tpot", "load")),
     )

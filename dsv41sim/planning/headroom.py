@@ -10,6 +10,7 @@ from dsv41sim.planning.confirm import (
     enough_requests,
     experiment_for,
     latency_strain,
+    rejects_many,
     replayed_share,
 )
 from dsv41sim.planning.goal import Goal, Margin
@@ -18,6 +19,8 @@ from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.outcome import Outcome
 
 MORE_LOAD = (0.1, 0.2, 0.35, 0.5, 1, 2, 4)
+SLACK_POWER = 1.4  # latency grows more slowly than load; this sets only where the search starts
+PATIENCE = 1.4  # less than a verdict on the plan itself gets
 WHOLE_SESSIONS = 1000  # up to here the headline's replay is of the whole fleet
 
 
@@ -58,7 +61,7 @@ def confirmed(goal: Goal, candidate: Candidate, in_full: bool, with_headroom: bo
         outcome = experiment.run()
     else:
         outcome = experiment.run(stop=lambda so_far: len(so_far.trace) >= enough)
-    if not all(check.holds for check in outcome.checks(goal.limits)):
+    if rejects_many(goal, outcome) or not all(check.holds for check in outcome.checks(goal.limits)):
         return None
     return Confirmed(
         candidate, experiment, outcome, share, headroom(goal, candidate, outcome) if with_headroom else None
@@ -70,12 +73,12 @@ def headroom(goal: Goal, candidate: Candidate, planned: Outcome) -> Headroom:
     loads = [candidate.load * (1 + more) for more in MORE_LOAD]
     loads = sorted({int(load) if goal.is_closed else load for load in loads} - {candidate.load})
     strain = max(*latency_strain(goal, planned, Margin()), candidate.strain.throughput, 0.1)
-    step = max(bisect_right(loads, candidate.load / strain) - 1, 0)
+    step = max(bisect_right(loads, candidate.load / strain**SLACK_POWER) - 1, 0)
     held, failed, gives_way = -1, len(loads), None
     while failed - held > 1:
         verdict = None
         if loads[step] > candidate.load * goal.margin(candidate.evidence).load:  # or it has held already
-            verdict = confirm(goal, candidate, loads[step], Margin(), patience=1.5)
+            verdict = confirm(goal, candidate, loads[step], Margin(), PATIENCE)
         if verdict is None or verdict.holds:
             held, step = step, step + 1
         else:

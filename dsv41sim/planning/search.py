@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from itertools import count, product
+from itertools import count, product, starmap
 from math import inf
 
 import numpy as np
@@ -12,9 +12,10 @@ from dsv41sim.planning.candidates import shape
 from dsv41sim.planning.goal import Goal
 from dsv41sim.planning.headroom import Confirmed, confirmed
 from dsv41sim.planning.no_plan import Shortfall, shortfall, too_long
-from dsv41sim.planning.screen import Screen
+from dsv41sim.planning.screen import OnePoolScreen
 from dsv41sim.planning.sizing import Held, Sizer
 from dsv41sim.planning.space import Space
+from dsv41sim.planning.split_screen import SplitScreen
 from dsv41sim.planning.tune import provisioned
 from dsv41sim.progress import tracked, working
 from dsv41sim.simulation.workers import in_parallel
@@ -47,7 +48,7 @@ def search(
     replays = count(1)
     with working("Replaying candidates") as advance_to:
         sizers = [
-            Sizer(Screen(space, split, guess), lambda: advance_to(next(replays)))
+            Sizer((SplitScreen if split else OnePoolScreen)(space, guess), lambda: advance_to(next(replays)))
             for split, space, guess in product(splits, spaces, (False, True))
         ]
         found = _Search(goal, sizers, executor).run(top, compares)
@@ -57,7 +58,7 @@ def search(
 class _Search:
     def __init__(self, goal: Goal, sizers: list[Sizer], executor: Executor | None) -> None:
         self.goal, self.sizers, self.executor = goal, sizers, executor
-        self._finished: dict[tuple[int, bool], Confirmed | None] = {}
+        self._finished: dict[tuple[Sizer, object, bool], Confirmed | None] = {}
 
     def run(self, top: int, compares: bool) -> Found:
         """Choose, and replay the chosen as `simulate` would. Any that fails there is struck off."""
@@ -93,13 +94,11 @@ class _Search:
         if not is_guess and (guess := _cheapest([s for s in self.sizers if s.screen.guess], best.cost)):
             found.append(guess)
 
+        gpus = list(dict.fromkeys(sizer.screen.space.gpu.name for sizer in self.sizers))
+
         def gpus_left() -> list[str]:
             shown = {held.sizer.screen.space.gpu.name for held in found}
-            return [
-                name
-                for name in dict.fromkeys(s.screen.space.gpu.name for s in self.sizers)
-                if name not in shown
-            ]
+            return [name for name in gpus if name not in shown]
 
         for name in gpus_left() if compares else ():
             own = [sizer for sizer in self.sizers if sizer.screen.space.gpu.name == name]
@@ -122,18 +121,14 @@ class _Search:
         return options[:top], sorted(unproven, key=lambda held: held.rank)
 
     def _finish(self, chosen: list[Held]) -> list[Confirmed | None]:
-        keys = [(id(held.trial), held is chosen[0]) for held in chosen]
+        keys = [(held.sizer, held.trial.candidate.key, held is chosen[0]) for held in chosen]
         new = {key: held for key, held in zip(keys, chosen, strict=True) if key not in self._finished}
-        calls = [(self.goal, held.trial.candidate, in_full, True) for (_, in_full), held in new.items()]
-        results = (
-            in_parallel(self.executor, confirmed, calls) if self.executor else (confirmed(*c) for c in calls)
-        )
-        for (key, held), result in zip(
-            new.items(), tracked(results, "Finding headroom", len(calls)), strict=True
-        ):
+        calls = [(self.goal, held.trial.candidate, in_full, True) for (*_, in_full), held in new.items()]
+        results = in_parallel(self.executor, confirmed, calls) if self.executor else starmap(confirmed, calls)
+        for key, result in zip(new, tracked(results, "Finding headroom", len(calls)), strict=True):
             self._finished[key] = result
             if result is None:
-                held.sizer.strike_off(held.trial)
+                new[key].sizer.strike_off(new[key].trial)
         return [self._finished[key] for key in keys]
 
     def _quicker(self, best: Held) -> list[Confirmed]:
@@ -142,9 +137,8 @@ class _Search:
         if goal.given.n_gpus or goal.spare_nodes or goal.recorded is not None:
             return []
         found = []
-        for rung in sorted(
-            {sizer.under(scale * best.cost + 1e-6)[-1] for scale in FRONTIER_SCALES} - {best.rung}
-        ):
+        rungs = {sizer.under(scale * best.cost + 1e-6)[-1] for scale in FRONTIER_SCALES}
+        for rung in sorted(rungs - {best.rung}):
             table = sizer.screen.table(*sizer.size(rung), widest=candidate.n_gpus)
             within = (table.strain.max(axis=1) <= max(1, *candidate.strain)) & (table.cache <= 1)
             if within.any():
@@ -171,8 +165,7 @@ def _cheapest(sizers: list[Sizer], cost: float = inf) -> Held | None:
     first, start = _likeliest(one_pool, cost) or _likeliest(sizers, cost) or (None, None)
     for sizer in sorted(sizers, key=lambda each: each is not first):
         rungs = sizer.under(cost)
-        if rungs and (
-            held := sizer.cheapest(rungs, rungs[-1] if start is None or sizer is not first else start)
-        ):
+        rung = start if sizer is first and start is not None else rungs.stop - 1
+        if rungs and (held := sizer.cheapest(rungs, rung)):
             best, cost = held, held.cost
     return best

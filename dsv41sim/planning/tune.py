@@ -20,7 +20,7 @@ WORTHWHILE = 1.1  # the gain in cache for which a server leaves its engine's def
 HOST_CACHE_GB_PER_GPU = 64
 TAILS_PER_SESSION = (8, 4, 2)  # the most that fits; each turn leaves several, and the oldest go first
 KEPT_BESIDE_TAILS = 0.6  # of the KV pool, at the least
-FULL_SHARE = 0.9  # of the KV pool at its fullest, from which it binds
+FULL_SHARE = 0.97  # of the KV pool at its fullest, from which it binds
 BUSY_SHARE = 0.7  # of the cap on running requests, on average, from which it binds
 
 

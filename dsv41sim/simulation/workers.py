@@ -5,7 +5,7 @@ import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.util import find_spec
 from threading import Thread
 from typing import Any, TypeVar
@@ -44,6 +44,13 @@ def workers(executor: Executor | None = None, scheduler: str | None = None) -> I
                 for worker in set(multiprocessing.active_children()) - others:
                     worker.kill()
                 raise
+
+
+def given_workers(
+    executor: Executor | None, scheduler: str | None
+) -> AbstractContextManager[Executor | None]:
+    """`workers`, for replays that are too few or too short to be worth local processes."""
+    return workers(executor, scheduler) if executor or scheduler else nullcontext()
 
 
 def _start_worker() -> None:

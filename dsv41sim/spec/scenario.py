@@ -120,6 +120,9 @@ class Scenario(Record):
 
     draft_tokens: Annotated[Count, Field(le=64)] | None = _field("Speculation", "Drafts per step; 0 is off")
     accept_length: float | None = _field("Speculation", "Tokens per step, the model's own included", ge=1)
+    shared_acceptance: bool | None = _field(
+        "Speculation", "All requests accept alike in a step, as where a benchmark of SGLang forces the length"
+    )
     verify: Literal["fixed", "adaptive"] | None = _field("Speculation", "fixed or adaptive")
     routing: str | None = _field("Speculation", "Expert skew: real, uniform or a counts file")
     redundant_experts: Annotated[Count, Field(le=4096)] | None = _field(

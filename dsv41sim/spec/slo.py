@@ -60,7 +60,8 @@ class Slo:
             part: {name: limits.get(part, limits.get(None)) for name, limits in stated.items()}
             for part in (parts if named else ())
         }
-        return cls(**{name: limits.get(None) for name, limits in stated.items()}, **fields, by_workload=own)
+        common_ttft_ms, common_tpot_ms = (limits.get(None) for limits in stated.values())
+        return cls(common_ttft_ms, common_tpot_ms, **fields, by_workload=own)
 
     def __post_init__(self) -> None:
         for metric in ("ttft", "tpot"):

@@ -142,7 +142,7 @@ def _findings(cluster: Cluster, outcome: Outcome) -> list[str]:
     elif outcome.served.all() and outcome.cache_collapsed:
         ranks = cluster.front.deployment.ranks
         kept = follows_prefix(cluster.router, cluster.front.dp, cluster.front.replicas)
-        scattered = not kept and not cluster.tiers.store_gb
+        scattered = not kept and not cluster.tiers.store_gb and cluster.front.policy.router.rank_flags
         fix = "Route by prefix (--router prefix_aware), or add" if scattered else "Add"
         found.append(
             f"An unlimited cache would hit about {percent(possible_hit_rate(trace))}; the GPU pools hold "
