@@ -1,1 +1,1 @@
-"""Steady state under load, and the search for the cheapest deployment."""
+"""Plans: the search for a deployment, its bill, and the timing of sweeps and sessions."""

@@ -38,7 +38,7 @@ LOST_OF_MISSES, LOST_OF_INPUT = 0.25, 0.01  # lost hits count from these shares
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ReplayVerdict:
     cause: Cause | None  # None where it holds
     strain: Strain
     lost_hits: bool
@@ -93,7 +93,7 @@ def enough_requests(goal: Goal, candidate: Candidate, load: float) -> int:
 
 def confirm(
     goal: Goal, candidate: Candidate, load: float, margin: Margin, patience: float = PATIENCE
-) -> Verdict:
+) -> ReplayVerdict:
     """Replay under the margin's load and limits, and stop as soon as the verdict is sure."""
     load *= margin.load
     share = replayed_share(goal, candidate, load)
@@ -110,7 +110,7 @@ def confirm(
     outcome = experiment.run(stop=None if goal.given.requests else judge.is_sure)
     strain = Strain(*latency_strain(goal, outcome, margin), judge.backlog(outcome))
     ranks = candidate.decoding.ranks * share
-    return Verdict(
+    return ReplayVerdict(
         judge.cause(outcome, strain),
         strain,
         _lost_hits(outcome),

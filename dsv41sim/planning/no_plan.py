@@ -9,7 +9,7 @@ from dsv41sim.errors import InputError
 from dsv41sim.planning.confirm import enough_requests, experiment_for, replayed_share
 from dsv41sim.planning.goal import Goal
 from dsv41sim.planning.headroom import Confirmed
-from dsv41sim.planning.sizing import Sizer, Trial
+from dsv41sim.planning.sizing import Replayed, Sizer
 from dsv41sim.planning.space import Space
 
 ADVICE_ROOM = 1.25  # over what the nearest miss needed: a limit that it only just meets is not sure to hold
@@ -63,7 +63,7 @@ def shortfall(goal: Goal, sizers: Sequence[Sizer]) -> Shortfall:
     return Shortfall(binding, reason, nearest)
 
 
-def _needs(goal: Goal, trial: Trial) -> str:
+def _needs(goal: Goal, trial: Replayed) -> str:
     found = []
     for metric in ("ttft", "tpot"):
         strain = getattr(trial.verdict.strain, metric)

@@ -14,7 +14,7 @@ from dsv41sim.planning.curves import Curves, along, ttft_limit_ms
 from dsv41sim.planning.space import Space
 
 
-class Table(NamedTuple):
+class Screened(NamedTuple):
     """Deployments as arrays, with one entry or row each."""
 
     strain: Any  # the columns of Strain
@@ -40,30 +40,32 @@ class Screen(ABC):
         return len(self.roles) > 1
 
     @abstractmethod
-    def _weigh(self, curves: Sequence[Curves], gpus: int, load: float) -> Table:
+    def _weigh(self, curves: Sequence[Curves], gpus: int, load: float) -> Screened:
         """`curves` has each role's."""
 
     def _servers(self, kinds: list[int]) -> list[Started]:
         """One replica of each pool."""
         return [self.space.started[role][kind] for role, kind in zip(self.roles, kinds, strict=True)]
 
-    def table(self, gpus: int, load: float, skip: Collection[Shape] = (), widest: int | None = None) -> Table:
+    def table(
+        self, gpus: int, load: float, skip: Collection[Shape] = (), widest: int | None = None
+    ) -> Screened:
         """Each kind of deployment, as large as `gpus` allow. `skip` has layouts not to decode on."""
         found = [self.space.curves(role, min(widest or gpus, gpus - self.split)) for role in self.roles]
         if None in found:
-            return Table(np.zeros((0, 3)), *np.zeros((4, 0)), *np.zeros((2, 0, len(found)), int))
+            return Screened(np.zeros((0, 3)), *np.zeros((4, 0)), *np.zeros((2, 0, len(found)), int))
         table = self._weigh(list(filter(None, found)), gpus, load)
         self.evaluated += len(table.cache)
         if not skip:
             return table
         skipped = np.array([shape(each) in skip for each, _ in self.space.started[self.roles[-1]]])
-        return Table(*(column[~skipped[table.kinds[:, -1]]] for column in table))
+        return Screened(*(column[~skipped[table.kinds[:, -1]]] for column in table))
 
     def least_strain(self, gpus: int, load: float, skip: Collection[Shape] = ()) -> float:
         table = self.table(gpus, load, skip)
         return float(np.maximum(table.strain.max(axis=1), table.cache * (table.cache > 1)).min(initial=inf))
 
-    def candidate(self, table: Table, row: int, load: float) -> Candidate:
+    def candidate(self, table: Screened, row: int, load: float) -> Candidate:
         kinds, counts = table.kinds[row].tolist(), table.replicas[row].tolist()
         return Candidate(
             tuple(
@@ -79,7 +81,7 @@ class Screen(ABC):
             key=(*kinds, *counts, load),
         )
 
-    def layouts(self, table: Table) -> Any:
+    def layouts(self, table: Screened) -> Any:
         """For each row, a number that is the same where the decoding layout is."""
         shapes = np.array([hash(shape(each)) for each, _ in self.space.started[self.roles[-1]]])
         return shapes[table.kinds[:, -1]]
@@ -93,13 +95,13 @@ class Screen(ABC):
         in_flight: Any,
         kinds: list[Any],
         replicas: list[Any],
-    ) -> Table:
+    ) -> Screened:
         goal = self.goal
         sessions = load + 0 * in_flight if goal.is_closed else in_flight + load * goal.pause_s
         cache = 0 * sessions
         if goal.reuses and goal.given.arrivals != "burst":
             cache = tune.cache_cover(goal) * sessions / (front.kept * replicas[0])
-        return Table(
+        return Screened(
             np.stack(strain, 1),
             cache,
             tpot_ms,
@@ -115,7 +117,7 @@ class OnePoolScreen(Screen):
 
     roles = ("both",)
 
-    def _weigh(self, curves: Sequence[Curves], gpus: int, load: float) -> Table:
+    def _weigh(self, curves: Sequence[Curves], gpus: int, load: float) -> Screened:
         goal, (every,) = self.goal, curves
         fits = gpus % every.gpus == 0 if goal.given.n_gpus else every.gpus <= gpus
         kinds = np.flatnonzero(fits & (every.is_guess == self.guess))

@@ -11,7 +11,7 @@ import numpy as np
 from dsv41sim.errors import InputError
 from dsv41sim.planning import tune
 from dsv41sim.planning.candidates import Candidate, Shape
-from dsv41sim.planning.confirm import Cause, Verdict, confirm, replayed_share
+from dsv41sim.planning.confirm import Cause, ReplayVerdict, confirm, replayed_share
 from dsv41sim.planning.fleet import PART_NODE_GPUS
 from dsv41sim.planning.screen import Screen
 from dsv41sim.timing.trust import LEVELS
@@ -29,9 +29,9 @@ REMEDIES = 2  # for one candidate
 PROMISING, WORTH_A_LOOK = 1.015, 1.15
 
 
-class Trial(NamedTuple):
+class Replayed(NamedTuple):
     candidate: Candidate
-    verdict: Verdict
+    verdict: ReplayVerdict
 
 
 class Sizer:
@@ -39,7 +39,7 @@ class Sizer:
 
     def __init__(self, screen: Screen, on_replay: Callable[[], None]) -> None:
         self.screen, self.goal, self._on_replay = screen, screen.goal, on_replay
-        self.trials: dict[object, Trial] = {}
+        self.trials: dict[object, Replayed] = {}
         self.shown: set[Shape] = set()  # layouts that are left out, since an option has them
         self.tolerance = TOLERANCE
         node = self.goal.given.gpus_per_node or screen.space.gpu.node_gpus
@@ -105,13 +105,13 @@ class Sizer:
             rung, step = min(max(rung, failed + 1), held - 1), 2 * step
         return best
 
-    def held(self, trial: Trial, rung: int) -> "Held":
+    def held(self, trial: Replayed, rung: int) -> "Held":
         """On the rung that its machines cost, which may be below the one that it was found on."""
         if not self.goal.given.n_gpus:
             rung = bisect_left(range(rung), trial.candidate.fleet().billed_gpus, key=self._rented_gpus)
         return Held(self, trial, rung)
 
-    def attempt(self, rung: int) -> Trial | None:
+    def attempt(self, rung: int) -> Replayed | None:
         """The likeliest candidates in turn. Each failure corrects the closed form for those that remain."""
         gpus, load = self.size(rung)
         table, relieved = (self.screen.table(gpus, share * load, self.shown) for share in (1, RELIEF))
@@ -139,13 +139,14 @@ class Sizer:
             seen = np.where(table.strain[row, :2] > 0, seen, 1)
             tried |= layouts == layouts[row]
             weight = np.where(layouts == layouts[row], 1, 0.5)[:, None]
-            strain[:, :2] = np.maximum(strain[:, :2] * (count > 0), table.strain[:, :2] * seen**weight)
+            corrected = table.strain[:, :2] * seen**weight
+            strain[:, :2] = np.maximum(strain[:, :2], corrected) if count else corrected
             if trial.verdict.cause in ("throughput", "context"):
                 strain[:, 2] *= (WORTH_A_LOOK / max(table.strain[row, 2], 0.1)) ** weight[:, 0]
             count += 1
         return None
 
-    def trial(self, screened: Candidate, rung: int) -> Trial | None:
+    def trial(self, screened: Candidate, rung: int) -> Replayed | None:
         """Its replay, and others after a change to what bound it. None if it cannot have one on this rung."""
         goal = self.goal
         if screened.key not in self.trials:
@@ -159,7 +160,7 @@ class Sizer:
                 if candidate is None or not self.fits(candidate, rung):
                     break
                 verdict = confirm(goal, candidate, candidate.load, goal.margin(candidate.evidence))
-                self.trials[screened.key] = Trial(candidate, verdict)
+                self.trials[screened.key] = Replayed(candidate, verdict)
                 self._on_replay()
                 candidate = None if verdict.holds else tune.remedy(goal, candidate, verdict)
         if screened.key not in self.trials or not self.fits(self.trials[screened.key].candidate, rung):
@@ -177,10 +178,10 @@ class Sizer:
         except InputError:
             return False
 
-    def strike_off(self, trial: Trial) -> None:
+    def strike_off(self, trial: Replayed) -> None:
         """It failed a longer replay."""
         cause: Cause = "ttft" if trial.verdict.strain.ttft >= trial.verdict.strain.tpot else "tpot"
-        self.trials[trial.candidate.key] = Trial(trial.candidate, replace(trial.verdict, cause=cause))
+        self.trials[trial.candidate.key] = Replayed(trial.candidate, replace(trial.verdict, cause=cause))
 
     def nearest(self) -> Candidate | None:
         """What the closed form puts closest to the limits on the dearest rung."""
@@ -195,7 +196,7 @@ class Sizer:
 @dataclass(frozen=True, eq=False)
 class Held:
     sizer: Sizer
-    trial: Trial
+    trial: Replayed
     rung: int
 
     @property

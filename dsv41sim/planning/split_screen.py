@@ -10,7 +10,7 @@ import numpy as np
 from dsv41sim.memory.startup import Started
 from dsv41sim.planning.candidates import Shape, shape
 from dsv41sim.planning.curves import Curves, along, ttft_limit_ms
-from dsv41sim.planning.screen import Screen, Table
+from dsv41sim.planning.screen import Screen, Screened
 from dsv41sim.planning.space import Space
 from dsv41sim.timing.step import StepModel
 
@@ -30,7 +30,7 @@ class SplitScreen(Screen):
     def _servers(self, kinds: list[int]) -> list[Started]:
         return super()._servers(kinds) + ([self._vision] if self._vision else [])
 
-    def _weigh(self, curves: Sequence[Curves], gpus: int, load: float) -> Table:
+    def _weigh(self, curves: Sequence[Curves], gpus: int, load: float) -> Screened:
         """Each size of each decode pool, with the GPUs that are left for prefill."""
         goal, (every_front, every_back) = self.goal, curves
         pairs = self._paired(every_front, every_back)

@@ -11,7 +11,7 @@ from dsv41sim.memory.budget import SAFE_HEADROOM
 from dsv41sim.memory.host import expected_room_bytes, host_need, kv_tier_copies
 from dsv41sim.memory.startup import Started, changed, power_of_two
 from dsv41sim.planning.candidates import Candidate, SizedPool
-from dsv41sim.planning.confirm import Verdict
+from dsv41sim.planning.confirm import ReplayVerdict
 from dsv41sim.planning.goal import Goal
 
 ROOMY_FRACTION, FULLEST_FRACTION = 0.92, 0.95
@@ -94,7 +94,7 @@ def provisioned(goal: Goal, candidate: Candidate) -> Candidate:
     return replace(candidate, pools=tuple(_served(goal, pool) for pool in pools), host_cache_gb=host_gb)
 
 
-def remedy(goal: Goal, candidate: Candidate, verdict: Verdict) -> Candidate | None:
+def remedy(goal: Goal, candidate: Candidate, verdict: ReplayVerdict) -> Candidate | None:
     """The candidate with a change to what bound its replay; None if no setting did."""
     front, back = candidate.pools[0], candidate.decoding
     most_gb = most_host_cache_gb(goal, front.deployment)

@@ -261,5 +261,8 @@ def _curve(label: str, options: Sequence[Option]) -> Series:
 
 def _needs_text(option: Option) -> str:
     fullest = max(option.nodes, key=lambda node: node.needed_host_gb)
-    has = f" of its {fullest.host_gb:,.0f}" if fullest.host_gb else ""
-    return f"The fullest machine needs {fullest.needed_host_gb:,.0f}{has} GiB of host RAM."
+    needs = f"fullest machine needs {fullest.needed_host_gb:,.0f} GiB of host RAM"
+    if fullest.host_gb and fullest.needed_host_gb > fullest.host_gb:
+        usual = f"a usual one has {fullest.host_gb:,.0f}"
+        return f"Warning: the {needs}, and {usual}. Give host_gb to plan for yours."
+    return f"The {needs}."
