@@ -4,7 +4,7 @@ import pytest
 
 import dsv41sim
 from conformance import client
-from conformance.scenarios import PAIRS, scenarios
+from conformance.scenarios import PAIRS, scenarios, typed_command
 from conformance.starts import AMPLE_KV_BYTES, CHECKS, Start
 
 
@@ -38,6 +38,14 @@ def test_uneven_shares_of_experts(backend, drafts, redundant):
     fields = {"moe_backend": backend, "draft_tokens": drafts, "redundant_experts": redundant}
     start = Start({"engine": "vllm", "gpu": "b200", "dp": 6, "ep": 6} | fields)
     assert not [found for check in CHECKS for found in check(start)]
+
+
+@pytest.mark.parametrize(("tp", "dp"), [(1, 9), (1, 20), (4, 3), (4, 5), (2, 10)])
+def test_replicas_that_do_not_fill_their_nodes(tp, dp):
+    command = dsv41sim.fit(gpu="b200", tp=tp, dp=dp).command
+    assert "refused" not in client.start("vllm", "b200", command, AMPLE_KV_BYTES)
+    fewest = typed_command({"engine": "vllm", "gpu": "b200", "tp": tp, "dp": dp, "ep": tp * dp})
+    assert "nnodes" in client.start("vllm", "b200", fewest, AMPLE_KV_BYTES)["refused"]
 
 
 @pytest.mark.parametrize("gpu", ["h200", "b200"])

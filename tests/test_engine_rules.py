@@ -120,6 +120,23 @@ def test_vllms_blocks_are_those_of_its_planner(fields, block_bytes):
     assert deployed(**fields).kv_pool.page_bytes == block_bytes
 
 
+@pytest.mark.parametrize(
+    ("fields", "nodes", "leaves_more"),
+    [
+        ({"dp": 12}, 2, False),
+        ({"dp": 20}, 4, True),
+        ({"tp": 4, "dp": 3}, 3, True),
+        ({"tp": 8, "pp": 2}, 2, False),
+        ({"gpu": "gb300", "tp": 8, "dp": 2}, 4, False),
+        ({"gpu": "gb300", "tp": 2, "dp": 3}, 3, True),
+    ],
+)
+def test_ranks_spread_evenly_over_nodes(fields, nodes, leaves_more):
+    result = dsv41sim.fit(**fields)
+    assert f"--nnodes {nodes} " in result.command
+    assert any("spread evenly" in note for note in result.notes) is leaves_more
+
+
 def test_vllm_keeps_windows_for_one_batch_more_than_it_has_stages():
     blocks = 30 * GIB // 101_376
     request_blocks = 8192 + 5 * (3 * 16384 // 32 + 5) + 1

@@ -149,6 +149,7 @@ def _limits(config: VllmConfig) -> dict[str, Any]:
 
 def start(command: str, kv_bytes: int) -> dict[str, Any]:
     with configured(command) as config:
+        _ = config.parallel_config.nnodes_within_dp  # a check that only the executor would reach
         model, plan = plan_cache(config, kv_bytes)
         layer = model.layers[-1]
         return _limits(config) | {

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
-from math import ceil
 from typing import TYPE_CHECKING, Any
 
 from dsv41sim.engines.builds import unloadable_part
@@ -156,12 +155,12 @@ class Deployment:
     @property
     def nodes(self) -> int:
         """Hosts that one replica spans."""
-        return ceil(self.layout.gpus / self.gpu.node_gpus)
+        return self.layout.gpus // self.gpus_on_node
 
     @property
     def gpus_on_node(self) -> int:
         """Of one replica, on each host that it spans."""
-        return ceil(self.layout.gpus / self.nodes)
+        return self.layout.gpus_on_node(self.gpu.node_gpus)
 
     @cached_property
     def sharding(self) -> Sharding:

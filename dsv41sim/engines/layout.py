@@ -36,6 +36,14 @@ class Layout(NamedTuple):
         """Whether attention ranks send their tokens to experts on other ranks."""
         return self.dp > 1 and self.ep > 1
 
+    def gpus_on_node(self, node_gpus: int) -> int:
+        """Every node takes as many: whole attention ranks, or an equal part of one, as vLLM requires."""
+        if self.gpus <= node_gpus:
+            return self.gpus
+        rank_gpus = self.tp * self.pp * self.cp
+        shares = (count for count in range(node_gpus, 0, -1) if self.gpus % count == 0)
+        return next(count for count in shares if count % rank_gpus == 0 or rank_gpus % count == 0)
+
     def __str__(self) -> str:
         return " ".join(f"{name.upper()}{n}" for name, n in self._asdict().items() if n > 1) or "one GPU"
 

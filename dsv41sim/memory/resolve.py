@@ -144,6 +144,11 @@ def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
         yield f"{engine.label} cannot keep Engram on disk as released; this assumes a community patch."
     if given.draft_tokens is None and scenario.draft_tokens > engine.draft_tokens:
         yield f"accept_length is set, so draft_tokens is taken as {scenario.draft_tokens}."
+    if (deployment.nodes - 1) * deployment.gpu.node_gpus >= deployment.layout.gpus:
+        yield (
+            f"A replica takes {deployment.nodes} nodes and uses {deployment.gpus_on_node} GPUs of each, "
+            "since its attention ranks must spread evenly over them."
+        )
     yield from engine.notes(given, deployment)
 
 

@@ -68,8 +68,6 @@ def _obstacles(pool: Deployment) -> Iterator[str]:
         yield "The model's config has no weights beside it. Give model as the checkpoint's folder."
     if ":" in (weights_folder(pool) or ""):
         yield "A container cannot mount a folder with a colon in its path. Rename the checkpoint's."
-    if pool.layout.gpus % pool.nodes:
-        yield f"{pool.layout.gpus} GPUs do not spread evenly over {pool.nodes} nodes. Use another layout."
     yield from pool.engine.deploy.obstacles(pool)
 
 
