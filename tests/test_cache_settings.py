@@ -21,12 +21,13 @@ RTX_SGLANG = {
 ONE_GB300 = {"gpu": "gb300", "tp": 1, "draft_tokens": 5, "max_requests": 24, "max_batched_tokens": 8192}
 
 
-@pytest.mark.parametrize("engine", ["vllm", "sglang"])
-def test_without_prefix_caching_a_cached_prompt_takes_as_long_as_a_new_one(engine):
+@pytest.mark.parametrize(("engine", "gain"), [("vllm", 4), ("sglang", 2)])
+def test_without_prefix_caching_a_cached_prompt_takes_as_long_as_a_new_one(engine, gain):
+    """A hit saves no tokenising, which is over half of SGLang's TTFT here."""
     server = {"engine": engine, "tp": 8, **AGENTS}
     off, new = estimate(**server, prefix_caching=False), estimate(**server, cached_tokens=0)
     assert off.ttft_ms == pytest.approx(new.ttft_ms)
-    assert off.ttft_ms > 4 * estimate(**server).ttft_ms
+    assert off.ttft_ms > gain * estimate(**server).ttft_ms
     assert sweep(**server, prefix_caching=[False]).ttft_ms[0] == pytest.approx(off.ttft_ms)
     assert off.api == estimate(**server).api  # the API's own cache still hits
 
