@@ -15,7 +15,7 @@ QUANTILE_WIDTH = 0.1  # a pooled quantile is the mean over this share of the req
 
 def in_waves(steps: StepModel, load: Load) -> Any:
     """Whether all answers take the same number of steps, so that requests stay together."""
-    return (steps.drafting.draft_tokens == 0) & (load.varied == 0)
+    return (steps.drafting.uneven == 0) & (load.varied == 0)
 
 
 def closed(steps: StepModel, load: Load) -> Steady:

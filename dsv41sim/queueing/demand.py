@@ -46,7 +46,7 @@ def demand(steps: StepModel, load: Load, burst: bool) -> Demand:
     variation = VARIATION * load.varied
     lasts = load.requests > load.concurrency if burst else True
     hardness = steps.constants.acceptance_spread * np.where(load.request_rate > 0, 1, 1 - 1 / running)
-    skew = np.where(lasts & (drafting.draft_tokens > 0), 1 + hardness, 1)
+    skew = np.where(lasts & (drafting.uneven > 0), 1 + hardness, 1)
     answer_steps, deviation = _answer_steps(steps, load, skew, variation)
 
     # Decoding requests use the token budget too, and they cannot start faster than prompts end.
@@ -81,7 +81,7 @@ def _answer_steps(steps: StepModel, load: Load, skew: Any, variation: Any) -> tu
     mean = np.minimum(skew * (tokens + drafting.overshoot_tokens) / accepted, tokens)
     luck = tokens * np.maximum(2 * drafting.overshoot_tokens + 1 - accepted, 0) / accepted**2
     hardness = 2 * (skew - 1) * (1 - accepted / (drafting.draft_tokens + 1))  # a log-normal's variance
-    return mean, np.sqrt(luck + mean**2 * (hardness + variation**2 / 3))
+    return mean, np.sqrt(drafting.uneven * luck + mean**2 * (hardness + variation**2 / 3))
 
 
 def _mean_ceiling(mean: Any) -> Any:

@@ -77,6 +77,7 @@ def scopes(deployment: Deployment) -> tuple[str, ...]:
     gpu, engine, kernels = deployment.gpu, deployment.engine.name, deployment.engine.kernels(deployment)
     earlier = deployment.model.architecture != "v4.1"
     found = ["all", engine, gpu.host, f"{kernels.experts} experts", f"{kernels.dense} dense"]
+    found.append(f"{kernels.collective} collectives")
     # Hopper's kernels for earlier models are mature; those for V4.1 are not.
     if not earlier or gpu.generation != "hopper":
         found += [gpu.generation, f"{engine} on {gpu.generation}"]

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from dsv41sim.engines.base import Deployment
 from dsv41sim.engines.builds import require_timing
 from dsv41sim.engines.kernels import Kernels
-from dsv41sim.ledger.numeric import maximum, minimum
+from dsv41sim.ledger.numeric import NO_LIMIT, maximum, minimum
 from dsv41sim.ledger.weights import engram_lookups
 from dsv41sim.memory.offload import offload_time
 from dsv41sim.moe.load import ExpertLoad, expert_load
 from dsv41sim.spec.gpu import Gpu
-from dsv41sim.timing.datasheet import NO_LIMIT, Datasheet, Ratios, datasheet_times, widened_families
+from dsv41sim.timing.datasheet import Datasheet, Ratios, datasheet_times, widened_families
 from dsv41sim.timing.kernel import kernels as timed_kernels
 from dsv41sim.timing.speculation import accept_length, overshoot_tokens
 

@@ -22,6 +22,8 @@ def decode_steps(pool: WorkerPool, output_tokens: Ints, clients: int | None, see
     survival = np.cumprod([1.0, *position_rates(drafts, mean)])  # of reaching 1, 2, ... tokens
     square = float((survival * (2 * np.arange(drafts + 1) + 1)).sum())
     unused = (square - mean) / (2 * mean)  # the last step's tokens past the answer's end
+    if pool.deployment.scenario.shared_acceptance:
+        return np.minimum(np.rint((later + unused) / mean), later).astype(np.int64)
     deviation = np.sqrt(later * max(square - mean**2, 0) / mean**3)
     # Some answers are harder to draft than others. The constant is fitted to servers under lasting
     # load, so as in `estimate` it fades for a lone client and is left out of a burst.
