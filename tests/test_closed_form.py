@@ -108,3 +108,26 @@ def test_a_saturated_tokeniser_caps_the_rate_and_is_named():
     result = estimate(**load, lengths="varied")
     assert result.output_tok_s == pytest.approx(simulate(**load, lengths="varied").output_tok_s, rel=0.1)
     assert any("Tokenising" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        {"dp": 8, "draft_tokens": 5, "input_tokens": 66_469, "cached_tokens": 66_234, "concurrency": 157},
+        {"dp": 4, "draft_tokens": 3, "input_tokens": 20_000, "concurrency": 40},
+    ],
+    ids=["busy tokeniser", "stalled answers"],
+)
+def test_a_crowd_with_short_answers_is_replayed(load):
+    fields = load | {"engine": "sglang", "tp": 1, "output_tokens": 17}
+    result = estimate(**fields)
+    assert any("short replay" in note for note in result.notes)
+    assert result.tpot_ms == pytest.approx(simulate(**fields).tpot_ms.p50, rel=0.3)
+
+
+def test_shared_acceptance_keeps_requests_in_waves():
+    load = {"engine": "sglang", "tp": 4, "draft_tokens": 5, "accept_length": 5.4, "concurrency": 64}
+    load |= {"input_tokens": 4096, "output_tokens": 1024}
+    shared = estimate(**load, shared_acceptance=True).output_tok_s
+    assert shared > 1.3 * estimate(**load).output_tok_s
+    assert shared == pytest.approx(simulate(**load, shared_acceptance=True).output_tok_s, rel=0.1)

@@ -2,6 +2,7 @@
 
 With a few clients, short answers and long prompts, an answer either meets another's prefill or does not.
 Its TPOT then has two values far apart, and which of them is the median depends on the exact order of events.
+The same holds for short answers that prompts stall, and behind a tokeniser that is always busy.
 """
 
 from collections.abc import Sequence
@@ -11,8 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dsv41sim.memory.startup import Started
+from dsv41sim.queueing.closed_loop import in_waves
 from dsv41sim.queueing.load import QUANTILES, Load, Steady
 from dsv41sim.queueing.steady import steady
+from dsv41sim.queueing.summary import BUSY_TOKENISER, tokeniser_use
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.timing.step import StepModel
 
@@ -25,6 +28,8 @@ MAX_CLIENTS = 16
 MAX_ANSWER_TOKENS = 1000  # of all those clients together
 MIN_PREFILL_SHARE = 0.4  # of the time, in steps with prompts
 MAX_CLIENTS_IN_STEP, MIN_SHARE_IN_STEP = 4, 0.8
+MAX_STALLED_STEPS = 32  # of an answer, in an engine whose prompts stall decoding
+MAX_CROWD = 256  # clients, of such answers or behind a busy tokeniser
 # The length of a replay.
 REQUESTS, MIN_WAVES = 200, 4
 MAX_CHUNKS = 4000
@@ -40,7 +45,7 @@ def answer(started: Sequence[Started], steps: StepModel, load: Load, mode: str, 
     state = steady(steps, load, mode, kinds)
     if mode != "closed":
         return state
-    points = np.flatnonzero(_needs_replay(steps, load, state.prefill_step_share))
+    points = np.flatnonzero(_needs_replay(steps, load, state))
     if not len(points):
         return state
     shape, clusters, done = state.request_rate.shape, {}, []
@@ -62,14 +67,17 @@ def answer(started: Sequence[Started], steps: StepModel, load: Load, mode: str, 
     return replace(state, **found, replayed=np.isin(np.arange(shape[0]), done))
 
 
-def _needs_replay(steps: StepModel, load: Load, prefill_share: Any) -> Any:
-    clients, tokens = load.concurrency, load.output_tokens
+def _needs_replay(steps: StepModel, load: Load, state: Steady) -> Any:
+    clients, tokens, prefill_share = load.concurrency, load.output_tokens, state.prefill_step_share
     short_answers = (clients <= MAX_CLIENTS) & (clients * tokens <= MAX_ANSWER_TOKENS)
     # Prompts that each have a rank may run in step or in turn, whatever the answers' length.
     own_ranks = clients <= np.minimum(steps.layout.dp, MAX_CLIENTS_IN_STEP)
     least_share = np.where(short_answers, MIN_PREFILL_SHARE, np.where(own_ranks, MIN_SHARE_IN_STEP, np.inf))
+    stalled = (steps.scheduling.mixes == 0) & ~in_waves(steps, load) & (prefill_share > MIN_PREFILL_SHARE)
+    stalled = stalled & (tokens <= MAX_STALLED_STEPS * steps.drafting.accept_length)
+    crowded = (stalled | (tokeniser_use(steps, load, state) > BUSY_TOKENISER)) & (clients <= MAX_CROWD)
     affordable = load.requests <= np.maximum(_affordable_requests(steps, load), MIN_WAVES * clients)
-    return (clients > 1) & (tokens > 1) & (prefill_share > least_share) & affordable
+    return (clients > 1) & (tokens > 1) & ((prefill_share > least_share) | crowded) & affordable
 
 
 def _affordable_requests(steps: StepModel, load: Load) -> Any:

@@ -15,6 +15,7 @@ from dsv41sim.timing.batch import Batch
 from dsv41sim.timing.step import StepModel
 
 Interval = tuple[Any, Any]
+BUSY_TOKENISER = 0.85  # of the time
 
 
 class OperatorTimes(NamedTuple):

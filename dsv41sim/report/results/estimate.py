@@ -9,6 +9,7 @@ from dsv41sim.memory.startup import Started
 from dsv41sim.planning import prices
 from dsv41sim.planning.points import Point
 from dsv41sim.queueing import hits, predict
+from dsv41sim.queueing.summary import BUSY_TOKENISER
 from dsv41sim.report.charts import Bars, Chart, Lines, Series
 from dsv41sim.report.result import Result
 from dsv41sim.report.serving import (
@@ -25,8 +26,6 @@ from dsv41sim.spec.scenario import Scenario
 from dsv41sim.timing import trust
 from dsv41sim.timing.batch import Batch
 from dsv41sim.timing.step import StepModel
-
-BUSY_TOKENISER = 0.85  # of the time
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,7 +169,7 @@ def load_notes(started: Started, point: Point) -> Iterator[str]:
         else:
             yield CACHED_NOTE
     if point.replayed:
-        yield "With so few clients and such long prompts, latencies and rates come from a short replay."
+        yield "The order of events matters at this load, so latencies and rates come from a short replay."
 
 
 def shortfall(scenario: Scenario, point: Point) -> str:
@@ -189,10 +188,9 @@ def shortfall(scenario: Scenario, point: Point) -> str:
 
 def warnings(scenario: Scenario, point: Point) -> Iterator[str]:
     if point.tokeniser_use > BUSY_TOKENISER and scenario.role == "both":
-        yield (
-            "Tokenising prompts limits the rate, so faster GPUs will not help: add replicas. "
-            "`simulate` shows better how the wait divides between TTFT and TPOT."
-        )
+        yield "Tokenising prompts limits the rate, so faster GPUs will not help: add replicas."
+        if not point.replayed:
+            yield "`simulate` shows better how the wait divides between TTFT and TPOT."
     if point.backlog:
         yield "Prompts queue for prefill all the time. Raise max_batched_tokens, or add GPUs."
     if point.figures["saturated"] and scenario.role == "both":
