@@ -109,7 +109,7 @@ def test_a_file_from_another_time_model_says_so_and_narrows_nothing(site, tmp_pa
     made.model_copy(update={"fit_id": "earlier"}).save(file := tmp_path / "old.yaml")
     found = estimate(calibration=file, **SERVER, **TRAFFIC)
     assert found.evidence.level != "measured"
-    assert any("fits it again" in note for note in found.notes)
+    assert any("Calibrate again" in note for note in found.notes)
 
 
 @pytest.mark.parametrize("times", [39, 1 / 39, 6])

@@ -111,15 +111,35 @@ def test_runs(answer, tmp_path):
     assert sorted(figure["measured"] for figure in found["figures"]) == sorted(sum(RUNS.values(), ()))
 
 
-@pytest.mark.parametrize("concurrency", RUNS)
-def test_calibration_still_predicts_the_runs_that_it_was_fitted_to(answer, concurrency):
+CALIBRATED = "estimate --gpu b200 --tp 4 --draft-tokens 5 --input-tokens 2048 --output-tokens 512"
+
+
+def test_calibration_still_corrects_the_runs_that_it_was_fitted_to(answer):
+    """The file stores no runs to fit again, so the heaviest load is only brought nearer."""
     assert not lost(stored("calibration.yaml"), Calibration.load("calibration.yaml").model_dump())
-    found = answer(
-        "estimate --calibration calibration.yaml --gpu b200 --tp 4 --draft-tokens 5 "
-        f"--input-tokens 2048 --output-tokens 512 --concurrency {concurrency}"
-    )
-    figures = (found["tpot_ms"], found["ttft_ms"], found["output_tok_s"])
-    assert figures == pytest.approx(RUNS[concurrency], rel=0.1)
+
+    def errors(concurrency, options=""):
+        found = answer(f"{CALIBRATED} --concurrency {concurrency} {options}")
+        figures = (found["tpot_ms"], found["ttft_ms"], found["output_tok_s"])
+        return [abs(figure / value - 1) for figure, value in zip(figures, RUNS[concurrency], strict=True)]
+
+    after = {concurrency: errors(concurrency, "--calibration calibration.yaml") for concurrency in RUNS}
+    assert max(after[1] + after[16]) < 0.1
+    assert sum(after[128]) < sum(errors(128))
+
+
+def test_calibration_asks_for_a_new_fit_and_claims_no_measured_interval(answer):
+    line = f"{CALIBRATED} --concurrency 16 --engine-version 0.32.0"
+    assert answer(line)["evidence"]["level"] == "measured"
+    found = answer(f"{line} --calibration calibration.yaml")
+    assert found["evidence"]["level"] == "related" and not found["evidence"].get("calibrated")
+    assert any("Calibrate again" in note for note in found["notes"])
+
+
+@pytest.mark.parametrize("command", ["session", "speculate"])
+def test_calibration_for_another_engine_is_said_not_to_apply(answer, command):
+    found = answer(f"{command} --gpu b200 --tp 4 --engine sglang --calibration calibration.yaml")
+    assert any("not applied" in note for note in found["notes"])
 
 
 def test_measurements(tmp_path):

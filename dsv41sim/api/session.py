@@ -13,6 +13,7 @@ from dsv41sim.planning.task import first_turn, gains, longest_request, start, te
 from dsv41sim.report.results.session import SessionResult
 from dsv41sim.spec.prices import api_prices
 from dsv41sim.spec.task import DEFAULT_TRAFFIC, Task, load_team
+from dsv41sim.timing.trust import calibration_note
 
 
 def session(
@@ -41,7 +42,8 @@ def session(
     given = longest_request(given, [turns, *plays.values()])
     deployment, memory = start(given)
     echoed = deployment.scenario.model_copy(update=traffic)
-    result = SessionResult(echoed, task, memory.fits, memory.reason, list(deployment.notes))
+    notes = [*deployment.notes, *filter(None, [calibration_note(deployment)])]
+    result = SessionResult(echoed, task, memory.fits, memory.reason, notes)
     if not memory.fits:
         return result
 

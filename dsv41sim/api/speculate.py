@@ -21,6 +21,7 @@ from dsv41sim.timing.speculation import (
     position_rates,
     tokens_per_step,
 )
+from dsv41sim.timing.trust import calibration_note
 
 DEFAULT_LENGTHS = {"input_tokens": 8192, "output_tokens": 1024}
 MAX_REQUESTS = 8192
@@ -42,7 +43,7 @@ def speculate(
     chances = position_rates(given.draft_tokens or 0, given.accept_length, base)
     deployment, memory = runnable(given)
     lengths = [tokens_per_step(chances[:drafts]) for drafts in range(len(chances) + 1)]
-    notes = list(deployment.notes)
+    notes = [*deployment.notes, *filter(None, [calibration_note(deployment)])]
     if not memory.fits:
         return SpeculateResult(deployment.scenario, list(chances), lengths, notes, memory.reason)
     if deployment.model.drafter != "dspark" and not (acceptance or rates or given.accept_length):

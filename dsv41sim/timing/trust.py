@@ -82,8 +82,11 @@ def measured_setups(without_author: str = "") -> frozenset[Setup]:
 def evidence(deployment: Deployment) -> Evidence:
     """From the user's own runs where a calibration has some near the scenario, else from published ones."""
     published, calibration = published_evidence(deployment), calibration_of(deployment)
-    if calibration is None or not _is_current(calibration) or not _is_stock(deployment.model):
+    if calibration is None or not _is_stock(deployment.model):
         return published
+    if not _is_current(calibration):
+        why = "the calibration was fitted under another release's time model"
+        return Evidence("related", why) if published.level == "measured" else published
     if _changed_speeds(deployment):
         return published
     own = frozenset(setup_of(run.scenario | {"gpu": deployment.gpu.name}) for run in calibration.measurements)
@@ -165,8 +168,8 @@ def calibration_note(deployment: Deployment) -> str | None:
         return f"Calibrated by {path}."
     source = path if calibration.measurements else "RUNS"
     return (
-        f"Calibrated by {path}, which was not fitted under this release's time model. "
-        f"`dsv41sim calibrate {source} --output NEW.yaml` fits it again."
+        f"{path} was fitted under another release's time model, so its factors apply only roughly and do not "
+        f"narrow the intervals. Calibrate again: `dsv41sim calibrate {source} --output NEW.yaml`."
     )
 
 
