@@ -1,9 +1,9 @@
 """CPU time of every command and of its Python function, on a small and a large input.
 
-python benchmarks/speed.py [--peer AICONFIGURATOR]
+python benchmarks/speed.py [--peer AICONFIGURATOR] [--against CHECKOUT] [--repeats N]
 
 Run it where the package is installed. AICONFIGURATOR is that program in an environment with
-aisimulate==0.13.0.dev202610270000000085.
+aisimulate==0.13.0.dev202610270000000085. CHECKOUT is another version's source, which is run in turn with this one.
 """
 
 import argparse
@@ -20,7 +20,6 @@ import numpy as np
 import dsv41sim
 from dsv41sim.report.view import Table, as_text
 
-REPEATS = 5
 COMMAND = str(Path(sys.executable).with_name("dsv41sim"))
 PEER_TRAFFIC = {"gpu": "b200", "input_tokens": 4000, "output_tokens": 1000}
 PEER_OPTIONS = (
@@ -39,6 +38,8 @@ CASES = [
     ("model", "V4-Pro at 1M", ("deepseek-v4-pro",), {"context": "1M"}),
     ("compare", "six models", (), {}),
     ("explain", "a formula", ("kv_bytes_per_position",), {}),
+    ("explain", "a step's time", ("decode_step_time",), {"symbolic": "hbm_gb_s"}),
+    ("explain", "a request's cost", ("request_cost",), {"symbolic": "input_tokens,concurrency"}),
     ("fit", "default", (), {}),
     ("fit", "2,000 cases", (), {"cases": "cases.csv"}),
     ("estimate", "the peer's case", (), PEER_TRAFFIC | {"tp": 4, "ep": 4, "concurrency": 64}),
@@ -49,6 +50,9 @@ CASES = [
         {"gpu": "gb300", "dp": 64, "redundant_experts": 64, "request_rate": 900},
     ),
     ("estimate", "2,000 cases", (), {"cases": "cases.csv"}),
+    ("sensitivity", "default", (), {}),
+    ("sensitivity", "Poisson, DP8", (), {"dp": 8, "draft_tokens": 5, "request_rate": 20}),
+    ("diagnose", "3 runs", ("3.csv",), {}),
     ("plan", "the peer's case, 32 B200", (), PEER_TRAFFIC | LIMITS | {"max_gpus": 32, "concurrency": 1024}),
     ("plan", "the README's 256 agents", (), AGENTS | {"gpu": "b200"}),
     ("plan", "the most that 8 B200 hold", (), LIMITS | {"gpu": "b200", "n_gpus": 8}),
@@ -77,16 +81,25 @@ if WEKA.exists():
     CASES.append(("plan", "2,000 agents on the Weka trace", (), on_weka))
 
 
-def process_cost(arguments: list[str], repeats: int = REPEATS) -> tuple[float, float]:
-    """The least CPU seconds of a whole process, and its peak MB."""
-    usages = []
+def process_cost(arguments: list[str], source: str | None = None) -> tuple[float, float] | None:
+    """CPU seconds of a whole process with its workers, and its peak MB. None if `source` lacks the command."""
+    environment = os.environ | ({"PYTHONPATH": source} if source else {})
+    child = subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment)
+    _, status, usage = os.wait4(child.pid, 0)
+    if os.waitstatus_to_exitcode(status) in (0, 1):
+        return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+    if not source:
+        raise SystemExit(f"Failed: {shlex.join(arguments)}")
+    return None
+
+
+def least_costs(arguments: list[str], repeats: int, against: str | None = None) -> list[float | None]:
+    """The least CPU seconds and its MB, then the other version's least seconds."""
+    own, other = [], []
     for _ in range(repeats):
-        child = subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-        if os.waitstatus_to_exitcode(status) not in (0, 1):
-            raise SystemExit(f"Failed: {shlex.join(arguments)}")
-        usages.append(usage)
-    return min(usage.ru_utime + usage.ru_stime for usage in usages), usages[0].ru_maxrss * 1024 / 1e6
+        own.append(process_cost(arguments))
+        other.append(against and process_cost(arguments, against))
+    return [*min(own), min(other)[0] if all(other) else None]
 
 
 def call_s(function, *arguments, **options) -> float:
@@ -107,18 +120,19 @@ def write_inputs() -> None:
         Path(f"{count}.csv").write_text("\n".join(["gpu,engine,tp,input_tokens,concurrency,tpot_ms", *runs]))
 
 
-def main(peer: str | None) -> None:
+def main(peer: str | None, against: str | None, repeats: int) -> None:
     write_inputs()
-    rows = [["--help", "", *process_cost([COMMAND, "--help"]), None]]
+    rows = [["--help", "", *least_costs([COMMAND, "--help"], repeats, against), None]]
     for name, label, arguments, options in CASES:
-        flags = [f"--{key.replace('_', '-')}={value}".removesuffix("=True") for key, value in options.items()]
-        rows.append([name, label, *process_cost([COMMAND, name, *arguments, *flags])])
+        flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+        rows.append([name, label, *least_costs([COMMAND, name, *arguments, *flags], repeats, against)])
     for command in PEER_COMMANDS if peer else ():
-        rows.append(["aisimulate", command.split()[1], *process_cost([peer, *command.split()]), None])
+        rows.append(["aisimulate", command.split()[1], *least_costs([peer, *command.split()], repeats), None])
     # After the processes, whose peak memory would otherwise start from this one's.
     for row, (name, _, arguments, options) in zip(rows[1:], CASES, strict=False):
         row.append(1e3 * call_s(getattr(dsv41sim, name), *arguments, **options))
-    print(as_text([Table(["Command", "Input", "Process CPU s", "Peak MB", "Function ms"], rows)]))
+    headers = ["Command", "Input", "Process CPU s", "Peak MB", "Other version s", "Function ms"]
+    print(as_text([Table(headers, rows)]))
     lengths = np.geomspace(100, 10**6, 400).round()
     for field, loads in (("concurrency", np.arange(1, 501)), ("request_rate", np.geomspace(0.01, 100, 500))):
         seconds = call_s(dsv41sim.sweep, tp=4, draft_tokens=5, input_tokens=lengths, **{field: loads})
@@ -128,7 +142,9 @@ def main(peer: str | None) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", type=os.path.abspath)
-    program = parser.parse_args().peer
+    parser.add_argument("--against", type=os.path.abspath)
+    parser.add_argument("--repeats", type=int, default=5)
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        main(program)
+        main(given.peer, given.against, given.repeats)

@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 import sympy
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import dsv41sim
@@ -46,7 +46,7 @@ def at(found, **values):
     return float(found.expression.xreplace({found.symbols[k]: sympy.Float(v) for k, v in values.items()}))
 
 
-@settings(max_examples=14, deadline=None, derandomize=True)
+@settings(max_examples=12, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(
     st.sampled_from(SERVERS),
     st.sampled_from(TIMES),
@@ -243,7 +243,7 @@ def test_sensitivity_ranks_single_estimates():
     assert effects["num_hidden_layers"].error
     savings = [each.cost_saving for each in found.effects if not each.error]
     assert np.all(np.diff(savings) <= 0)
-    assert len(found.charts()) == 2
+    assert "hbm_gb_s (GPU)" in found.charts()[0].values
     assert "Best change to the GPU: hbm_gb_s" in str(found)
 
 

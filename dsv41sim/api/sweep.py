@@ -47,8 +47,8 @@ def sweep(scenario: ScenarioLike = None, **fields: Any) -> "DataFrame":
     limits that could not keep their defaults. A row that cannot run has `fits` False, and the reason in
     `error`. A config key that is itself a list is swept as a list of lists.
 
-    `NAME_low` and `NAME_high` are the 80% interval. `kv_bytes` is one GPU's budget, and the other KV bytes are
-    as the engine allocates them. The FLOPs are those of one decoded token and of one request's prompt.
+    `NAME_low` and `NAME_high` are the 80% interval. `kv_bytes` is one GPU's budget, and the other KV bytes
+    are as the engine allocates them. The FLOPs are of one decoded token and of one request's prompt.
     """
     import pandas
 

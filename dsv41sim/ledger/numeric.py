@@ -8,6 +8,7 @@ from typing import Any
 
 Number = Any  # an int, a float, an array or a symbolic expression
 
+NO_LIMIT = 1e18
 _PLAIN = (int, float)
 
 
@@ -33,9 +34,7 @@ def minimum(a: Number, b: Number) -> Number:
         return min(a, b)
     if library.__name__ == "sympy":
         return library.Min(a, b)
-    return (library.frompyfunc(minimum, 2, 1) if holds_symbols(a) or holds_symbols(b) else library.minimum)(
-        a, b
-    )
+    return _of_terms("Min", a, b) if holds_symbols(a) or holds_symbols(b) else library.minimum(a, b)
 
 
 def maximum(a: Number, b: Number) -> Number:
@@ -44,9 +43,21 @@ def maximum(a: Number, b: Number) -> Number:
         return max(a, b)
     if library.__name__ == "sympy":
         return library.Max(a, b)
-    return (library.frompyfunc(maximum, 2, 1) if holds_symbols(a) or holds_symbols(b) else library.maximum)(
-        a, b
-    )
+    return _of_terms("Max", a, b) if holds_symbols(a) or holds_symbols(b) else library.maximum(a, b)
+
+
+def _of_terms(name: str, a: Any, b: Any) -> Any:
+    """Min or Max over arrays of expressions. SymPy takes seconds to compare nested ones, so they are left."""
+    sympy = sys.modules["sympy"]
+
+    def extreme(x: Number, y: Number) -> Number:
+        terms = [
+            sympy.sympify(each) for each in dict.fromkeys((x, y)) if name == "Max" or each != NO_LIMIT
+        ] or [x]
+        nested = len(terms) > 1 and any(each.has(sympy.Min, sympy.Max) for each in terms)
+        return getattr(sympy, name)(*terms, evaluate=not nested)
+
+    return sys.modules["numpy"].frompyfunc(extreme, 2, 1)(a, b)
 
 
 def ceil_div(a: Number, b: Number) -> Number:

@@ -31,7 +31,8 @@ def timed(started: Sequence[Started], evidence: Sequence[trust.Evidence]) -> lis
     for index, (deployment, _) in enumerate(started):
         scenario = deployment.scenario
         # Loads of one kind take the same branches.
-        kind = predict.mode_of(scenario), bool(scenario.requests), bool(scenario.cpu_offload_gb)
+        offload = deployment.engine.offload if scenario.cpu_offload_gb else None
+        kind = predict.mode_of(scenario), bool(scenario.requests), offload
         kinds[kind][server_key(scenario), scenario.workload, evidence[index]].append(index)
     found: dict[int, Point] = {}
     for (mode, *_), servers in kinds.items():

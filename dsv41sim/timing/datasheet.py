@@ -13,6 +13,7 @@ import numpy as np
 
 from dsv41sim.engines.kernels import Kernels
 from dsv41sim.ledger.caches import CacheFormats
+from dsv41sim.ledger.numeric import NO_LIMIT
 from dsv41sim.ledger.operators import ACTIVATION_BYTES, Operator, operators
 from dsv41sim.ledger.vision import image_flops, largest_square_patches
 from dsv41sim.spec.gpu import Gpu
@@ -21,7 +22,6 @@ from dsv41sim.spec.model import Model
 ENCODER, DECODER, HEAD, DRAFT = STAGES = range(4)
 # What the drafter does with a processed position is small, and is charged to the drafted rows.
 _STAGE_OF = {"bank": ENCODER, "encoder": ENCODER, "decoder": DECODER, "head": HEAD}
-NO_LIMIT = 1e18
 Ratios = tuple[tuple[int, Any], ...]  # compression ratios, each with what stands in for it
 
 

@@ -13,7 +13,7 @@ from dsv41sim.ledger.numeric import Number, maximum
 from dsv41sim.moe.load import ROWS
 from dsv41sim.timing.arrays import stack
 from dsv41sim.timing.batch import Rows
-from dsv41sim.timing.datasheet import DRAFT, ENCODER, NO_LIMIT, STAGES
+from dsv41sim.timing.datasheet import DRAFT, ENCODER, STAGES
 from dsv41sim.timing.inputs import GPU_RATES, launch_us, step_inputs
 from dsv41sim.timing.operators import Routed
 from dsv41sim.timing.step import StepModel
@@ -91,6 +91,8 @@ class SymbolicStepModel(StepModel):
         self.inputs = self.inputs._replace(
             drafting=self.drafting._replace(accept_length=np.array([accept_length]))
         )
+        if self.scheduling.replay_rows.any():  # a hit replays one window
+            self.scheduling = self.scheduling._replace(replay_rows=np.array([self._model.sliding_window]))
         self._free, self._at_values, self._first_loads = free, at_values, {}
         self._curves = [
             (
@@ -121,7 +123,7 @@ class SymbolicStepModel(StepModel):
         return [(getattr(self._model, key) or 1) / (getattr(self._numbers, key) or 1) for key in keys]
 
     def _left_free(self, name: str, loads: Any, whole: Any) -> Any:
-        """The symbol stands for `loads / whole` in the first step's first layers. Others keep in proportion."""
+        """The symbol stands for `loads / whole` in the first step's first layers. Others follow it."""
         at_values = np.frompyfunc(lambda each: float(self._at_values(sympy.sympify(each))), 1, 1)
         values = at_values(loads) / np.maximum(at_values(whole + 0 * loads).astype(float), 1e-30)
         first = self._first_loads.setdefault(name, values[ENCODER, 0])
@@ -130,12 +132,6 @@ class SymbolicStepModel(StepModel):
 
 
 def tidy(time: Any) -> Any:
-    """An expression without the stand-ins for no limit and for no time."""
-
-    def unlimited(part: Any) -> Any:
-        return sympy.Min(*(each for each in part.args if not (each.is_Number and each >= NO_LIMIT)))
-
+    """A time as an expression, which is 0 where a step has no such work."""
     found = sympy.sympify(time, strict=True)
-    if found.is_Number:
-        return found if found > NO_TIME else sympy.S.Zero
-    return found.xreplace({part: unlimited(part) for part in found.atoms(sympy.Min)})
+    return sympy.S.Zero if found.is_Number and found < NO_TIME else found

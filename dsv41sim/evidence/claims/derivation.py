@@ -41,6 +41,11 @@ class Derivation:
         return _formula().continuous(self._expression)
 
     @property
+    def parts(self) -> dict[str, Any]:
+        """The SymPy expression of each term, such as an operator."""
+        return {term.name: _formula().continuous(term._expression) for term in self.terms}
+
+    @property
     def smooth(self) -> Any:
         """Its piece that holds at the values put in, without rounding: for `diff`, `limit` and `solve`."""
         point = {symbol: self.values[name] for name, symbol in self.symbols.items()}

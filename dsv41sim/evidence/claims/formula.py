@@ -218,12 +218,12 @@ def latex(formula: Expr) -> str:
 
 def continuous(formula: Expr) -> Expr:
     """The formula in real symbols. Whole ones keep it short, but make SymPy discard most roots."""
-    return formula.xreplace(
-        {
-            each: sympy.Symbol(each.name, positive=each.is_positive, nonnegative=True)
-            for each in formula.free_symbols
-        }
-    )
+    real = {
+        each: sympy.Symbol(each.name, positive=each.is_positive, nonnegative=True)
+        for each in formula.free_symbols
+    }
+    with sympy.evaluate(not formula.has(sympy.Float)):  # comparing a time's maxima again takes seconds
+        return formula.xreplace(real)
 
 
 def smooth(formula: Expr, point: Mapping[Expr, float]) -> Expr:

@@ -97,7 +97,7 @@ def prefill_time(batch: Wave) -> Parts:
 
 @quantity("s", _WAVE)
 def request_time(batch: Wave) -> Parts:
-    """From sending to the last token, where `concurrency` requests are prefilled and then decoded together."""
+    """From sending to the last token, if `concurrency` requests are prefilled, then decoded, together."""
     from dsv41sim.queueing.one_wave import request_s
 
     _require_role(batch, "both")

@@ -62,8 +62,8 @@ class Sensitivity(Result):
             return base.view()
         answers = [
             f"Best change to the {title}: {best.key} from {_shown(best.value)} to {_shown(best.changed_to)} "
-            f"saves {percent(best.cost_saving or 0)} of the cost and {percent(best.latency_saving or 0)} of the "
-            f"latency. Then {best.next_limit} takes the most time, {percent(best.next_limit_share or 0)}."
+            f"saves {percent(best.cost_saving or 0)} of the cost and {percent(best.latency_saving or 0)} "
+            f"of the latency. Then {best.next_limit} takes the most time, {percent(best.next_limit_share or 0)}."
             for part, title in _PARTS.items()
             if (best := self.best(part))
         ]
@@ -98,15 +98,20 @@ class Sensitivity(Result):
 
     def charts(self) -> Sequence[Chart]:
         charts = []
-        for figure in ("cost", "latency"):
+        # With a fixed number of clients the two usually fall together.
+        alike = all(
+            abs((each.cost_saving or 0) - (each.latency_saving or 0)) < LEAST_EFFECT for each in self.effects
+        )
+        figures = {"cost": "cost and latency"} if alike else {"cost": "cost", "latency": "latency"}
+        for figure, name in figures.items():
             savings = {
                 f"{each.key} ({_PARTS[each.part]})": 100 * saving
                 for each in self.effects
                 if (saving := getattr(each, f"{figure}_saving") or 0) >= LEAST_EFFECT
             }
             if top := sorted(savings.items(), key=lambda item: -item[1])[:MOST_BARS]:
-                title = f"{figure.capitalize()} saved by changing one key {self.factor:g}-fold"
-                charts.append(Bars(title, f"% of a request's {figure}", dict(top)))
+                title = f"{name.capitalize()} saved by changing one key {self.factor:g}-fold"
+                charts.append(Bars(title, f"% of a request's {name}", dict(top)))
         return charts
 
 
