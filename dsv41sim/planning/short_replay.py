@@ -45,8 +45,8 @@ def answer(started: Sequence[Started], steps: StepModel, load: Load, mode: str, 
     state = steady(steps, load, mode, kinds)
     if mode != "closed":
         return state
-    points = np.flatnonzero(_needs_replay(steps, load, state))
-    if not len(points):
+    points = np.flatnonzero(_needs_replay(steps, load, state)).tolist()
+    if not points:
         return state
     shape, clusters, done = state.request_rate.shape, {}, []
     found = {name: getattr(state, name).copy() for name in _REPLAYED}
