@@ -3,7 +3,8 @@
 python benchmarks/speed.py [--peer AICONFIGURATOR] [--against CHECKOUT] [--repeats N]
 
 Run it where the package is installed. AICONFIGURATOR is that program in an environment with
-aisimulate==0.13.0.dev202610270000000085. CHECKOUT is another version's source, which is run in turn with this one.
+aisimulate==0.13.0.dev202610270000000085.
+CHECKOUT is another version's source, which is run in turn with this one.
 """
 
 import argparse
@@ -82,7 +83,7 @@ if WEKA.exists():
 
 
 def process_cost(arguments: list[str], source: str | None = None) -> tuple[float, float] | None:
-    """CPU seconds of a whole process with its workers, and its peak MB. None if `source` lacks the command."""
+    """CPU seconds of a whole process and its workers, and peak MB. None if `source` lacks the command."""
     environment = os.environ | ({"PYTHONPATH": source} if source else {})
     child = subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment)
     _, status, usage = os.wait4(child.pid, 0)
@@ -124,7 +125,7 @@ def main(peer: str | None, against: str | None, repeats: int) -> None:
     write_inputs()
     rows = [["--help", "", *least_costs([COMMAND, "--help"], repeats, against), None]]
     for name, label, arguments, options in CASES:
-        flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+        flags = [f"--{key.replace('_', '-')}={value}".removesuffix("=True") for key, value in options.items()]
         rows.append([name, label, *least_costs([COMMAND, name, *arguments, *flags], repeats, against)])
     for command in PEER_COMMANDS if peer else ():
         rows.append(["aisimulate", command.split()[1], *least_costs([peer, *command.split()], repeats), None])
@@ -135,8 +136,10 @@ def main(peer: str | None, against: str | None, repeats: int) -> None:
     print(as_text([Table(headers, rows)]))
     lengths = np.geomspace(100, 10**6, 400).round()
     for field, loads in (("concurrency", np.arange(1, 501)), ("request_rate", np.geomspace(0.01, 100, 500))):
-        seconds = call_s(dsv41sim.sweep, tp=4, draft_tokens=5, input_tokens=lengths, **{field: loads})
-        print(f"sweep over {field} and lengths: {len(lengths) * len(loads) / seconds:,.0f} rows/s")
+        for intervals in (True, False):
+            fields = {"tp": 4, "draft_tokens": 5, "input_tokens": lengths, field: loads}
+            rows_s = len(lengths) * len(loads) / call_s(dsv41sim.sweep, intervals=intervals, **fields)
+            print(f"sweep over {field} and lengths, intervals={intervals}: {rows_s:,.0f} rows/s")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import dsv41sim
 from dsv41sim import InputError, estimate, explain, fit, sensitivity, sweep
+from dsv41sim.evidence.claims.formula import substituted
 from dsv41sim.ledger import flops
 from dsv41sim.readers.config import load_model
 
@@ -43,7 +44,7 @@ TRAFFIC = {
 
 
 def at(found, **values):
-    return float(found.expression.xreplace({found.symbols[k]: sympy.Float(v) for k, v in values.items()}))
+    return float(substituted(found.expression, {found.symbols[k]: sympy.Float(v) for k, v in values.items()}))
 
 
 @settings(max_examples=12, deadline=None, derandomize=True, phases=[Phase.generate])

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from dsv41sim.api.estimate import estimate, estimates
+from dsv41sim.api.estimate import estimates
 from dsv41sim.api.inputs import ScenarioLike, scenario_from
 from dsv41sim.errors import InputError
 from dsv41sim.planning.sensitivity import Change, changes, with_change
@@ -23,7 +23,9 @@ def sensitivity(scenario: ScenarioLike = None, *, factor: float = 2, **fields: A
     Each rate and capacity of the GPU is multiplied by `factor`, and each size of the model divided by it.
     """
     factor, given = _Study.parse({"factor": factor}).factor, scenario_from(scenario, fields)
-    base = estimate(given)
+    (base,) = estimates([given])
+    if isinstance(base, InputError):
+        raise base
     if not base.ok:
         return Sensitivity(factor, None, None, [], base)
     tried = list(changes(base._deployment, factor))

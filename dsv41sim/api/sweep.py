@@ -36,11 +36,11 @@ _FIGURES = (
     "kv_bytes_per_request",
     "decode_flops",
     "prefill_flops",
-    *(f"{name}_{end}" for name in (*predict.METRICS, *predict.MEANS) for end in ("low", "high")),
 )
+_ENDS = tuple(f"{name}_{end}" for name in (*predict.METRICS, *predict.MEANS) for end in ("low", "high"))
 
 
-def sweep(scenario: ScenarioLike = None, **fields: Any) -> "DataFrame":
+def sweep(scenario: ScenarioLike = None, *, intervals: bool = True, **fields: Any) -> "DataFrame":
     """One row for each combination of the fields, config keys and GPU keys that are given as lists.
 
     Each row equals `estimate` on its settings. `layout` is the one taken, and `chosen` names the unset
@@ -49,6 +49,7 @@ def sweep(scenario: ScenarioLike = None, **fields: Any) -> "DataFrame":
 
     `NAME_low` and `NAME_high` are the 80% interval. `kv_bytes` is one GPU's budget, and the other KV bytes
     are as the engine allocates them. The FLOPs are of one decoded token and of one request's prompt.
+    At a request rate an interval takes two more solutions, which `intervals=False` spares.
     """
     import pandas
 
@@ -71,7 +72,7 @@ def sweep(scenario: ScenarioLike = None, **fields: Any) -> "DataFrame":
     for values in tracked(product(*others.values()), "Sweeping", prod(map(len, others.values()))):
         own = dict(zip(others, values, strict=True))
         shown = {name: [value] * rows for name, value in own.items()}
-        answers = _answers(base, own, grid, rows)
+        answers = _answers(base, own, grid, rows, intervals)
         if "usd_per_hour" in own:  # the GPU's key, beside the column of the whole deployment
             shown["usd_per_gpu_hour"] = shown.pop("usd_per_hour")
         frames.append(pandas.DataFrame(shown | grid | answers, copy=False))
@@ -106,9 +107,13 @@ def _checked(name: str, values: list[Any]) -> Any:
     return array if name == "request_rate" else array.astype(np.int64)
 
 
-def _answers(base: Scenario, fields: dict[str, Any], grid: dict[str, Any], rows: int) -> dict[str, Any]:
+def _answers(
+    base: Scenario, fields: dict[str, Any], grid: dict[str, Any], rows: int, intervals: bool
+) -> dict[str, Any]:
     """The columns of one combination of the fields that are not traffic."""
-    columns: dict[str, Any] = {name: np.full(rows, np.nan) for name in _FIGURES}
+    columns: dict[str, Any] = {
+        name: np.full(rows, np.nan) for name in (_FIGURES + _ENDS if intervals else _FIGURES)
+    }
     columns |= {name: np.zeros(rows, bool) for name in ("fits", "saturated")}
     columns |= {name: np.full(rows, None) for name in ("error", "layout", "chosen", "evidence")}
     # Whether these are 0 decides a default load, and whether the vision tower is needed.
@@ -120,7 +125,8 @@ def _answers(base: Scenario, fields: dict[str, Any], grid: dict[str, Any], rows:
         point = {name: (v.min() if name == "cached_tokens" else v.max()).item() for name, v in own.items()}
         try:
             given = merged(base, _as_fields(fields))
-            for part, figures in timed_points(given, with_traffic(scenario_from(given, point)), own):
+            scenario = with_traffic(scenario_from(given, point))
+            for part, figures in timed_points(given, scenario, own, intervals):
                 for name in figures.keys() & columns.keys():
                     columns[name][at[part]] = figures[name]
         except InputError as error:

@@ -35,7 +35,7 @@ class _Server(NamedTuple):
 
 
 def timed_points(
-    given: Scenario, scenario: Scenario, grid: Mapping[str, Any]
+    given: Scenario, scenario: Scenario, grid: Mapping[str, Any], intervals: bool = True
 ) -> Iterator[tuple[Any, Figures]]:
     """Indexes of points, and their figures or `error`.
 
@@ -55,10 +55,8 @@ def timed_points(
             continue
         steps = StepModel([server.started[0]])
         for block in np.array_split(at, len(at) // BLOCK_ROWS + 1):
-            yield (
-                block,
-                _figures(server.started, steps, {name: each[block] for name, each in traffic.items()}),
-            )
+            own = {name: each[block] for name, each in traffic.items()}
+            yield block, _figures(server.started, steps, own, intervals)
 
 
 def _traffic(given: Scenario, scenario: Scenario, grid: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,17 +117,17 @@ def _servers(scenario: Scenario, lengths: Any, batches: Any, points: Any) -> lis
     return [(server, np.concatenate(shares[key])) for key, server in servers.items()]
 
 
-def _figures(started: Started, steps: StepModel, traffic: Mapping[str, Any]) -> Figures:
+def _figures(started: Started, steps: StepModel, traffic: Mapping[str, Any], intervals: bool) -> Figures:
     deployment, mode = started[0], predict.mode_of(started[0].scenario)
     load = predict.load_on(started, traffic)
     kinds = _kinds(load) if mode == "poisson" else None
     found = predict.totals(answer([started], steps, load, mode, kinds), traffic, deployment.replicas, mode)
     evidence, places = trust.evidence_by_length(deployment, traffic["input_tokens"])
     factors, busier = summary.interval_factors(evidence, places), None
-    if mode == "poisson":
+    if intervals and mode == "poisson":
         slower = factors["output_tok_s"]
         busier = summary.at_interval_ends(steps, load, traffic, deployment.replicas, slower, kinds)
-    for name, (low, high) in summary.intervals(found, factors, busier).items():
+    for name, (low, high) in summary.intervals(found, factors, busier).items() if intervals else ():
         found |= {f"{name}_low": low, f"{name}_high": high}
     hourly = deployment.usd_per_hour or np.nan
     for kind, share in (("input", found["prefill_share"]), ("output", 1 - found["prefill_share"])):

@@ -25,7 +25,7 @@ NO_TIME = 1e-25  # a smooth maximum of zeros leaves less than this
 EXPERT_LOADS = ("busiest_experts", "busiest_share")
 
 
-class Curve(sympy.Function):
+class LoadTable(sympy.Function):
     """A sampled table of expert load, read along straight lines. Each table is a class of its own."""
 
     is_extended_real = is_finite = is_nonnegative = True
@@ -43,11 +43,11 @@ class Curve(sympy.Function):
         return self.func(rows) + self.slope(rows) * (self.args[0] - rows)
 
 
-def _curve(name: str, table: Any) -> Any:
+def _load_table(name: str, table: Any) -> Any:
     slopes = np.append(np.diff(table) / np.diff(ROWS), 0)
 
     def function(title: str, read: Callable[[Any], Any], slope: Any = None) -> Any:
-        return type(title, (Curve,), {"_imp_": staticmethod(read), "slope": slope})
+        return type(title, (LoadTable,), {"_imp_": staticmethod(read), "slope": slope})
 
     slope = function(f"{name}_slope", lambda rows: slopes[np.searchsorted(ROWS, rows, side="right") - 1])
     return function(name, lambda rows: np.interp(rows, ROWS, table), slope)
@@ -81,7 +81,8 @@ class SymbolicStepModel(StepModel):
         self._model = self._numbers.model_copy(update={key: free(key, size) for key, size in sizes.items()})
         own = {each.name: getattr(deployment, each.name) for each in fields(Deployment)}
         own["gpu"] = gpu.model_copy(update={key: free(key, rate) for key, rate in rates.items()})
-        symbolic = _WithSymbols(**own | {"model": self._model}, decided=deployment.sharding)
+        own["model"] = self._model
+        symbolic = _WithSymbols(**own, decided=deployment.sharding)
         ratios = sorted(set(self._numbers.compress_ratios) - {0})
         pairs = tuple((ratio, free(f"compress_ratio_{ratio}", ratio)) for ratio in ratios)
         self.inputs = stack([step_inputs(symbolic, live=False, ratios=pairs)])
@@ -93,11 +94,12 @@ class SymbolicStepModel(StepModel):
         )
         if self.scheduling.replay_rows.any():  # a hit replays one window
             self.scheduling = self.scheduling._replace(replay_rows=np.array([self._model.sliding_window]))
-        self._free, self._at_values, self._first_loads = free, at_values, {}
-        self._curves = [
+        self._free, self._at_values = free, at_values
+        self._first_loads: dict[str, float] = {}
+        self._tables = [
             (
-                _curve(f"{owner}experts_read", load.distinct_table),
-                _curve(f"{owner}routed_rows", load.pairs_table),
+                _load_table(f"{owner}experts_read", load.distinct_table),
+                _load_table(f"{owner}routed_rows", load.pairs_table),
             )
             for owner, load in zip(("", "draft_"), self._loads[0], strict=True)
         ]
@@ -106,7 +108,7 @@ class SymbolicStepModel(StepModel):
         per_pass = (rows.replica / maximum(rows.passes, 1))[:, 0]
         experts, pairs = np.empty((2, len(STAGES), 1), dtype=object)
         for stage, own in enumerate(per_pass):
-            load, (distinct, routed) = self._loads[0][stage == DRAFT], self._curves[stage == DRAFT]
+            load, (distinct, routed) = self._loads[0][stage == DRAFT], self._tables[stage == DRAFT]
             alike = 1 if stage == DRAFT else np.ravel(rows.rows_per_request)[0]
             # The tables were sampled for the model's own counts. Others scale them as even routing would.
             more_experts, more_choices = self._growth(stage)

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import sympy
@@ -154,7 +155,7 @@ class SymbolicScope(Scope):
         """The formula with every symbol but the `free` ones replaced by its value."""
         found = formula.free_symbols
         fixed = {k: symbol for k, symbol in self.symbols.items() if k not in free and symbol in found}
-        return formula.xreplace({symbol: self.formula(self.values[k]) for k, symbol in fixed.items()})
+        return substituted(formula, {symbol: self.formula(self.values[k]) for k, symbol in fixed.items()})
 
     def crossing(self, formula: Expr, name: str) -> int | None:
         symbol = self.symbols[name]
@@ -185,6 +186,17 @@ def _hashed_rows(model: Model) -> Expr:
     return model.engram_vocab_size * model.engram_n_heads * (model.engram_max_ngram_size - 1)
 
 
+def substituted(formula: Expr, values: Mapping[Expr, Expr]) -> Expr:
+    """As `xreplace`, but a part that repeats is worked out once."""
+
+    @cache
+    def rebuilt(part: Expr) -> Expr:
+        arguments = tuple(map(rebuilt, part.args))
+        return values.get(part, part) if arguments == part.args else part.func(*arguments)
+
+    return rebuilt(formula) if values else formula
+
+
 def exact(value: Any) -> Expr:
     """A ledger value as a SymPy expression, with fractions in place of floats."""
     expression = sympy.sympify(value, strict=True)  # strict: numbers and expressions, never text
@@ -198,6 +210,12 @@ class _Latex(LatexPrinter):
 
 
 class _Text(StrPrinter):
+    """A time repeats its parts many times over, so each is printed once."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        super().__init__(settings)
+        self._print = cache(self._print)  # type: ignore[has-type]
+
     def _print_Float(self, number: Expr) -> str:
         return f"{float(number):.{DIGITS}g}"
 
@@ -223,7 +241,7 @@ def continuous(formula: Expr) -> Expr:
         for each in formula.free_symbols
     }
     with sympy.evaluate(not formula.has(sympy.Float)):  # comparing a time's maxima again takes seconds
-        return formula.xreplace(real)
+        return substituted(formula, real)
 
 
 def smooth(formula: Expr, point: Mapping[Expr, float]) -> Expr:
@@ -249,7 +267,7 @@ def first_crossing(formula: Expr, symbol: Expr, limit: float) -> int | None:
     """
 
     def sign(value: int) -> Any:
-        return sympy.sign(formula.xreplace({symbol: sympy.Integer(value)}))
+        return sympy.sign(substituted(formula, {symbol: sympy.Integer(value)}))
 
     start, low, high = sign(1), 1, 2
     while sign(high) == start:

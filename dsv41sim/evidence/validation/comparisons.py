@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -261,7 +262,7 @@ def compare_shape(label: str, model: Model, length: int, hit: int) -> list[Compa
 
 def compare_everything(model: Model, seed: int, random_shapes: int) -> list[Comparison]:
     small = shapes.small(model)
-    steps = [
+    steps: list[partial[Any]] = [
         partial(compare_weights, "full size", model),
         partial(compare_routing, "full size", model, ranks=8),
         partial(compare_shape, "real schedule", shapes.thin(model), length=34, hit=21),
