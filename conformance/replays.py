@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from random import Random
 
 import pandas as pd
 
@@ -30,7 +31,7 @@ def _figures(runs: Sequence[pd.DataFrame]) -> dict[str, float]:
 
 
 def _both_sides(
-    fields: Fields, turns: list[Turn], clients: int | None
+    fields: Fields, turns: list[Turn], clients: int | None, shift_s: float = 0
 ) -> tuple[str, pd.DataFrame, pd.DataFrame]:
     """The command, our requests and the engine's."""
     with tempfile.TemporaryDirectory() as folder:
@@ -38,6 +39,8 @@ def _both_sides(
         write_trace(turns, path)
         simulation = dsv41sim.simulate(path, **fields, **{ours.USERS: clients})
         times = ours.Times(simulation, path, clients)
+    rng = Random(0)
+    times.other_host_s = [time_s + rng.uniform(0, shift_s) for time_s in times.other_host_s]
     requests = simulation.to_frame()
     assert simulation.completed == len(turns)
     assert list(requests.input_tokens) == [turn.input_tokens for turn in turns]
@@ -55,8 +58,15 @@ def _both_sides(
     return fit.command, requests, seen
 
 
-def replay(fields: Fields, runs: Sequence[list[Turn]], clients: int | None) -> Replay:
-    """The figures are over all requests of all runs."""
+def replay(fields: Fields, runs: Sequence[list[Turn]], clients: int | None, shift_s: float = 0) -> Replay:
+    """The figures are over all requests of all runs.
+
+    With `shift_s` the engine runs again, each request up to that much later, to show its gap from itself.
+    """
     commands, simulated, seen = zip(*(_both_sides(fields, turns, clients) for turns in runs), strict=True)
     figures = pd.DataFrame({"ours": _figures(simulated), "engine": _figures(seen)})
-    return Replay(commands[0], figures.assign(gap=(figures.ours / figures.engine - 1).fillna(0)))
+    figures["gap"] = figures.ours / figures.engine - 1
+    if shift_s:
+        shifted = _figures([_both_sides(fields, turns, clients, shift_s)[2] for turns in runs])
+        figures["own_gap"] = pd.Series(shifted) / figures.engine - 1
+    return Replay(commands[0], figures.fillna(0))
