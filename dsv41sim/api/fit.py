@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from pydantic import Field
@@ -85,11 +86,6 @@ class _Fitter:
             self._remarks[server] = [*warnings(deployment, found, self._tier_gb)], [*engram_notes(deployment)]
         own_warnings, own_notes = self._remarks[server]
         length = request_tokens(given) if given.input_tokens else None
-        fixes = [
-            _fix(remedy, fixed.command, found, length)
-            for remedy in server_remedies(given, deployment, found, server)
-            if (fixed := self._on_its_node(remedy.deployment, remedy.memory)).memory.fits
-        ]
         return FitResult(
             fits=found.fits,
             cause=found.cause,
@@ -105,7 +101,6 @@ class _Fitter:
             resident_requests=length and resident_in_all(deployment, found, length),
             longest_prompt_tokens=found.longest_prompt_tokens,
             breakdown=dict(found.breakdown),
-            fixes=fixes,
             command=command,
             log=[],
             warnings=[*own_warnings, *load_warnings(deployment, found)],
@@ -113,8 +108,17 @@ class _Fitter:
             scenario=deployment.scenario,
             _deployment=deployment,
             _memory=found,
+            _find_fixes=partial(self._fixes, given, deployment, found, server),
             _host_cache_gb=self._tier_gb,
         )
+
+    def _fixes(self, given: Scenario, deployment: Deployment, found: Memory, server: Server) -> list[Fix]:
+        length = request_tokens(given) if given.input_tokens else None
+        return [
+            _fix(remedy, fixed.command, found, length)
+            for remedy in server_remedies(given, deployment, found, server)
+            if (fixed := self._on_its_node(remedy.deployment, remedy.memory)).memory.fits
+        ]
 
     def _on_its_node(self, deployment: Deployment, found: Memory) -> _OnNode:
         """A replica that starts alone may not beside its neighbours, or with its tier."""

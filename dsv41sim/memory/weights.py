@@ -47,6 +47,7 @@ def weights_on_gpu(deployment: Deployment) -> dict[str, float]:
     return parts | {"load buffers": rotary_bytes + deployment.engine.load_buffers_gib * GIB}
 
 
+@lru_cache(maxsize=256)
 def engram_table_bytes(model: Model) -> int:
     return sum(size for stage in _stage_bytes(model, 1) for kind, size in stage.items() if _is_table(kind))
 

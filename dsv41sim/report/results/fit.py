@@ -1,7 +1,7 @@
 """The result of `fit`, and its view."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
@@ -63,7 +63,7 @@ class FitResult(Result):
     resident_requests: int | None  # of the scenario's length, in all
     longest_prompt_tokens: int | None  # a longer prompt kills the server; None if none does
     breakdown: dict[str, int]
-    fixes: list[Fix]
+    fixes: list[Fix] = field(init=False)
     command: str
     log: list[LoggedFigure]
     warnings: list[str]
@@ -72,6 +72,13 @@ class FitResult(Result):
     _deployment: Deployment
     _memory: Memory
     _host_cache_gb: float
+    _find_fixes: Callable[[], list[Fix]] = field(compare=False)
+
+    def __getattr__(self, name: str) -> list[Fix]:
+        """The fixes take most of a fit's time, so they are found when first read."""
+        if name != "fixes":
+            raise AttributeError(f"'FitResult' object has no attribute {name!r}")
+        return vars(self).setdefault(name, self._find_fixes())
 
     @property
     def ok(self) -> bool:
