@@ -90,6 +90,7 @@ CASES = {
 BOUNDS = {
     "vllm-agents-72": {"ttft_p50_ms": 0.3, "tpot_p50_ms": 0.3},
     "sglang-preemption": {"tpot_p99_ms": 0.1},
+    "sglang-agents-64": {"hit_rate": 0.1},
 }
 
 
