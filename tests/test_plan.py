@@ -1,6 +1,7 @@
 """The search and its answer. Whether plans hold is in test_plan_replay.py."""
 
 import json
+import pickle
 import re
 
 import pytest
@@ -59,6 +60,13 @@ def test_the_frontier_buys_speed(agents):
         assert quicker.usd_per_hour > slower.usd_per_hour and quicker.tpot_ms < slower.tpot_ms
 
 
+def test_the_frontier_is_replayed_only_when_it_is_read():
+    found = plan(concurrency=64, **SMALL)
+    assert str(found) and "frontier" not in vars(found)
+    saved = pickle.loads(pickle.dumps(found)).to_dict()["frontier"]
+    assert len(saved) > 1 and [each["label"] for each in saved] == [each.label for each in found.frontier]
+
+
 def test_the_answer_has_the_bill_the_percentiles_and_the_headroom():
     found = plan(concurrency=64, max_ttft_ms=3000, ttft_percentile=99, max_tpot_ms=20, **SMALL)
     text = str(found)
@@ -66,6 +74,11 @@ def test_the_answer_has_the_bill_the_percentiles_and_the_headroom():
         assert part in text
     assert "TTFT within 3,000 ms for 99% of requests; TPOT within 20 ms for 90% of requests" in text
     assert len(text.splitlines()) <= 30
+
+
+def test_the_answer_says_when_idle_gpus_are_paid_for():
+    assert "machines with 8 GPUs, 2 of them idle" in str(plan(n_gpus=6, tp=2, concurrency=8, **SMALL))
+    assert "idle" not in str(plan(n_gpus=4, tp=2, concurrency=8, **SMALL))
 
 
 def test_fixed_fields_are_not_searched():

@@ -8,7 +8,7 @@ from math import inf
 
 import numpy as np
 
-from dsv41sim.planning.candidates import shape
+from dsv41sim.planning.candidates import Candidate, shape
 from dsv41sim.planning.goal import Goal
 from dsv41sim.planning.headroom import Confirmed, confirmed
 from dsv41sim.planning.no_plan import Shortfall, shortfall, too_long
@@ -28,7 +28,7 @@ FRONTIER_STEP = 0.95  # a dearer point of the frontier must cut TPOT to this sha
 class Found:
     options: list[Confirmed] = field(default_factory=list)
     unproven: list[Confirmed] = field(default_factory=list)
-    quicker: list[Confirmed] = field(default_factory=list)
+    quicker: list[Candidate] = field(default_factory=list)  # for the frontier, and not yet replayed
     shortfall: Shortfall | None = None
     evaluated: int = 0
     replays: int = 0
@@ -131,8 +131,8 @@ class _Search:
                 new[key].sizer.strike_off(new[key].trial)
         return [self._finished[key] for key in keys]
 
-    def _quicker(self, best: Held) -> list[Confirmed]:
-        """Larger fleets of replicas no wider than the best's whole fleet, with the lowest TPOT that holds."""
+    def _quicker(self, best: Held) -> list[Candidate]:
+        """Larger fleets of replicas no wider than the best's whole fleet, with the lowest expected TPOT."""
         goal, sizer, candidate = self.goal, best.sizer, best.trial.candidate
         if goal.given.n_gpus or goal.spare_nodes or goal.recorded is not None:
             return []
@@ -145,8 +145,8 @@ class _Search:
                 row = int(np.where(within, table.tpot_ms, inf).argmin())
                 larger = provisioned(goal, sizer.screen.candidate(table, row, goal.load))
                 if sizer.fits(larger, rung):
-                    found.append(confirmed(goal, larger, in_full=False, with_headroom=False))
-        return list(filter(None, found))
+                    found.append(larger)
+        return found
 
 
 def _likeliest(sizers: list[Sizer], cost: float, floor: float = -inf) -> tuple[Sizer, int] | None:

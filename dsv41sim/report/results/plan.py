@@ -1,7 +1,8 @@
 """What `plan` returns, and how it is shown."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,9 @@ class Option:
     commands: list[str]  # one for each pool; run it once for each replica
 
 
+_REPLAYED_WHEN_READ: Any = cached_property(lambda plan: plan._replay_frontier())
+
+
 @dataclass(frozen=True)
 class Plan(Result):
     version: int = field(default=PLAN_VERSION, kw_only=True)
@@ -69,7 +73,8 @@ class Plan(Result):
     replays: int
     options: list[Option]
     unproven: list[Option]  # guesses that are cheaper than the best option with evidence
-    frontier: list[Option]  # each dearer than the last, and quicker for each user
+    # Each dearer than the last, and quicker for each user.
+    frontier: list[Option] = field(init=False, default=_REPLAYED_WHEN_READ)
     nearest: Option | None  # where nothing meets the limits
     binding: str | None
     reason: str
@@ -86,6 +91,7 @@ class Plan(Result):
     script: str  # starts every server of the first option, and its router
     files: list[str] = field(default_factory=list, kw_only=True)  # that `deploy` wrote
     _slo: Slo
+    _replay_frontier: Callable[[], list[Option]] = field(compare=False)
 
     @property
     def ok(self) -> bool:
@@ -110,6 +116,7 @@ class Plan(Result):
         if self.files:
             launches = [f"Wrote {' and '.join(self.files)}."]
         remarks = [
+            _idle_text(best),
             _needs_text(best),
             f"Evidence: {best.evidence.level}; {best.evidence.why}.",
             *dict.fromkeys(option.calibration for option in self.options),
@@ -257,6 +264,16 @@ def _curve(label: str, options: Sequence[Option]) -> Series:
     slow, quick = ([1e3 / option.intervals["tpot_ms"][end] for option in options] for end in (1, 0))
     speeds, dollars = [1e3 / o.tpot_ms for o in options], [o.usd_per_hour or 0 for o in options]
     return Series(label, speeds, dollars, x_interval=(slow, quick))
+
+
+def _idle_text(option: Option) -> str:
+    rented = sum(node.gpus for node in option.nodes)
+    if rented == option.n_gpus or option.usd_per_hour is None:
+        return ""
+    return (
+        f"The price is for machines with {rented} GPUs, {rented - option.n_gpus} of them idle. "
+        "Give gpus_per_node to rent smaller ones."
+    )
 
 
 def _needs_text(option: Option) -> str:

@@ -1,5 +1,6 @@
 """From what a search found to the figures of `plan`."""
 
+from functools import partial
 from math import ceil
 from typing import Any
 
@@ -7,10 +8,11 @@ from dsv41sim.engines.base import Deployment
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.planning import prices
 from dsv41sim.planning.bills import purchase
+from dsv41sim.planning.candidates import Candidate
 from dsv41sim.planning.demand import HourlyCurve, demand_of
 from dsv41sim.planning.fleet_sizes import fleet_sizes
 from dsv41sim.planning.goal import Goal
-from dsv41sim.planning.headroom import Confirmed
+from dsv41sim.planning.headroom import Confirmed, confirmed
 from dsv41sim.planning.search import FRONTIER_STEP, Found
 from dsv41sim.planning.space import tries_cp
 from dsv41sim.report.deploy.commands import start_script
@@ -24,9 +26,7 @@ from dsv41sim.timing import trust
 
 
 def summarise_plan(goal: Goal, found: Found, pools: str, curve: HourlyCurve, terms: Terms) -> Plan:
-    options, unproven, quicker = (
-        [_option(goal, each) for each in held] for held in (found.options, found.unproven, found.quicker)
-    )
+    options, unproven = ([_option(goal, each) for each in held] for held in (found.options, found.unproven))
     short = found.shortfall
     nearest = _option(goal, short.nearest) if short and short.nearest else None
     best = options[0] if options else nearest
@@ -44,7 +44,6 @@ def summarise_plan(goal: Goal, found: Found, pools: str, curve: HourlyCurve, ter
         replays=found.replays,
         options=options,
         unproven=unproven,
-        frontier=[] if goal.seeks_load else _frontier([*options, *quicker]),
         nearest=nearest,
         binding=short.binding if short else None,
         reason=short.reason if short else "",
@@ -64,6 +63,7 @@ def summarise_plan(goal: Goal, found: Found, pools: str, curve: HourlyCurve, ter
         if best and options
         else "",
         _slo=goal.limits,
+        _replay_frontier=partial(_frontier, goal, options, found.quicker),
     )
 
 
@@ -127,7 +127,12 @@ def _label(deployments: list[Deployment]) -> str:
     return f"{n_gpus} x {first.gpu.name}, {first.engine.title}, {layouts}, {drafts or 'no'} drafts"
 
 
-def _frontier(options: list[Option]) -> list[Option]:
+def _frontier(goal: Goal, options: list[Option], quicker: list[Candidate]) -> list[Option]:
+    if goal.seeks_load:
+        return []
+    replayed = (confirmed(goal, each, in_full=False, with_headroom=False) for each in quicker)
+    options = [*options, *(_option(goal, held) for held in replayed if held)]
+
     def price(option: Option) -> float:
         return option.usd_per_hour or option.n_gpus
 
