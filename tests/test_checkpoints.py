@@ -303,7 +303,8 @@ def test_a_pruned_config_is_sized_and_is_not_called_measured(tmp_path):
     pruned = folder(tmp_path / "pruned", config=V41 | {"text_config": text, "quantization_config": FP8})
     whole = folder(tmp_path / "whole", config=V41 | {"quantization_config": FP8})
     assert round(dsv41sim.model(pruned).checkpoint_bytes / GIB, 1) == 396.8
-    levels = [dsv41sim.estimate(model=each, gpu="b200", tp=4).evidence.level for each in (whole, pruned)]
+    published = {"gpu": "b200", "tp": 4, "engine_version": "0.32.0", "input_tokens": 8192}
+    levels = [dsv41sim.estimate(model=each, **published).evidence.level for each in (whole, pruned)]
     assert levels == ["measured", "related"]
 
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.test_metrics import vllm_page
+
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ONE_TURN = '{"timestamp": %d, "input_length": 1024, "output_length": 50, "hash_ids": [0, %d]}\n'
@@ -14,6 +16,9 @@ FILES = {
     "counts.csv": "layer,expert,count\n"
     + "".join(f"{i // 384},{i % 384},{i % 50}\n" for i in range(40 * 384)),
     "runs.csv": "input_tokens,concurrency,tpot_ms\n2000,1,1.9\n2000,16,4\n2000,128,12\n",
+    "serve.sh": "vllm serve deepseek-ai/DeepSeek-V4.1-Flash -tp 4 --max-num-seqs 16",
+    "before.prom": vllm_page(100, queue_s=5),
+    "after.prom": vllm_page(900, queue_s=5, num_requests_waiting=30),
 }
 FILES["next_day.csv"] = FILES["counts.csv"]
 
