@@ -102,10 +102,10 @@ def test_metadata_model_and_drafts_become_fields(read):
 def test_sglang_records_its_layout(read):
     info = {"tp_size": 8, "dp_size": 4, "enable_dp_attention": True, "ep_size": 8, "context_length": None}
     info |= {"speculative_algorithm": "DSPARK", "speculative_num_draft_tokens": 4}
-    info |= {"speculative_dspark_block_size": 3}
+    info |= {"speculative_dspark_block_size": 3, "disable_radix_cache": True}
     fields = read(RESULT | {"backend": "sglang", "server_info": info, "concurrency": 7.93})[0].fields
     expected = {"engine": "sglang", "tp": 2, "dp": 4, "ep": 8, "draft_tokens": 3, "concurrency": 8}
-    assert expected.items() <= fields.items()
+    assert expected.items() <= fields.items() and fields["prefix_caching"] is False
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,8 @@ _SERVER_INFO_ENGINE = "sglang"  # only its own tool writes `server_info`
 _SERVER_KEYS = (
     "model_path", "tp_size", "pp_size", "dp_size", "attn_dp_size", "ep_size", "enable_dp_attention",
     "ep_num_redundant_experts", "context_length", "enable_decoder_swa_bounded_replay",
-    "speculative_algorithm", "speculative_num_draft_tokens",
+    "speculative_algorithm", "speculative_num_draft_tokens", "speculative_dspark_block_size",
+    "disable_radix_cache",
 )  # fmt: skip
 _CONSOLE_TITLE = re.compile(r"=\s*serving benchmark result\s*=", re.IGNORECASE)
 _CONSOLE_LINE = re.compile(r"([a-z][a-z0-9 ()/]{0,60}):[ \t]+(not set|\S+)[ \t]*$", re.MULTILINE)
