@@ -148,7 +148,7 @@ def test_no_plan_names_what_was_not_searched():
 def test_the_advice_of_no_plan_can_be_followed():
     assert "Raise n_gpus" in plan(gpu="b200", n_gpus=8, pools="split", request_rate=2000).reason
     fields = {"workload": "long-document", "request_rate": 1, "max_gpus": 8, **SMALL}
-    needed_ms = re.search(r"needs max_ttft_ms ([\d.]+),", plan(max_ttft_ms=100, **fields).reason)[1]
+    needed_ms = re.search(r"Try max_ttft_ms ([\d.]+),", plan(max_ttft_ms=100, **fields).reason)[1]
     assert plan(max_ttft_ms=needed_ms, **fields).ok
 
 

@@ -57,9 +57,10 @@ def shortfall(goal: Goal, sizers: Sequence[Sizer]) -> Shortfall:
     if verdict.cause in (None, "throughput") or candidate.strain.throughput > 1:
         return Shortfall(count, overloaded, nearest)
     binding = f"max_{verdict.cause}_ms"
-    margin = ", its margin for error included" if goal.with_margin else ""
     needs = _needs(goal, trial)
-    reason = f"{binding} binds. Within {goal.max_gpus} GPUs the nearest option needs {needs}{margin}."
+    reason = (
+        f"{binding} binds within {goal.max_gpus} GPUs. Try {needs}, which leaves the nearest option room."
+    )
     return Shortfall(binding, reason, nearest)
 
 
