@@ -293,3 +293,24 @@ def test_the_figures_in_our_own_manual_hold():
     )
     result.assert_ok()
     assert result.counts["pass"] >= 15
+
+
+def test_a_gpus_key_changes_the_claims_that_run_on_a_gpu(tmp_path):
+    page = tmp_path / "post.md"
+    step_ms = dsv41sim.estimate(tp=4, concurrency=64, role="decode").step_ms
+    page.write_text(
+        f"890 B {KV}\n\n"
+        f'{step_ms:.1f} ms <!-- check: decode_step_time(tp=4, concurrency=64, role="decode") -->\n\n'
+        f'{step_ms:.1f} ms <!-- check: estimate("step_ms", tp=4, concurrency=64, role="decode") -->\n\n'
+        f"<!-- check: starts gpu=h200 -->\n```sh\n{SERVE} 8\n```\n"
+    )
+
+    def statuses(**overrides):
+        return [claim.status for claim in dsv41sim.check(page, overrides=overrides).claims]
+
+    assert statuses() == ["pass"] * 4
+    assert statuses(hbm_gb_s=1000) == ["pass", "fail", "fail", "pass"]
+    assert statuses(memory_mib=32768)[3] == "fail"
+    page.write_text(f"890 B {KV}")
+    with pytest.raises(InputError, match="hbm_gb_s"):
+        statuses(hbm_gb_s="fast")

@@ -15,6 +15,7 @@ from dsv41sim.evidence.claims.files import BUILT_IN, read_claims
 from dsv41sim.evidence.claims.scope import Scope
 from dsv41sim.evidence.claims.verdict import Verdict, judge, launch_verdict
 from dsv41sim.files import PathLike
+from dsv41sim.memory.resolve import scenario_gpu
 from dsv41sim.readers.config import CONFIG_KEYS, load_model
 from dsv41sim.report.result import Result
 from dsv41sim.report.results.check import CheckResult
@@ -41,13 +42,15 @@ def check(
     `overrides` change the models under test. The built-in claims print only their failures and known
     discrepancies, unless `every_row`. Files that hold no claim at all are refused, unless `allow_empty`.
     """
-    changes = merged(None, {"overrides": overrides}).overrides
+    changed = merged(None, {"overrides": overrides})
+    if changed.gpu_changes:
+        scenario_gpu(changed)  # a bad value is refused even if no claim runs on a GPU
     if file is None:
         paths = sorted(BUILT_IN.glob("*.yaml"))
     else:
         given = [file] if isinstance(file, str | OsPathLike) else file
         paths = list(dict.fromkeys(Path(each).expanduser() for each in given))
-    by_file = {str(path): list(_verdicts(path, changes)) for path in paths}
+    by_file = {str(path): list(_verdicts(path, changed)) for path in paths}
     found = [verdict for verdicts in by_file.values() for verdict in verdicts]
     name = (
         "the built-in claims" if file is None else str(paths[0]) if len(paths) == 1 else f"{len(paths)} files"
@@ -60,19 +63,23 @@ def check(
     statuses = Counter(claim.status for claim in found)
     counts: dict[str, int] = {s: statuses[s] for s in ("pass", "fail", "known", "underivable")}
     empty = [path for path, verdicts in by_file.items() if not verdicts]
-    return CheckResult(name, changes, counts, found, empty, every_row or file is not None, file is None)
+    listed = every_row or file is not None
+    return CheckResult(name, changed.overrides, counts, found, empty, listed, file is None)
 
 
-def _verdicts(path: Path, changes: Mapping[str, Any]) -> Iterator[Verdict]:
+def _verdicts(path: Path, changed: Scenario) -> Iterator[Verdict]:
+    fields = {"overrides": changed.gpu_changes}
     scopes: dict[str, Scope] = {}
     for found in read_claims(path):
         claim, where = found.claim, found.location
         try:
             if isinstance(claim, Launch):
-                yield launch_verdict(claim, where, _refusal(claim, changes))
+                yield launch_verdict(claim, where, _refusal(claim, changed.overrides))
                 continue
             if claim.model not in scopes:
-                scopes[claim.model] = Scope(claim.model, changes, path.parent, commands=_COMMANDS)
+                scopes[claim.model] = Scope(
+                    claim.model, changed.config_changes, path.parent, commands=_COMMANDS, fields=fields
+                )
             yield judge(claim, where, scopes[claim.model], found.table_unit)
         except InputError as error:
             named = "" if isinstance(claim, Launch) or claim.source == str(where) else f"claim {claim.id}: "

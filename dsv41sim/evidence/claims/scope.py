@@ -118,7 +118,6 @@ class Scope:
         prompt = {"input_tokens": self.given["context"]} if "context" in self.given else {}
         if "context" in own:
             own["input_tokens"] = own.pop("context")
-        own["overrides"] = self.fields.get("overrides", {}) | own["overrides"]
         return Scenario.parse(prompt | {**self.fields, **own})
 
     def _fields(self, name: str, keywords: dict[str, Argument], known: Set[str]) -> dict[str, Any]:
@@ -129,6 +128,7 @@ class Scope:
             raise unknown(f"field of {name}", key, [*Scenario.model_fields, *CONFIG_KEYS, *GPU_KEYS])
         if "model" not in fields:
             fields["model"], changes = self.model, {**self.overrides, **changes}
+        changes = self.fields.get("overrides", {}) | changes
         return fields | {"overrides": changes, "model": self._located(str(fields["model"]))}
 
     def _answer(self, name: str, arguments: list[Argument], keywords: dict[str, Argument]) -> Amount:
