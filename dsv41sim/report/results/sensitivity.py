@@ -63,8 +63,8 @@ class Sensitivity(Result):
         answers = [
             f"Best change to the {title}: {best.key} from {_shown(best.value)} to {_shown(best.changed_to)} "
             f"saves {percent(best.cost_saving or 0)} of the cost and {percent(best.latency_saving or 0)} "
-            f"of the latency. Next comes {best.next_limit}, at {percent(best.next_limit_share or 0)} "
-            "of the time."
+            f"of the latency. The next limit is then {best.next_limit}, "
+            f"at {percent(best.next_limit_share or 0)} of the time."
             for part, title in _PARTS.items()
             if (best := self.best(part))
         ]
