@@ -3,13 +3,13 @@ from typing import Annotated
 import typer
 
 import dsv41sim
-from dsv41sim.commands.options import Json, Overrides, Plot, show
+from dsv41sim.commands.options import ConfigKeys, Json, Plot, show
 
 
 def command(
     models: Annotated[list[str] | None, typer.Argument(help="Models; every preset if none is named")] = None,
     context: Annotated[str, typer.Option(metavar="N", help="Tokens")] = "128Ki",
-    overrides: Overrides = None,
+    overrides: ConfigKeys = None,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 import dsv41sim
-from dsv41sim.commands.options import Json, Overrides, Plot, output_file, show
+from dsv41sim.commands.options import ConfigKeys, Json, Plot, output_file, show
 
 
 def command(
@@ -22,7 +22,7 @@ def command(
     bias: Annotated[bool, typer.Option("--bias", help="Also simulate training's bias balancer")] = False,
     image_share: Annotated[float, typer.Option(help="With --bias: the share of tokens from images")] = 0.1,
     model: Annotated[str | None, typer.Option(help="Preset, Hugging Face id or config.json")] = None,
-    overrides: Overrides = None,
+    overrides: ConfigKeys = None,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:

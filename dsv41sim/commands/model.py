@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 import dsv41sim
-from dsv41sim.commands.options import Json, Overrides, Plot, show
+from dsv41sim.commands.options import ConfigKeys, Json, Plot, show
 from dsv41sim.errors import InputError
 from dsv41sim.spec.scenario import DEFAULT_MODEL
 
@@ -17,7 +17,7 @@ def command(
         str | None, typer.Option(help=f"The same, as an option; {DEFAULT_MODEL} if unset")
     ] = None,
     context: Annotated[str | None, typer.Option(metavar="N", help="Tokens; 128Ki if unset")] = None,
-    overrides: Overrides = None,
+    overrides: ConfigKeys = None,
     expert_dtype: Annotated[
         str | None, typer.Option(help="mxfp4, nvfp4, fp8, bf16, or like int4-g32 or exl3-2.9")
     ] = None,

@@ -49,6 +49,9 @@ Cases = Annotated[str | None, typer.Option(metavar="FILE", help="A CSV file with
 Vary = Annotated[
     list[str] | None, typer.Option(metavar="FIELD=A,B", help="Compare several values of a field; repeatable")
 ]
+ConfigKeys = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a config key; repeatable")
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a config or GPU key; repeatable"),

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 import dsv41sim
-from dsv41sim.commands.options import Json, Overrides, Plot, show, with_options
+from dsv41sim.commands.options import ConfigKeys, Json, Plot, show, with_options
 from dsv41sim.spec.scenario import DEFAULT_MODEL
 from dsv41sim.spec.training import Run
 
@@ -13,7 +13,7 @@ def command(
     model: Annotated[
         str, typer.Option(help="Preset, Hugging Face id, or a config.json or its folder")
     ] = DEFAULT_MODEL,
-    overrides: Overrides = None,
+    overrides: ConfigKeys = None,
     as_json: Json = False,
     plot: Plot = None,
     **fields: Any,
