@@ -218,3 +218,10 @@ def test_every_pool_serves_its_whole_context(fields):
         started = fit(pool)
         assert started.kv_tokens >= pool.max_context == fields.get("max_context", pool.max_context)
         assert (started.longest_prompt_tokens or pool.max_context) >= pool.max_context - 1
+
+
+def test_a_kernel_that_is_best_only_in_small_steps_is_tried():
+    traffic = {"gpu": "gb300", "workload": "chat", "users": 1264, "top": 1}
+    limits = {"max_ttft_ms": 2000, "max_tpot_ms": 50, "min_share": 0.95}
+    wide, narrow = (plan(**traffic, **limits, max_batched_tokens=chunk) for chunk in (None, 2048))
+    assert wide.options[0].usd_per_hour <= narrow.options[0].usd_per_hour

@@ -157,7 +157,8 @@ def test_a_bad_variation_is_refused(cli, text):
 
 
 def test_cases_keep_their_warnings_and_labels():
-    found = dsv41sim.fit(gpu="h200", engine="sglang", tp=8, vary={"engine_version": ["0.5.20", "1.0.1"]})
+    server = {"gpu": "h200", "engine": "sglang", "tp": 8, "max_requests": 64}
+    found = dsv41sim.fit(**server, vary={"engine_version": ["0.5.20", "1.0.1"]})
     assert "Row 1: One prompt of over" in str(found)
     assert found.to_dict()[1]["case"] == "engine_version=1.0.1"
     assert "Row 2: Requests queue" in str(dsv41sim.estimate(max_requests=4, vary={"concurrency": [4, 9]}))

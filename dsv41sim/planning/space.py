@@ -59,7 +59,7 @@ class Space:
         """One row for each of `started[role]`, which then has all replicas of up to `max_gpus`."""
         sizes = [size for size in self.sizes(role) if size <= max_gpus]
         layouts = [layout for size in sizes for layout in self._unstarted[role].pop(size)]
-        if new := self._variants(role, self._best_kernels(role, layouts)):
+        if new := self._variants(role, self._bases(role, layouts)):
             known = [self._curves[role]] if role in self._curves else []
             self._curves[role] = joined([*known, curves(self.goal, new, role)])
             self.started[role] += new
@@ -96,7 +96,17 @@ class Space:
                 self.too_few = f"The weights do not fit on {size} x {self.gpu.name}."
         return found
 
-    def _best_kernels(self, role: str, layouts: list[Fields]) -> list[Fields]:
+    def _bases(self, role: str, layouts: list[Fields]) -> list[Fields]:
+        """The best expert kernel depends on a step's size, so it is chosen for large steps and for small."""
+        large = {name: values[:1] for name, values in self._choices(role).items()}
+        bases = self._best_kernels(role, layouts, large)
+        if role == "both":
+            small = {"draft_tokens": self._drafts()[-1:], "max_batched_tokens": CHUNKS[1:2]}
+            bases += self._best_kernels(role, layouts, small)
+        unsized = ({name: value for name, value in base.items() if name not in large} for base in bases)
+        return list({repr(base): base for base in unsized}.values())
+
+    def _best_kernels(self, role: str, layouts: list[Fields], step: dict[str, Any]) -> list[Fields]:
         """Each layout that starts, with the expert kernel, spare experts and Engram that serve it best."""
         trials: list[list[tuple[Fields, Started]]] = []
         for layout in layouts:
@@ -107,7 +117,7 @@ class Space:
                 "redundant_experts": (layout["ep"], None) if layout["ep"] >= BALANCED_EP else (None,),
                 "router": ("prefix_aware" if routed else None,),
             }
-            choices |= {name: values[:1] for name, values in self._choices(role).items()}
+            choices |= step
             usual = list(self._start(role, (layout | each for each in self._free(choices))))
             # Drafts take memory, so a layout may start only without them.
             bare = (layout | each for each in self._free(choices | {"draft_tokens": self._drafts()[-1:]}))
