@@ -18,6 +18,8 @@ def executed(path: Path) -> nbformat.NotebookNode:
     """The notebook after a run against this checkout. A failing cell raises an error."""
     notebook = nbformat.read(path, as_version=4)
     client = NotebookClient(notebook, timeout=300, record_timing=False)
+    # Mimicking a widget sends the kernel messages in the middle of a cell, which can hang ipykernel 7.
+    client.comm_open_handlers.clear()
     return client.execute(cwd=FOLDER, env=os.environ | {"PYTHONPATH": str(FOLDER.parent)})
 
 
