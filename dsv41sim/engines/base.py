@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from dsv41sim.engines.builds import unloadable_part
 from dsv41sim.engines.defaults import Defaults, Setup
-from dsv41sim.engines.kv_pool import CacheStage, KvPool, cache_stages
+from dsv41sim.engines.kv_pool import CacheStage, KvPool, cache_stages, fullest, plain_pool
 from dsv41sim.engines.layout import Layout, Sharding
 from dsv41sim.engines.moe_backends import moe_refusal
 from dsv41sim.engines.release import EXPERT_TILE, CacheRecord, Release
@@ -85,7 +85,7 @@ class Engine(Release, ABC):
 
     @abstractmethod
     def kv_pool(self, deployment: "Deployment") -> KvPool:
-        """How a budget becomes pages, on one attention rank."""
+        """How a budget becomes pages on one attention rank, for a model with sliding windows."""
 
     @abstractmethod
     def least_kv_bytes(self, deployment: "Deployment", pool: KvPool) -> float:
@@ -168,6 +168,8 @@ class Deployment:
 
     @cached_property
     def kv_pool(self) -> KvPool:
+        if not self.model.sliding_window:
+            return plain_pool(fullest(self.cache_stages), self.kv_record.page_tokens, self.kv_shards)
         return self.engine.kv_pool(self)
 
     @property

@@ -6,7 +6,7 @@ from typing import Any
 from dsv41sim.engines import scratch
 from dsv41sim.engines.base import Deployment, Engine
 from dsv41sim.engines.defaults import Defaults, Setup, given_or, moe_backend, step_limits
-from dsv41sim.engines.kv_pool import KvPool, fullest, padded_page_bytes, plain_pool, round_up
+from dsv41sim.engines.kv_pool import KvPool, fullest, padded_page_bytes, round_up
 from dsv41sim.engines.layout import (
     Layout,
     Sharding,
@@ -106,8 +106,6 @@ class DeepInfer(Engine):
             deployment.kv_record.page_tokens,
             fullest(deployment.cache_stages),
         )
-        if not deployment.model.sliding_window:
-            return plain_pool(stage, page, deployment.kv_shards)
         ring_bytes = ring_slots(deployment.model, scenario.draft_tokens) * stage.window_entry_bytes
         pending_bytes = stage.pending_bytes * (scenario.draft_tokens + 2) / 2
         state_bytes = (stage.layers + stage.draft_layers) * ring_bytes + pending_bytes

@@ -5,7 +5,7 @@ ratio to the main pool in V4 or where one is given.
 """
 
 from dsv41sim.engines.base import Deployment
-from dsv41sim.engines.kv_pool import KvPool, fullest, padded_page_bytes, page_alignment, plain_pool, round_up
+from dsv41sim.engines.kv_pool import KvPool, fullest, padded_page_bytes, page_alignment, round_up
 
 RETIRE_STEPS = 128  # decode steps between two evictions of old window slots
 V4_WINDOW_RATIO = 0.1
@@ -19,8 +19,6 @@ def separate_pools(deployment: Deployment, pads_pages: bool) -> KvPool:
         deployment.kv_record.page_tokens,
         fullest(deployment.cache_stages),
     )
-    if not deployment.model.sliding_window:
-        return plain_pool(stage, page, deployment.kv_shards)
     alignment = page_alignment(deployment.formats)
     growth = (
         (stage.layers + 1) / stage.layers if scenario.draft_tokens else 1

@@ -13,7 +13,6 @@ from dsv41sim.engines.kv_pool import (
     fullest,
     padded_page_bytes,
     page_alignment,
-    plain_pool,
     round_up,
 )
 
@@ -25,8 +24,6 @@ POOLING_PAGE_TOKENS = {True: 4, False: 8}  # of V4's compressor inputs, by wheth
 def block_pool(deployment: Deployment, batches_in_flight: int) -> KvPool:
     scenario, model, record = deployment.scenario, deployment.model, deployment.kv_record
     pipeline, alignment = deployment.cache_stages, page_alignment(deployment.formats)
-    if not model.sliding_window:
-        return plain_pool(fullest(pipeline), record.page_tokens, deployment.kv_shards)
     window_page = round_up(WINDOW_PAGE_TOKENS * pipeline[0].window_entry_bytes, alignment)
     ring_rows = max(LEAST_RING_ROWS, 1 << (scenario.draft_tokens + 1).bit_length())
     ring_page = ring_rows * 2 * model.head_dim * 4  # FP32 keys and scores
