@@ -31,6 +31,14 @@ class Cluster:
     vision: WorkerPool | None
     tiers: CacheTiers
     router: RouterName
+    local_prefill_tokens: int = 0  # a prompt with fewer new tokens than this is prefilled where it decodes
+
+    @property
+    def decode_router(self) -> RouterName:
+        """Only a decode pool that prefills too has a use for prefixes."""
+        if self.local_prefill_tokens:
+            return "prefix_aware"
+        return "engine" if self.router == "engine" else "least_loaded"
 
     @property
     def pools(self) -> list[WorkerPool]:
@@ -112,7 +120,11 @@ class Cluster:
 
 
 def build_cluster(
-    scenarios: Sequence[Scenario], trace: Trace, tiers: CacheTiers, router: RouterName | None
+    scenarios: Sequence[Scenario],
+    trace: Trace,
+    tiers: CacheTiers,
+    router: RouterName | None,
+    local_prefill_tokens: int = 0,
 ) -> Cluster:
     """Start each pool as an operator would for this trace."""
     roles = [scenario.role or "both" for scenario in scenarios]
@@ -134,13 +146,15 @@ def build_cluster(
         prefill, decode = pools["prefill"].deployment, pools["decode"].deployment
         if refusal := _pairing_refusal(prefill, decode):
             raise InputError(refusal)
+    if refusal := _local_prefill_refusal(pools.get("decode")) if local_prefill_tokens else None:
+        raise InputError(f"{refusal} Leave out local_prefill_tokens.")
     front = pools.get("both") or pools["prefill"]
     if reason := tiers.host_cache_gb and host_failure(front.deployment, 1, tiers.host_cache_gb):
         raise InputError(reason)
     router = router or front.deployment.scenario.router or "engine"
     if front.dp > 1 and front.policy.router.program and not front.policy.router.rank_flags:
         router = "engine"  # no released router names this pool's ranks
-    return Cluster(front, pools.get("decode"), pools.get("vision"), tiers, router)
+    return Cluster(front, pools.get("decode"), pools.get("vision"), tiers, router, local_prefill_tokens)
 
 
 def _pairing_refusal(prefill: Deployment, decode: Deployment) -> str | None:
@@ -151,3 +165,11 @@ def _pairing_refusal(prefill: Deployment, decode: Deployment) -> str | None:
             "Use one engine for prefill and decode."
         )
     return prefill.engine.pairing_refusal(prefill, decode)
+
+
+def _local_prefill_refusal(decode: WorkerPool | None) -> str | None:
+    if decode is None:
+        return "Only a deployment with a prefill and a decode pool has a prefill pool to skip."
+    if not decode.deployment.scenario.prefix_caching:
+        return "With prefix_caching off, the decode pool holds no part of a prompt."
+    return None

@@ -7,7 +7,7 @@ from dsv41sim.files import DATA, PathLike, read_json, read_yaml
 from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.routing import RouterName
 from dsv41sim.spec.presets import preset_names
-from dsv41sim.spec.record import Record, stored_fields
+from dsv41sim.spec.record import Count, Record, stored_fields
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.traffic import LOAD_FIELDS
 
@@ -21,6 +21,7 @@ class DeploymentFile(Record):
     pools: tuple[Scenario, ...] = ()
     tiers: CacheTiers = Field(default_factory=CacheTiers)
     router: RouterName | None = None  # that of the pool that prefills, if unset
+    local_prefill_tokens: Count = 0  # as in Cluster
     traffic: Scenario | None = None  # what a plan was made for
     trace: str | None = None  # the trace that a plan was made for, at the load of `traffic`
 

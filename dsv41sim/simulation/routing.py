@@ -8,12 +8,21 @@ from typing import Literal
 from dsv41sim.engines.scheduling import CacheAwareRouter
 from dsv41sim.simulation.scheduler.replica import Replica
 from dsv41sim.simulation.scheduler.request import Request
+from dsv41sim.simulation.scheduler.scheduler import Scheduler
 
 # `engine` leaves ranks to the engine. The others are routers that name the rank.
 RouterName = Literal["engine", "prefix_aware", "least_loaded", "round_robin"]
 
 LOAD_REPORT_S = 0.1  # how often vLLM's API servers hear of each rank's load
 FULL_POOL_PENALTY = 6  # for each waiting request, times the share of the pool in use past a half
+MAX_LOCAL_SHARE = 0.7  # of a prompt that may be new, where Dynamo skips the prefill pool
+
+
+def prefills_locally(request: Request, rank: Scheduler, limit_tokens: int, now_s: float) -> bool:
+    """Dynamo's conditional disaggregation (`isl_bounding`): whether the rank lacks little of a prompt."""
+    cached = rank.cache.match(request.path, now_s)[0]
+    hit = max(cached - cached % rank.config.page_tokens, request.known_hit)
+    return request.prompt - hit < min(limit_tokens, MAX_LOCAL_SHARE * request.prompt)
 
 
 class Router:
