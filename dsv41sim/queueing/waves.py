@@ -201,9 +201,7 @@ def _wave(steps: StepModel, load: Load, opening: bool) -> Wave:
 
 def _busiest_rank(steps: StepModel, load: Load, asked: Demand) -> Any:
     """Its requests. API servers that balance by old reports soon pick the same rank twice."""
-    policy = steps.scheduling
-    by_reports = (policy.round_robin == 0) & (policy.tokenisers > 1) & (policy.mixes > 0)
-    collides = by_reports & (asked.running >= 2 + np.sqrt(steps.layout.dp) / 2)
+    collides = (steps.scheduling.balancers > 1) & (asked.running >= 2 + np.sqrt(steps.layout.dp) / 2)
     return np.minimum(np.ceil(asked.per_rank) + np.where(collides, 1, 0), load.slots)
 
 

@@ -5,7 +5,7 @@ from math import inf
 from random import Random
 from typing import Literal
 
-from dsv41sim.engines.scheduling import CacheAwareRouter
+from dsv41sim.engines.scheduling import CacheAwareRouter, SchedulingPolicy
 from dsv41sim.simulation.scheduler.replica import Replica
 from dsv41sim.simulation.scheduler.request import Request
 from dsv41sim.simulation.scheduler.scheduler import Scheduler
@@ -131,21 +131,21 @@ class LoadBalancer:
     from reports that come now and then.
     """
 
-    def __init__(self, replica: Replica, seed: int) -> None:
+    def __init__(self, replica: Replica, seed: int, servers: int = 0) -> None:
         self._replica, self._random = replica, Random(seed)
-        self._ranks = ranks = len(replica.ranks)
-        self._first_tried = list(range(ranks))  # by API server, as is the next
-        self._own = [[0] * ranks for _ in range(ranks)]
+        self._ranks, self._servers = len(replica.ranks), servers or len(replica.ranks)
+        self._first_tried = list(range(self._servers))  # by API server, as is the next
+        self._own = [[0] * self._ranks for _ in range(self._servers)]
         self._reported_s = -inf
         self._reported: list[int] = []  # each rank's requests
         self._crowded: list[tuple[int, int, float]] = []  # a rank past half its pool, its queue, the penalty
         self._views: dict[int, list[int]] = {}  # the report, with what each API server has sent since
 
     def route(self, request: Request, now_s: float) -> int:
-        ranks = self._ranks
+        ranks, servers = self._ranks, self._servers
         if now_s >= self._reported_s + LOAD_REPORT_S:
             self._report(now_s)
-        server = request.api_server = self._random.randrange(ranks)
+        server = request.api_server = self._random.randrange(servers)
         if (view := self._views.get(server)) is None:
             view = self._views[server] = self._reported.copy()
         # Each API server takes all the others to be doing the same as it does.
@@ -156,8 +156,8 @@ class LoadBalancer:
         first = self._first_tried[server]
         self._first_tried[server] = (first + 1) % ranks
         rank = (scores + scores).index(min(scores), first) % ranks
-        own[rank] += ranks
-        view[rank] += ranks
+        own[rank] += servers
+        view[rank] += servers
         return rank
 
     def _report(self, now_s: float) -> None:
@@ -169,7 +169,13 @@ class LoadBalancer:
                 self._crowded.append((rank, len(each.waiting), FULL_POOL_PENALTY * max(past_half, 0)))
 
     def leaves(self, request: Request, rank: int) -> None:
-        self._own[request.api_server][rank] -= self._ranks
+        self._own[request.api_server][rank] -= self._servers
+
+
+def balancer(policy: SchedulingPolicy, replica: Replica, seed: int) -> LoadBalancer | RoundRobinBalancer:
+    if policy.rank_balancing == "load":
+        return LoadBalancer(replica, seed, policy.balancers)
+    return RoundRobinBalancer(replica, seed)
 
 
 BALANCERS: dict[str, type[LoadBalancer | RoundRobinBalancer]] = {

@@ -84,6 +84,8 @@ class Schedule(NamedTuple):
     tokenisers: Any
     round_robin: Any
     chunk_multiple_tokens: Any
+    balancers: Any
+    blocks: Any  # as `prefill_blocks_scheduler`
 
 
 class Weights(NamedTuple):
@@ -197,6 +199,8 @@ def schedule(deployment: Deployment) -> Schedule:
         tokenisers=policy.tokenisers,
         chunk_multiple_tokens=policy.chunk_multiple_tokens,
         round_robin=policy.rank_balancing == "round_robin",
+        balancers=policy.balancers,
+        blocks=policy.prefill_blocks_scheduler,
     )
 
 

@@ -31,6 +31,7 @@ def scheduling(deployment: Deployment) -> SchedulingPolicy:
         hit_replay_tokens=0,
         ships_prefix_cache=True,
         window_tails=_window_tails(deployment) if deployment.model.sliding_window else None,
+        prefill_blocks_scheduler=True,  # `event_loop_overlap` handles results after `run_batch` returns
     )
 
 

@@ -14,9 +14,10 @@ def scheduling(deployment: Deployment) -> SchedulingPolicy:
         chunk_multiple_tokens=1,
         reserves_output=False,
         resumes_first=True,
-        tokenisers=dp,  # it starts an API server for each rank
+        tokenisers=dp,  # each rank has an API server, or hashes its own prompts behind the Rust one
         router=CacheAwareRouter("vllm-router", f"--intra-node-data-parallel-size {dp}", spreads_ties=True),
         rank_balancing="load",
+        balancers=1 if deployment.scenario.rust_frontend else dp,
         window_recovery=recovery,
         hit_replay_tokens=deployment.model.sliding_window if recovery == "replay" else 0,
         ships_prefix_cache=True,
