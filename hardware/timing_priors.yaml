@@ -15,7 +15,6 @@ scopes:
   cutlass experts: {expert_unpack_rows: [0.3, 0.7]}
   triton dense: {dense_unpack_gb_s: [1, 2.0]}
   sglang: {eager_layer_us: [1, 0.6]}
-  sglang on hopper: {launch: [1, 0.3]}
   deepinfer: {eager_layer_us: [1, 0.6], launch: [1, 0.3]}
   hopper: {launch: [1, 0.5], compute_overhead: [1, 0.7]}
   ampere: {launch: [1, 0.7]}
@@ -26,3 +25,5 @@ scopes:
   earlier models: {launch: [1, 0.6]}
 # A tuned fork is not the stock engine. Each gets these factors of its own, which are fitted and then dropped.
 fork_spreads: {launch: 0.4, compute_overhead: 0.7, eager_layer_us: 0.6}
+# So does each other author's host, whose CPU no source names. The constants are then those of a usual host.
+host_spreads: {eager_layer_us: 0.3, request_ms: 0.3}

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from dsv41sim.engines.release import Release, release_number
+from dsv41sim.ledger.numeric import NO_LIMIT
 from dsv41sim.spec.gpu import Gpu
 from dsv41sim.spec.model import Model
 
@@ -41,6 +42,8 @@ class Kernels:
     engram_across_ranks: bool  # rows of the host tables are fetched from other ranks
     fast_tokeniser: bool  # not the Hugging Face one
     launch_week: bool  # a build of the model's first days, before its small kernels were fused
+    gathered_tensors: int = 1  # of a row, each in a collective of its own, where ranks share by all_gather
+    overlapped_mhc_rows: int = NO_LIMIT  # past so many, mHC's coefficients hold up the main stream
 
 
 def release_kernels(engine: Release, version: str, gpu: Gpu, model: Model) -> dict[str, Any]:
@@ -54,6 +57,7 @@ def release_kernels(engine: Release, version: str, gpu: Gpu, model: Model) -> di
     # The data is of V4.1's kernels. Those of earlier models are mature in every release.
     heads = {} if model.index_topk else {"prefill_heads": 1, "decode_heads": 1}
     indexer = {"prefill_indexer": "context", "decode_indexer": "context", "shards_indexer": False}
+    found.pop("overlapped_mhc_rows", None)
     return found | heads | indexer | {"dense": "fp8", "launch_week": False}
 
 

@@ -41,6 +41,7 @@ class Constants(NamedTuple):
     torch_score_passes: Any = 2.0  # over each head's scores, where the indexer writes them out
     torch_slot_bytes: Any = 200.0  # moved for each decoded row and key, where torch builds the slots
     elementwise_passes: Any = 12.0  # over a row of hidden width, per layer: norms, RoPE, quantisation
+    serial_mhc_us: Any = 40.0  # one sublayer's projection and Sinkhorn, where nothing runs beside them
     draft_ms: Any = 0.4  # sampling drafts and judging them
     adaptive_rows: Any = 150.0  # drafted rows on a rank at which adaptive verification drops a sixth
     engram_read_us: Any = 0.1  # one Engram row from another rank's host table, over PCIe 5
@@ -80,7 +81,7 @@ def scopes(deployment: Deployment) -> tuple[str, ...]:
     found.append(f"{kernels.collective} collectives")
     # Hopper's kernels for earlier models are mature; those for V4.1 are not.
     if not earlier or gpu.generation != "hopper":
-        found += [gpu.generation, f"{engine} on {gpu.generation}"]
+        found.append(gpu.generation)
     if gpu.is_amd:
         found.append("amd")
     if earlier:

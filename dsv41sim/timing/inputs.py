@@ -102,6 +102,7 @@ class Weights(NamedTuple):
 class Attention(NamedTuple):
     decode_share: Any  # of all heads, on one GPU, padding included
     prefill_share: Any
+    overlapped_mhc_rows: Any
     decoder_rows: Any  # of a prompt's chunk
     indexer_shards: Any  # of a prompt's rows
     torch_heads: Any  # whose index scores are written out in prefill
@@ -114,6 +115,7 @@ class Links(NamedTuple):
 
     allreduce_byte_us: Any
     allgather_byte_us: Any
+    allgather_calls: Any  # in a layer, with the reduce-scatter
     alltoall_byte_us: Any
     pipeline_byte_us: Any
     tp_leaves_domain: Any
@@ -273,6 +275,7 @@ def _attention(deployment: Deployment, kernels: Kernels) -> Attention:
     return Attention(
         decode_share=share(kernels.decode_heads),
         prefill_share=share(kernels.prefill_heads),
+        overlapped_mhc_rows=kernels.overlapped_mhc_rows,
         decoder_rows=kernels.decoder_rows if deployment.skips_decoder else NO_LIMIT,
         indexer_shards=deployment.attention_tp if kernels.shards_indexer else 1,
         torch_heads=model.index_n_heads if kernels.prefill_indexer == "torch" else 0,
@@ -285,15 +288,16 @@ def _links(deployment: Deployment, kernels: Kernels) -> Links:
     gpu, layout = deployment.gpu, deployment.layout
     tp, gpus = layout.tp, layout.tp * layout.dp
     near = min(gpus, gpu.scale_up_domain)
-    # The two kinds of link work at once. A gathered row enters a node once, by any of its network cards.
-    gather_us = (
-        1e-3 * maximum((gpus - 1) / gpu.scale_up_gb_s, (gpus - near) / near / gpu.scale_out_gb_s) / gpus
-    )
+    # Gathered rows pass every link of a ring, and NCCL runs one ring through each network card of a node.
+    ring_gb_s = minimum(gpu.scale_up_gb_s, near * gpu.scale_out_gb_s) if gpus > near else gpu.scale_up_gb_s
+    gather_us = 1e-3 * (gpus - 1) / gpus / ring_gb_s
+    # In an all-to-all the two kinds of link work at once.
     direct_us = 1e-3 * maximum((near - 1) / gpu.scale_up_gb_s, (gpus - near) / gpu.scale_out_gb_s) / gpus
     gathers = kernels.collective == "all_gather"
     return Links(
         allreduce_byte_us=2e6 * (tp - 1) / tp / gpu.link_bytes_s(tp),
         allgather_byte_us=gather_us if layout.dp > 1 and gathers else 0,
+        allgather_calls=kernels.gathered_tensors + 1,
         alltoall_byte_us=0 if gathers else direct_us,
         pipeline_byte_us=1e6
         * (layout.pp - 1)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsv41sim.ledger.numeric import maximum, minimum
-from dsv41sim.timing.arithmetic import padded, smooth_max
+from dsv41sim.timing.arithmetic import exceeds, padded, smooth_max
 from dsv41sim.timing.batch import Rows
 from dsv41sim.timing.constants import Constants
 from dsv41sim.timing.datasheet import ENCODER, KeyTerms
@@ -32,7 +32,7 @@ class Demand(NamedTuple):
     calls: Any
     memory_us: Any
     compute_us: Any
-    unpack_us: Any = 0.0  # converting weights, which takes the same SMs as the products
+    unpack_us: Any = 0.0  # converting weights, on the CUDA cores while the tensor cores multiply
 
 
 class Routed(NamedTuple):
@@ -46,7 +46,7 @@ def kernel_time_us(demand: Demand, rows: Rows, constants: Constants) -> Any:
     kernel = demand.kernel
     memory_us = demand.memory_us * (1 + kernel.memory_overhead * constants.memory_overhead)
     compute_us = demand.compute_us * (1 + kernel.compute_overhead * constants.compute_overhead)
-    work_us = smooth_max(memory_us, compute_us + demand.unpack_us, OVERLAP_POWER)
+    work_us = smooth_max(memory_us, smooth_max(compute_us, demand.unpack_us, OVERLAP_POWER), OVERLAP_POWER)
     fusion = 1 + constants.small_batch_gain / (1 + (rows.rank[ENCODER] / SMALL_BATCH_ROWS) ** 2)
     floor_us = demand.calls * (kernel.floor_us * constants.launch / fusion)
     return smooth_max(floor_us, work_us, 1 + constants.launch_overlap)
@@ -68,6 +68,11 @@ def norms_us(rows: Rows, inputs: StepInputs, constants: Constants) -> Any:
     sheet = inputs.datasheet
     row_us = constants.elementwise_passes * sheet.row_bytes * sheet.byte_us
     return sheet.layers * rows.gpu * row_us
+
+
+def serial_mhc_us(rows: Rows, inputs: StepInputs, constants: Constants) -> Any:
+    serial = exceeds(rows.rank, inputs.attention.overlapped_mhc_rows)
+    return serial * inputs.datasheet.mhc.calls * rows.passes * constants.serial_mhc_us
 
 
 def engram_us(rows: Rows, inputs: StepInputs, constants: Constants) -> Any:

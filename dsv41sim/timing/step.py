@@ -110,6 +110,7 @@ class StepModel:
             name: operators.kernel_time_us(demand, rows, constants)
             for name, demand in operators.demands(rows, self._routed(rows), inputs, constants).items()
         }
+        staged["mhc"] = staged["mhc"] + operators.serial_mhc_us(rows, inputs, constants)
         staged["norms"] = operators.norms_us(rows, inputs, constants)
         staged["exchange"] = collectives_us(rows, staged["experts"], inputs, constants)
         staged["engram"] = operators.engram_us(rows, inputs, constants)

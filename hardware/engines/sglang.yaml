@@ -122,12 +122,14 @@ kernel_releases:
     all: {dense: fp8, prefill_heads: 1, decode_heads: 1, prefill_indexer: context, decode_indexer: context,
       shards_indexer: false, launch_week: true, fast_tokeniser: false}
     blackwell: {prefill_heads: 64, decode_heads: 64, prefill_indexer: candidates, decode_indexer: candidates}
-    hopper: {dense: triton, prefill_heads: 64, decode_heads: 64, prefill_indexer: torch, decode_indexer: capacity}
+    hopper: {dense: triton, prefill_heads: 64, decode_heads: 64, prefill_indexer: torch, decode_indexer: capacity,
+      overlapped_mhc_rows: 0}
     ampere: {dense: marlin}
     cdna3: {dense: bf16}
   0.5.21:
     all: {launch_week: false}
-  0.5.22:  # layers/quantization/fp8_utils.py; I/scoring.py
-    hopper: {dense: fp8, decode_indexer: torch}
+    hopper: {overlapped_mhc_rows: 1}
+  0.5.22:  # layers/quantization/fp8_utils.py; I/scoring.py; models/deepseek_v4_mhc.py
+    hopper: {dense: fp8, decode_indexer: torch, overlapped_mhc_rows: 64}
   1.0.1:  # DeepGEMM scores the layers that a skipped prefill runs in full (I/__init__.py)
     hopper: {prefill_indexer: context}

@@ -15,6 +15,8 @@ def kernels(deployment: Deployment) -> Kernels:
     data = release_kernels(deployment.engine, scenario.engine_version, gpu, model)
     if deployment.layout.cp > 1 and data["prefill_indexer"] == "candidates":  # dsv4/v41_indexer/__init__.py
         data["prefill_indexer"] = "context"
+    if scenario.draft_tokens and "overlapped_mhc_rows" in data:  # models/deepseek_v4_mhc.py
+        data["overlapped_mhc_rows"] = 0
     return Kernels(
         **data,
         experts=expert_kernel(_UNPACKING.get(scenario.moe_backend, "native"), gpu, model),

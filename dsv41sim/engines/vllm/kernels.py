@@ -16,15 +16,17 @@ def kernels(deployment: Deployment) -> Kernels:
     data["fast_tokeniser"] = bool(scenario.rust_frontend)
     if deployment.layout.cp > 1:  # models/config.py
         data |= {"prefill_indexer": "context", "decode_indexer": "context"}
+    graph_tokens = 0 if scenario.prefill_graphs is False else scenario.max_graph_tokens
     return Kernels(
         **data,
         experts=expert_kernel(_UNPACKING.get(scenario.moe_backend, "native"), gpu, model),
         # Only MegaMoE or a flag gives an all-to-all (config/parallel.py).
         collective="fused" if deployment.fuses_experts else "all_gather",
+        gathered_tensors=3,  # the row, its experts and their weights (device_communicators/all2all.py)
         decoder_rows=model.sliding_window,
-        prompt_graph_tokens=scenario.max_graph_tokens,
+        prompt_graph_tokens=graph_tokens,
         # models/deepseek_v41/nvidia/decoder_replay_cudagraph.py
-        decoder_graph_tokens=scenario.max_graph_tokens if deployment.skips_decoder else 0,
+        decoder_graph_tokens=graph_tokens if deployment.skips_decoder else 0,
         cp_within_rank=False,
         engram_across_ranks=False,
     )

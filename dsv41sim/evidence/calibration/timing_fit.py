@@ -25,13 +25,10 @@ class TimingFit:
     def __init__(self, runs: Sequence[PublishedRun]) -> None:
         document = read_yaml(PRIORS_FILE)
         self._priors, self.shared = _priors(document)
-        forks = [f"{run.author} {run.fields['engine']}" if run.build == "tuned fork" else "" for run in runs]
-        own = [
-            Unknown(f, *item) for f in sorted({*forks} - {""}) for item in document["fork_spreads"].items()
-        ]
+        sites, own = _own_factors(runs, document)
         started = [runnable(with_traffic(Scenario.parse(run.fields))) for run in runs]
         start = constants([deployment for deployment, _ in started], self._priors)
-        self.regression = Regression(started, [run.measured for run in runs], self.shared + own, start, forks)
+        self.regression = Regression(started, [run.measured for run in runs], self.shared + own, start, sites)
         # One of each for every measurement.
         self.runs = [runs[run] for run in self.regression.runs]
         self.deployments = [started[run][0] for run in self.regression.runs]
@@ -62,6 +59,16 @@ class TimingFit:
         counts = Counter(kinds)
         shares = np.array([FIGURES_PER_AUTHOR / (FIGURES_PER_AUTHOR + counts[kind]) for kind in kinds])
         return shares * np.array([1 if run.scored else INFORMAL_WEIGHT for run in self.runs])
+
+
+def _own_factors(runs: Sequence[PublishedRun], document: dict[str, Any]) -> tuple[list[str], list[Unknown]]:
+    """Each run's own scope, which is its tuned fork or else its author's host, and their unknowns."""
+    sites, spreads = [], {}
+    for run in runs:
+        is_fork = run.build == "tuned fork"
+        sites.append(f"{run.author}'s {run.fields['engine'] if is_fork else 'host'}")
+        spreads[sites[-1]] = document["fork_spreads" if is_fork else "host_spreads"]
+    return sites, [Unknown(site, *item) for site in sorted(spreads) for item in spreads[site].items()]
 
 
 def _priors(document: dict[str, Any]) -> tuple[dict[str, dict[str, float]], list[Unknown]]:
