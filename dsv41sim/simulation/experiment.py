@@ -27,6 +27,7 @@ class Experiment:
     router: RouterName | None = None  # that of the pool that prefills, if unset
     requests: int | None = None  # to generate, where `traffic` is no benchmark with its own `requests`
     seed: int = 0
+    local_prefill_tokens: int = 0  # as in Cluster
 
     @property
     def is_closed(self) -> bool:
@@ -57,7 +58,7 @@ class Experiment:
         return trace
 
     def cluster(self) -> Cluster:
-        return build_cluster(self.pools, self.trace, self.tiers, self.router)
+        return build_cluster(self.pools, self.trace, self.tiers, self.router, self.local_prefill_tokens)
 
     def run(
         self,

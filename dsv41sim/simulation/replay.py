@@ -15,9 +15,9 @@ from dsv41sim.simulation.cache.tiers import OffloadTier
 from dsv41sim.simulation.cluster import Cluster
 from dsv41sim.simulation.outcome import RECORD_FIELDS, Outcome
 from dsv41sim.simulation.pool import WorkerPool
-from dsv41sim.simulation.routing import BALANCERS, Router, RouterName
+from dsv41sim.simulation.routing import Router, RouterName, balancer, prefills_locally
 from dsv41sim.simulation.scheduler.drafting import decode_steps
-from dsv41sim.simulation.scheduler.replica import Replica
+from dsv41sim.simulation.scheduler.replica import BlockingReplica, Replica
 from dsv41sim.simulation.scheduler.request import Request
 from dsv41sim.simulation.scheduler.scheduler import Scheduler
 from dsv41sim.timing.kv_transfer import HANDOVER_S, send_s
@@ -73,10 +73,11 @@ class Servers:
         multi_step: bool,
     ) -> None:
         self.replicas: list[Replica] = []
+        kind = BlockingReplica if pool.policy.prefill_blocks_scheduler else Replica
         for number in range(pool.replicas):
             shared = tiers()
             ranks = [Scheduler(number * pool.dp + i, pool.config, shared) for i in range(pool.dp)]
-            self.replicas.append(Replica(ranks, pool.config, pool.times, done, multi_step))
+            self.replicas.append(kind(ranks, pool.config, pool.times, done, multi_step))
         # Replica by replica, then rank by rank: taking turns spreads work over servers first.
         self.places = [
             (first_number + number, replica, replica.ranks[i])
@@ -85,8 +86,9 @@ class Servers:
         ]
         self._balancers = []
         if router == "engine" and pool.dp > 1:
-            balancer = BALANCERS[pool.policy.rank_balancing]
-            self._balancers = [balancer(each, seed + number) for number, each in enumerate(self.replicas)]
+            self._balancers = [
+                balancer(pool.policy, each, seed + number) for number, each in enumerate(self.replicas)
+            ]
         self._router = Router(router, len(self._balancers or self.places), pool.policy.router)
 
     def route(self, request: Request, now_s: float) -> tuple[int, Replica, Scheduler]:
@@ -133,9 +135,14 @@ class EventLoop:
             seed,
             multi_step,
         )
-        decode_router: RouterName = "engine" if cluster.router == "engine" else "least_loaded"
         self.back = cluster.decode and Servers(
-            cluster.decode, decode_router, list, self._complete, cluster.front.replicas, seed, multi_step
+            cluster.decode,
+            cluster.decode_router,
+            list,
+            self._complete,
+            cluster.front.replicas,
+            seed,
+            multi_step,
         )
         self.pools = [self.front, self.back] if self.back else [self.front]
         self.last = self.pools[-1]
@@ -241,12 +248,29 @@ class EventLoop:
         heappush(self.events, (ready_s, DELIVERY + index, request))
 
     def _deliver(self, request: Request, now_s: float) -> None:
+        if self.cluster.local_prefill_tokens and self._decode_pool_takes(request, now_s):
+            return
         servers = self.last if request.received else self.front
         number, replica, rank = servers.route(request, now_s)
         if not request.received:
             request.rank = rank.number
         if replica.submit(rank, request, now_s):
             heappush(self.events, (replica.end_s, number, replica))
+
+    def _decode_pool_takes(self, request: Request, now_s: float) -> bool:
+        """Submit a request to the decode rank with its prefix, unless it needs the prefill pool first."""
+        number, replica, rank = self.last.route(request, now_s)
+        if request.received:
+            if rank.tails:  # its windows came with it
+                rank.tails.save(request.path, request.prompt, now_s)
+        elif prefills_locally(request, rank, self.cluster.local_prefill_tokens, now_s):
+            request.rank, request.steps = len(self.front.places) + rank.number, self.steps[request.index]
+        else:
+            self.last.leaves(request)
+            return False
+        if replica.submit(rank, request, now_s):
+            heappush(self.events, (replica.end_s, number, replica))
+        return True
 
     def _hand_over(self, request: Request, now_s: float) -> None:
         """Send a prompt's KV to the decode pool, over its prefill rank's link."""
@@ -258,7 +282,9 @@ class EventLoop:
         sent_s = max(now_s, self.link_free_s[request.rank]) + self.send_s[request.index]
         self.link_free_s[request.rank] = sent_s
         request.first_token_s = sent_s + HANDOVER_S
-        request.received, request.path, request.tail = True, (), 0
+        request.received = True
+        if not self.cluster.local_prefill_tokens:  # no later turn would look for its prefix there
+            request.path, request.tail = (), 0
         heappush(self.events, (request.first_token_s, DELIVERY + request.index, request))
 
     def _complete(self, request: Request, now_s: float) -> None:

@@ -41,6 +41,7 @@ class Replica:
         self.step = 0  # decode steps before the current run
         self._start_s = 0.0
         self._step_s = 0.0
+        self._ahead_s = 0.0  # how long before the current run ends the next step is scheduled
         self._run_steps = 0  # decode steps in the current run
         self._prefilled: list[tuple[Scheduler, Request]] = []  # get their first token from this run
         self._loading: list[tuple[Scheduler, Request]] = []  # their KV comes from a tier
@@ -106,7 +107,7 @@ class Replica:
             if wait_steps := -step % self.config.prefill_wait_steps:
                 steps = min(steps, wait_steps)
             else:
-                scheduled_s = now_s - self._step_s + 1e-9
+                scheduled_s = now_s - self._ahead_s + 1e-9
                 if first_ready_s <= scheduled_s and self._start_prefill(step, now_s, scheduled_s):
                     return self.end_s
                 # With nothing to schedule ahead, the engine has waited for the last step's results.
@@ -120,9 +121,10 @@ class Replica:
             return self.end_s
         if pending:  # empty steps until prefill is allowed
             self._run_steps, self._step_s = steps, self.times.decode_s(1, 0)
+            self._ahead_s = self._step_s
             self.end_s = now_s + steps * self._step_s
         else:
-            self._run_steps, self._step_s = 0, 0.0
+            self._run_steps, self._step_s, self._ahead_s = 0, 0.0, 0.0
             self.end_s = self._next_load_s() if self._loading else inf
         return self.end_s
 
@@ -215,7 +217,7 @@ class Replica:
             batches.append((decodes, context, tokens, past // tokens if past > 0 else 0, chunks))
         if any_chunk:
             self._run_steps = 1 if config.mixes else 0
-            self._step_s = self.times.step_s(batches) + vision_s
+            self._step_s = self._ahead_s = self.times.step_s(batches) + vision_s
             self.end_s = now_s + self._step_s
             if holds_windows:
                 for rank in self.ranks:
@@ -246,8 +248,56 @@ class Replica:
         grown = growth * (steps - 1)
         if grown > RUN_TOKENS and grown > (allowed := RUN_TOKENS * most + context * RUN_SHARE_OF_CONTEXT):
             steps, grown = 1 + int(allowed / growth), allowed
-        self._step_s = step_s = self.times.decode_s(most, (context + 0.5 * grown) / most, total)
+        self._step_s = self._ahead_s = step_s = self.times.decode_s(
+            most, (context + 0.5 * grown) / most, total
+        )
         if self._loading:
             steps = max(1, min(steps, ceil((self._next_load_s() - now_s) / step_s)))
         self._run_steps, self.end_s = steps, now_s + steps * step_s
         return True
+
+
+class BlockingReplica(Replica):
+    """One whose scheduler is busy launching a step with prompts for as long as that step runs.
+
+    It hands out a step's tokens only after it has launched the next, so those wait for a step with prompts.
+    It schedules nothing ahead during such a step, so no request misses the one after.
+    """
+
+    def __init__(
+        self,
+        ranks: list[Scheduler],
+        config: SchedulerConfig,
+        times: StepTimes,
+        done: Callable[[Request, float], None],
+        multi_step: bool = True,
+    ) -> None:
+        super().__init__(ranks, config, times, lambda request, _: self._ended.append(request), multi_step)
+        self._report_end = done
+        self._begun: list[Request] = []  # have a first token that is not yet handed out
+        self._ended: list[Request] = []
+
+    def advance(self) -> float:
+        now_s = self.end_s
+        if self._begun or self._ended:
+            self._hand_out(now_s)
+        if self._prefilled:
+            self._begun = [request for _, request in self._prefilled if request.first_token_s < 0.0]
+        end_s = super().advance()
+        if self._ahead_s or not self._step_s:  # no step with prompts follows
+            self._hand_out(now_s)
+        return end_s
+
+    def _start_prefill(self, step: int, now_s: float, scheduled_s: float) -> bool:
+        if started := super()._start_prefill(step, now_s, scheduled_s):
+            self._ahead_s = 0.0
+            if scheduled_s == now_s:  # it had nothing to launch until it had handled the last step's results
+                self._hand_out(now_s)
+        return started
+
+    def _hand_out(self, now_s: float) -> None:
+        for request in self._begun:
+            request.first_token_s = now_s
+        for request in self._ended:
+            self._report_end(request, now_s)
+        self._begun, self._ended = [], []
