@@ -1,4 +1,4 @@
-"""The errors with the author left out, where scored runs take the engine's default for each assumed setting.
+"""The errors with the author left out, where scored runs have only the settings that their sources state.
 
 python benchmarks/without_assumptions.py
 """
@@ -16,10 +16,8 @@ from dsv41sim.timing.published import RUNS_FILE, published_runs
 def main() -> None:
     rows, runs = csv.DictReader(read_text(RUNS_FILE).splitlines()), []
     for run, row in zip(published_runs(), rows, strict=True):
-        assumed = row["assumed"].split() if run.scored else []
-        runs.append(
-            replace(run, fields={name: cell for name, cell in run.fields.items() if name not in assumed})
-        )
+        stated = dict(word.partition("=")[::2] for word in row["assumed"].split() if run.scored)
+        runs.append(replace(run, fields={name: cell for name, cell in (run.fields | stated).items() if cell}))
     points = left_out_points(TimingFit(runs))
     for score in scores.scores(scores.scored(points), scores.intervals_without_each_author(points)):
         print(f"{score.metric}: {score.author_error:.1%}")

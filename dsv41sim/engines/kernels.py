@@ -21,6 +21,8 @@ DenseKernel = Literal["fp8", "bf16", "marlin", "triton"]
 IndexerKernel = Literal["candidates", "context", "torch", "capacity"]
 # How attention ranks share the experts. `fused` dispatches, multiplies and combines in one kernel.
 ExpertCollective = Literal["all_gather", "all_to_all", "fused"]
+# How a GPU reads Engram tables in host memory. On small pages each `scattered` row misses its TLB.
+EngramReads = Literal["scattered", "sorted", "huge_pages"]
 
 _release_number = lru_cache(release_number)
 
@@ -39,7 +41,7 @@ class Kernels:
     prompt_graph_tokens: int  # a step with prompts runs in a piecewise graph up to this size
     decoder_graph_tokens: int  # the skipped decoder has a graph of its own up to this many rows
     cp_within_rank: bool  # a prompt is shared by the TP GPUs of one rank, not by several ranks
-    engram_across_ranks: bool  # rows of the host tables are fetched from other ranks
+    engram_reads: EngramReads
     fast_tokeniser: bool  # not the Hugging Face one
     launch_week: bool  # a build of the model's first days, before its small kernels were fused
     gathered_tensors: int = 1  # of a row, each in a collective of its own, where ranks share by all_gather

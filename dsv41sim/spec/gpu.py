@@ -62,6 +62,11 @@ class Gpu(Record):
         return self.memory_bytes - DRIVER_GIB * GIB
 
     @property
+    def is_rack(self) -> bool:
+        """Whether the scale-up domain spans several nodes."""
+        return self.scale_up_domain > self.node_gpus
+
+    @property
     def is_amd(self) -> bool:
         return self.generation.startswith("cdna")
 
@@ -77,13 +82,12 @@ class Gpu(Record):
     def in_node(self, gpus: int | None, host_gb: float | None) -> "Gpu":
         """In another machine. Its RAM keeps in step with its GPUs, and only a rack's links leave a node."""
         gpus = gpus or self.node_gpus
-        in_rack = self.scale_up_domain > self.node_gpus
         return self.model_copy(
             update={
                 "gpus_per_node": gpus,
                 "host_gb": host_gb or (self.host_gb and self.host_gb * gpus / self.node_gpus),
                 "usual_host_gb": self.usual_host_gb and self.usual_host_gb * gpus / self.node_gpus,
-                "scale_up_domain": self.scale_up_domain if in_rack else min(self.scale_up_domain, gpus),
+                "scale_up_domain": self.scale_up_domain if self.is_rack else min(self.scale_up_domain, gpus),
             }
         )
 

@@ -44,7 +44,7 @@ class Constants(NamedTuple):
     serial_mhc_us: Any = 40.0  # one sublayer's projection and Sinkhorn, where nothing runs beside them
     draft_ms: Any = 0.4  # sampling drafts and judging them
     adaptive_rows: Any = 150.0  # drafted rows on a rank at which adaptive verification drops a sixth
-    engram_read_us: Any = 0.1  # one Engram row from another rank's host table, over PCIe 5
+    engram_read_us: Any = 0.1  # one Engram row from a table on small pages of host memory
     # Multiples of the collectives' floors.
     allreduce_launch: Any = 1.0
     allgather_launch: Any = 1.0

@@ -19,7 +19,8 @@ from dsv41sim.timing.kernel import kernels as timed_kernels
 from dsv41sim.timing.speculation import accept_length, overshoot_tokens
 
 DISK_GB_S = 0.05  # 200,000 random reads a second, of one Engram row each
-PCIE_GB_S = 64
+# Of a scattered read's time. The engines' sources give both: vLLM's engram.py, and SGLang's.
+ENGRAM_READ_SHARES = {"scattered": 1, "sorted": 1 / 4, "huge_pages": 1 / 10}
 # The GPU's keys that a step's time falls with.
 GPU_RATES = (
     "hbm_gb_s",
@@ -126,7 +127,7 @@ class Links(NamedTuple):
 class Engram(NamedTuple):
     byte_us: Any
     off_gpu: Any
-    remote_reads: Any  # for each row and table, weighted by how much slower than PCIe 5 the host link is
+    host_reads: Any  # of one GPU for each row and table, counted as scattered reads
 
 
 class Host(NamedTuple):
@@ -312,9 +313,9 @@ def _links(deployment: Deployment, kernels: Kernels) -> Links:
 def _engram(deployment: Deployment, kernels: Kernels) -> Engram:
     gpu, place = deployment.gpu, deployment.scenario.engram
     gb_s = {"gpu": gpu.hbm_gb_s, "host": gpu.host_link_gb_s, "disk": DISK_GB_S}[place]
-    remote = place == "host" and kernels.engram_across_ranks
+    reads = engram_lookups(deployment.model) * ENGRAM_READ_SHARES[kernels.engram_reads] / deployment.layout.tp
     return Engram(
         byte_us=1e-3 / gb_s / deployment.layout.tp,
         off_gpu=place != "gpu",
-        remote_reads=engram_lookups(deployment.model) * PCIE_GB_S / gb_s if remote else 0,
+        host_reads=reads if place == "host" else 0,
     )

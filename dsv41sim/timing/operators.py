@@ -77,9 +77,9 @@ def serial_mhc_us(rows: Rows, inputs: StepInputs, constants: Constants) -> Any:
 
 def engram_us(rows: Rows, inputs: StepInputs, constants: Constants) -> Any:
     sheet, engram = inputs.datasheet, inputs.engram
-    remote_us = sheet.engram_tables * engram.remote_reads * constants.engram_read_us
+    reads_us = sheet.engram_tables * engram.host_reads * constants.engram_read_us
     wait_us = sheet.engram_tables * engram.off_gpu * ENGRAM_FETCH_US
-    return wait_us * rows.passes + (sheet.engram_bytes * engram.byte_us + remote_us) * rows.rank
+    return wait_us * rows.passes + (sheet.engram_bytes * engram.byte_us + reads_us) * rows.rank
 
 
 def sampling_us(sampled_rows: Any, inputs: StepInputs) -> Any:

@@ -241,7 +241,9 @@ def _like_runs(wanted: Setup, gpu: Gpu, setups: frozenset[Setup], run: str) -> t
     """Why no run has a like server, or else the prompt lengths of those that do."""
 
     def kernels(setup: Setup) -> dict[str, Any]:
-        return release_kernels(load_engine(setup.engine), setup.release, gpu, _stock_model())
+        """But for how host tables are read: a set-up does not say where Engram lies."""
+        found = release_kernels(load_engine(setup.engine), setup.release, gpu, _stock_model())
+        return {name: value for name, value in found.items() if "engram" not in name}
 
     def like_layout(setup: Setup) -> bool:
         sizes = (setup.tp, wanted.tp), (setup.dp, wanted.dp)

@@ -16,5 +16,6 @@ def kernels(deployment: Deployment) -> Kernels:
         prompt_graph_tokens=0,
         decoder_graph_tokens=0,
         cp_within_rank=False,
-        engram_across_ranks=True,
+        # Assumed, since a rack's GPUs can share host memory only by handles that map huge pages.
+        engram_reads="huge_pages" if gpu.is_rack else "scattered",
     )

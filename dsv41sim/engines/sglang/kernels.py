@@ -26,5 +26,5 @@ def kernels(deployment: Deployment) -> Kernels:
         prompt_graph_tokens=0,
         decoder_graph_tokens=0,
         cp_within_rank=True,
-        engram_across_ranks=False,
+        engram_reads="huge_pages",  # layers/engram.py
     )

@@ -82,9 +82,7 @@ class Vllm(Engine):
     def _default_fraction(self, setup: Setup) -> float:
         """NIXL can share a growing cache only in an NVIDIA rack that has IMEX (config/vllm.py)."""
         given, gpu = setup.given, setup.gpu
-        transfers = setup.role in ("prefill", "decode") and (
-            gpu.is_amd or gpu.scale_up_domain <= gpu.node_gpus
-        )
+        transfers = setup.role in ("prefill", "decode") and (gpu.is_amd or not gpu.is_rack)
         if transfers or given.kv_cache_bytes or given.kv_cache_blocks:
             return min(self.mem_fraction, FIXED_CACHE_FRACTION)
         return self.mem_fraction

@@ -16,6 +16,8 @@ def kernels(deployment: Deployment) -> Kernels:
     data["fast_tokeniser"] = bool(scenario.rust_frontend)
     if deployment.layout.cp > 1:  # models/config.py
         data |= {"prefill_indexer": "context", "decode_indexer": "context"}
+    if data.pop("maps_shared_engram", False) and gpu.is_rack and deployment.layout.dp > 1:
+        data["engram_reads"] = "huge_pages"
     graph_tokens = 0 if scenario.prefill_graphs is False else scenario.max_graph_tokens
     return Kernels(
         **data,
@@ -28,5 +30,4 @@ def kernels(deployment: Deployment) -> Kernels:
         # models/deepseek_v41/nvidia/decoder_replay_cudagraph.py
         decoder_graph_tokens=graph_tokens if deployment.skips_decoder else 0,
         cp_within_rank=False,
-        engram_across_ranks=False,
     )

@@ -48,6 +48,7 @@ class TimingFit:
         for group in tracked(groups, "Refitting"):
             out = np.array(labels) == group
             logs = self.regression.solve(self.weights * ~out, self._tangent, tangents)
+            logs = np.where(np.arange(len(logs)) < len(self.shared), logs, 0)  # as they are stored
             errors[out] = self.regression.errors(logs)[out]
         return errors
 

@@ -15,7 +15,7 @@ def kernels(deployment):
         prompt_graph_tokens=0,
         decoder_graph_tokens=0,
         cp_within_rank=False,
-        engram_across_ranks=False,
+        engram_reads="huge_pages",
         fast_tokeniser=False,
         launch_week=False,
     )
