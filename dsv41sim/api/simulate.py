@@ -35,6 +35,7 @@ def simulate(
     deployment: PathLike | None = None,
     option: int = 1,
     pools: Sequence[ScenarioLike] = (),
+    local_prefill_tokens: Number = None,
     max_ttft_ms: Limit = None,
     max_tpot_ms: Limit = None,
     min_share: float = Slo.min_share,
@@ -56,7 +57,8 @@ def simulate(
 
     The deployment is the scenario, the servers of a `command` or `log`, a list of `pools` (scenarios
     with roles), or `deployment`: a preset, a file, or a saved plan with its `option`. `fields` are
-    scenario fields, which apply to every pool, and those of `CacheTiers`.
+    scenario fields, which apply to every pool, and those of `CacheTiers`. With `local_prefill_tokens`, a
+    prompt with fewer new tokens skips the prefill pool, as in Dynamo's conditional disaggregation.
 
     A trace plays at its own times unless the load is given: `concurrency` requests in flight, `users` who
     pause between turns, or `request_rate`. `time_unit` and `date_order` say how to read a trace's times,
@@ -88,9 +90,11 @@ def simulate(
             raise InputError(
                 "A command or log describes the servers. Leave it out, or the deployment and pools."
             )
-        described = _launched(scenario, fields)
+        described = _launched(scenario, fields, local_prefill_tokens is None)
     else:
         described = _described(scenario, deployment, option, pools)
+    if (local_tokens := whole("local_prefill_tokens", local_prefill_tokens, 0)) is not None:
+        described = described.model_copy(update={"local_prefill_tokens": local_tokens})
     fields = {name: value for name, value in fields.items() if name not in SOURCES}
     recorded = recorded_trace(
         trace,
@@ -133,12 +137,16 @@ def simulate(
         return summarise(experiment, cluster, experiment.run(cluster, advance), limits, points, notes)
 
 
-def _launched(scenario: ScenarioLike, fields: Mapping[str, Any]) -> DeploymentFile:
+def _launched(scenario: ScenarioLike, fields: Mapping[str, Any], reads_router: bool) -> DeploymentFile:
     """The server of a launch command or a log, or the pools of a launch file that has several."""
     own = {name: value for name, value in fields.items() if name not in CacheTiers.model_fields}
     pools = launched_pools(scenario, own)
     if pools and own.get("log") is not None:
         raise InputError("A log is of one server, and the command has several. Choose one with server.")
+    if pools and reads_router:
+        from dsv41sim.readers.launch.command import local_prefill_tokens
+
+        return DeploymentFile(pools=tuple(pools), local_prefill_tokens=local_prefill_tokens(own["command"]))
     return DeploymentFile(pools=tuple(pools) or (merged(scenario, own),))
 
 
@@ -194,7 +202,10 @@ def _experiment(
     settings = {name: value for name, value in fields.items() if name not in of_traffic}
     pools = tuple(merged(without(pool, *of_traffic), settings) for pool in described.pools)
     router = None if fields.get("router") else described.router
-    return Experiment(pools, traffic, recorded, tiers, router, seed=seed), notes
+    local_tokens = described.local_prefill_tokens
+    return Experiment(
+        pools, traffic, recorded, tiers, router, seed=seed, local_prefill_tokens=local_tokens
+    ), notes
 
 
 def _with_agents(experiment: Experiment) -> Experiment:

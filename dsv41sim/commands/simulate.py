@@ -34,6 +34,9 @@ def command(
     pools: Annotated[
         list[str] | None, typer.Option("--pool", metavar="FILE", help="A scenario with a role; repeatable")
     ] = None,
+    local_prefill_tokens: Annotated[
+        str | None, amount("Prompts with fewer new tokens skip the prefill pool, as Dynamo can have them")
+    ] = None,
     max_ttft_ms: MaxTtft = None,
     max_tpot_ms: MaxTpot = None,
     min_share: MinShare = 0.9,

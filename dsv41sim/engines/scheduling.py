@@ -71,6 +71,7 @@ class SchedulingPolicy:
     ships_prefix_cache: bool  # if not, a replay assumes one and says so
     window_tails: WindowTails | None = None  # where `window_recovery` is tails
     window_page_tokens: int = 1  # where windows take pages of the KV pool
+    decode_pool_prefills: bool = False  # a router may send a decode pool a prompt to prefill itself
     balancers: int = 1  # processes that pick ranks by load. Each hears late of the others' requests
     # Launching a step with prompts takes the scheduler as long as the step runs. The last step's tokens
     # are handed out only then, and nothing is scheduled ahead.

@@ -170,6 +170,8 @@ def _pairing_refusal(prefill: Deployment, decode: Deployment) -> str | None:
 def _local_prefill_refusal(decode: WorkerPool | None) -> str | None:
     if decode is None:
         return "Only a deployment with a prefill and a decode pool has a prefill pool to skip."
+    if not decode.policy.decode_pool_prefills:
+        return f"A decode pool of {decode.deployment.engine.title} cannot prefill."
     if not decode.deployment.scenario.prefix_caching:
         return "With prefix_caching off, the decode pool holds no part of a prompt."
     return None

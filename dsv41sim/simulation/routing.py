@@ -113,7 +113,7 @@ class Router:
 class RoundRobinBalancer:
     """SGLang's choice of a rank (srt/managers/data_parallel_controller.py)."""
 
-    def __init__(self, replica: Replica, seed: int) -> None:
+    def __init__(self, replica: Replica) -> None:
         self._ranks, self._last = len(replica.ranks), -1
 
     def route(self, request: Request, now_s: float) -> int:
@@ -131,9 +131,9 @@ class LoadBalancer:
     from reports that come now and then.
     """
 
-    def __init__(self, replica: Replica, seed: int, servers: int = 0) -> None:
+    def __init__(self, replica: Replica, seed: int, servers: int) -> None:
         self._replica, self._random = replica, Random(seed)
-        self._ranks, self._servers = len(replica.ranks), servers or len(replica.ranks)
+        self._ranks, self._servers = len(replica.ranks), servers
         self._first_tried = list(range(self._servers))  # by API server, as is the next
         self._own = [[0] * self._ranks for _ in range(self._servers)]
         self._reported_s = -inf
@@ -175,10 +175,4 @@ class LoadBalancer:
 def balancer(policy: SchedulingPolicy, replica: Replica, seed: int) -> LoadBalancer | RoundRobinBalancer:
     if policy.rank_balancing == "load":
         return LoadBalancer(replica, seed, policy.balancers)
-    return RoundRobinBalancer(replica, seed)
-
-
-BALANCERS: dict[str, type[LoadBalancer | RoundRobinBalancer]] = {
-    "load": LoadBalancer,
-    "round_robin": RoundRobinBalancer,
-}
+    return RoundRobinBalancer(replica)

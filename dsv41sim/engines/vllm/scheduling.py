@@ -18,6 +18,7 @@ def scheduling(deployment: Deployment) -> SchedulingPolicy:
         router=CacheAwareRouter("vllm-router", f"--intra-node-data-parallel-size {dp}", spreads_ties=True),
         rank_balancing="load",
         balancers=1 if deployment.scenario.rust_frontend else dp,
+        decode_pool_prefills=True,
         window_recovery=recovery,
         hit_replay_tokens=deployment.model.sliding_window if recovery == "replay" else 0,
         ships_prefix_cache=True,

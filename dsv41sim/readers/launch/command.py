@@ -26,6 +26,10 @@ _RANK_FLAGS = ("--node-rank", "--data-parallel-start-rank", "--data-parallel-ran
 # Dynamo's own flags, which it does not hand to the engine.
 _ROLE_SWITCHES = {"--is-prefill-worker": "prefill", "--is-decode-worker": "decode"}
 _ROLES = ("prefill", "decode")
+# Its front end's conditional disaggregation, as a flag or a variable. Dynamo 1.6.1 has this default.
+_CONDITIONAL = re.compile(r"(?<!no-)router-conditional-disagg|DYN_ROUTER_CONDITIONAL_DISAGG\w*")
+_PLAINLY_ON = re.compile(r"--router-conditional-disagg(?![\w-])")
+DYNAMO_LOCAL_PREFILL_TOKENS = 2048
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,19 @@ def parse_pools(command: PathLike, given: Mapping[str, Any] = {}) -> list[Readin
     """The pools of a file that splits prefill from decode; none for any other."""
     pools = _pools(command, given, None)
     return [complete(pool.reading) for pool in pools] if _is_split(pools) else []
+
+
+def local_prefill_tokens(command: PathLike) -> int:
+    """The new tokens below which the file's Dynamo front end lets a prompt skip the prefill pool."""
+    text = re.sub(r"(?m)(^|\s)#.*", "", _text(command)[0])
+    plain = len(_PLAINLY_ON.findall(text))
+    if len(_CONDITIONAL.findall(text)) > plain:
+        raise InputError(
+            "The launch file has settings of Dynamo's conditional disaggregation, which are not read. Give "
+            f"--local-prefill-tokens its eff_isl_threshold ({DYNAMO_LOCAL_PREFILL_TOKENS} by default), "
+            "or 0 if it is off."
+        )
+    return DYNAMO_LOCAL_PREFILL_TOKENS if plain else 0
 
 
 def _is_split(pools: list[Pool]) -> bool:

@@ -159,6 +159,13 @@ def _findings(cluster: Cluster, outcome: Outcome) -> list[str]:
 def _assumptions(cluster: Cluster, outcome: Outcome) -> list[str]:
     notes = [note for pool in cluster.pools for note in pool.deployment.notes]
     notes += filter(None, (calibration_note(pool.deployment) for pool in cluster.pools))
+    if cluster.local_prefill_tokens:
+        local = outcome.columns["rank"] >= cluster.front.deployment.ranks
+        notes.append(
+            f"{percent(local.mean())} of the requests skipped the prefill pool, since a decode rank lacked "
+            f"under {cluster.local_prefill_tokens:,} of their tokens. That takes Dynamo's "
+            "--router-conditional-disagg."
+        )
     pool, router = cluster.front, cluster.front.policy.router
     if cluster.router == "prefix_aware" and pool.dp > 1:
         command = router.command
