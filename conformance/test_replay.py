@@ -61,6 +61,7 @@ CASES = {
     "vllm-agents-without-window-replay": (SMALL | {"bounded_replay": False}, partial(sessions, 96, 4), 32),
     "vllm-cliff-without-window-replay": (SMALL | {"bounded_replay": False}, partial(sessions, 128, 3), 64),
     "vllm-ranks-in-waves": (VLLM | RANKS, waves, 64),
+    "vllm-ranks-behind-several-api-servers": (VLLM | RANKS | {"rust_frontend": False}, waves, 64),
     "vllm-agents-over-ranks": (VLLM | RANKS, partial(sessions, 192), 64),
     "vllm-agents-on-hopper": (SMALL | HOPPER, partial(sessions, 128), 64),
     "sglang-waves": (SGLANG, partial(waves, 128), 32),

@@ -122,7 +122,9 @@ class Clients:
             heapreplace(self._tokeniser_free_s, tokenised_s)
             heappush(self._ready, (tokenised_s + self.times.other_host_s[index], index))
         while self._ready and self._ready[0][0] <= now_s:
-            yield heappop(self._ready)[1]
+            ready_s, index = heappop(self._ready)
+            self.records[index]["ready_s"] = ready_s
+            yield index
 
     def note(self, index: int, name: str, value: float) -> None:
         """Record the first value only: a preempted request is admitted twice."""

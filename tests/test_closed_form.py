@@ -131,3 +131,13 @@ def test_shared_acceptance_keeps_requests_in_waves():
     shared = estimate(**load, shared_acceptance=True).output_tok_s
     assert shared > 1.3 * estimate(**load).output_tok_s
     assert shared == pytest.approx(simulate(**load, shared_acceptance=True).output_tok_s, rel=0.1)
+
+
+@pytest.mark.parametrize("clients", [2, 8, 40])
+def test_sglang_hands_out_first_tokens_after_the_next_prefill_step(clients):
+    load = {"engine": "sglang", "tp": 4, "input_tokens": 2100, "output_tokens": 64, "arrivals": "burst"}
+    rows = simulate(**load, concurrency=clients).to_frame()
+    assert rows.ttft_ms.min() > 1.5 * simulate(**load, concurrency=1).ttft_ms.p50
+    result = estimate(**load, concurrency=clients)
+    assert result.ttft_ms == pytest.approx(rows.ttft_ms.median(), rel=0.05)
+    assert result.tpot_ms == pytest.approx(rows.tpot_ms.median(), rel=0.05)

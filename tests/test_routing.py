@@ -53,3 +53,12 @@ def test_replicas_keep_their_conversations_by_default():
 def test_sglang_ranks_with_drafts_stop_decoding_while_one_prefills(drafts, mixes):
     deployment = resolve(Scenario(engine="sglang", tp=1, dp=4, ep=4, draft_tokens=drafts))
     assert deployment.engine.scheduling(deployment).mixes_prefill is mixes
+
+
+@pytest.mark.parametrize(("rust_frontend", "even"), [(True, True), (False, False)])
+def test_only_several_api_servers_pick_one_rank_twice(rust_frontend, even):
+    burst = {"dp": 8, "input_tokens": 200_000, "output_tokens": 2, "arrivals": "burst"}
+    burst |= {"rust_frontend": rust_frontend}
+    assert (dsv41sim.simulate(**burst, concurrency=8).to_frame()["rank"].nunique() == 8) == even
+    one, eight = (dsv41sim.estimate(**burst, concurrency=clients).output_tok_s for clients in (1, 8))
+    assert (eight > 4.5 * one) == even

@@ -67,6 +67,8 @@ class Server(Scheduler):
                 self.clients.note(int(request.rid), "hit_tokens", request.cached_tokens)
         self.gpu_free_s = max(self.now_s, self.gpu_free_s) + self.clients.times.step_s([shape])
         self.step_ends_s.append(self.gpu_free_s)
+        if not batch.forward_mode.is_decode():  # no graph holds it, so launching lasts as long as running
+            self.now_s = self.gpu_free_s
         launch, batch.input_ids = self._on_step_launch(batch), None
         return GenerationBatchResult(
             logits_output=LogitsProcessorOutput(next_token_logits=None),

@@ -10,6 +10,7 @@ from conformance.traffic import Clients, Turn
 from conformance.witness.vllm_start import configured, plan_cache
 
 # isort: split
+from vllm import envs
 from vllm.sampling_params import SamplingParams
 from vllm.utils.hashing import get_hash_fn_by_name
 from vllm.v1.core import kv_cache_utils
@@ -26,22 +27,23 @@ NO_GRAMMARS = SimpleNamespace(accept_tokens=lambda *_, **__: True)
 
 
 class Balancer:
-    """vLLM starts an API server for each rank. A request reaches any of them, and that one picks a rank."""
+    """vLLM starts an API server for each rank, or one in Rust. A request reaches any, which picks a rank."""
 
     def __init__(self, schedulers: list[Any]) -> None:
         ranks = len(schedulers)
+        servers = ranks if envs.VLLM_USE_RUST_FRONTEND is False else 1  # None stands for `auto`
         self.schedulers, self.rng, self.reported_s = schedulers, random.Random(0), -inf
         self.counts: dict[str, Any] = {}
         self.servers = [
             SimpleNamespace(
                 core_engines=range(ranks),
-                client_count=ranks,
+                client_count=servers,
                 eng_start_index=number,
                 engine_inflight=Counter(),
                 reqs_in_flight={},
                 streaming_reqs=set(),
             )
-            for number in range(ranks)
+            for number in range(servers)
         ]
 
     def rank_for(self, name: str, now_s: float) -> int:
@@ -115,7 +117,9 @@ class Server:
             request = Request(
                 str(index), turn.tokens(), sampling, None, arrival_time=now_s, block_hasher=hasher
             )
-            self.schedulers[self.balancer.rank_for(request.request_id, now_s)].add_request(request)
+            # An API server picks the rank at once, and does not wait for the step to end.
+            rank = self.balancer.rank_for(request.request_id, self.clients.records[index]["ready_s"])
+            self.schedulers[rank].add_request(request)
 
     def _execute(self, scheduler: Any, step: Any) -> tuple[Any, ModelRunnerOutput]:
         """The shape of a rank's batch, and the tokens that the model gives it."""

@@ -97,7 +97,8 @@ def _steady(
     slot_ms = (load.concurrency / asked.running - 1) * life_ms  # by Little's law
     least_ms = asked.front_ms + times.prompt_ms
     service_ms = np.where(_comes_in_groups(steps, load), np.inf, times.prompt_ms)
-    waits_ms = _wait_quantiles_ms(life.ttft_ms - life.lone_ttft_ms, counts.alone, service_ms)
+    open_share = _arrives_at_random(steps, load) * counts.queue / (counts.queue + 1)
+    waits_ms = _wait_quantiles_ms(life.ttft_ms - life.lone_ttft_ms, counts.alone, service_ms, open_share)
 
     prefill_ms = counts.prefill * times.prefill_ms
     busy_ms = counts.plain * times.decode_ms + prefill_ms
@@ -174,6 +175,7 @@ def _first_token_ms(
     lone_ms = exposed * (front_ms + in_flight_ms) + period_ms + times.prompt_ms
     # One that meets others misses two slow steps, and shares its own.
     missed_ms = exposed * np.maximum(2 * prefill_ms - np.minimum(front_ms, prefill_ms / 2) - in_flight_ms, 0)
+    missed_ms = np.where(_arrives_at_random(steps, load) * steps.scheduling.blocks, prefill_ms, missed_ms)
     shared_ms = np.maximum(asked.own_steps * prefill_ms - times.prompt_ms, 0)
     mixed_ms = lone_ms + (1 - counts.alone) * (missed_ms + shared_ms)
     grouped_ms = (counts.plain - asked.answer_steps) * decode_ms + times.prompt_ms
@@ -181,9 +183,15 @@ def _first_token_ms(
     return lone_ms, unqueued_ms + counts.queue * prefill_ms
 
 
-def _wait_quantiles_ms(mean_ms: Any, alone: Any, prompt_ms: Any) -> Any:
-    """The share `alone` does not wait. The other waits are uniform, and nearly equal in a standing queue."""
+def _wait_quantiles_ms(mean_ms: Any, alone: Any, prompt_ms: Any, open_share: Any) -> Any:
+    """The share `alone` does not wait. The other waits are uniform, and nearly equal in a standing queue.
+
+    But their `open_share` is spent in a queue of random arrivals, and is exponential.
+    """
     waiting = np.maximum(1 - alone, 1e-3)
     width = np.minimum(alone + np.sqrt(prompt_ms / np.maximum(mean_ms, TINY)), 1)
     place = np.maximum(QUANTILES - alone, 0) / waiting
-    return mean_ms / waiting * (1 + width * (2 * place - 1)) * np.minimum(10 * place, 1)
+    shape = (1 + width * (2 * place - 1)) * np.minimum(10 * place, 1)
+    if np.any(open_share):
+        shape = shape - open_share * (shape + np.log1p(-place))
+    return mean_ms / waiting * shape

@@ -25,8 +25,8 @@ def poisson(
     """
     most = load.slots * steps.layout.dp + 0 * load.request_rate
 
-    def completed_s(requests: Any) -> Any:
-        trial = replace(load, concurrency=requests, varied=1, requests=0)
+    def completed_s(requests: Any, request_rate: Any = load.request_rate) -> Any:
+        trial = replace(load, concurrency=requests, request_rate=request_rate, varied=1, requests=0)
         if kinds is None:
             return loop(steps, trial).request_rate
         _, first, places = np.unique(kinds + 1j * requests, return_index=True, return_inverse=True)
@@ -48,7 +48,8 @@ def poisson(
     share = np.where(high_gap > 0, np.clip(low_gap / np.minimum(low_gap - high_gap, -1e-12), 0, 1), 1)
     state = loop(steps, replace(load, concurrency=np.exp(low + share * (high - low)), varied=1, requests=0))
 
-    capacity = np.maximum(full_rate, state.request_rate)
+    # Once requests wait for slots they come in as answers end, as in a closed loop, and so in fuller steps.
+    capacity = np.maximum(np.maximum(full_rate, completed_s(2 * most, 0.0)), state.request_rate)
     use = load.request_rate / capacity
     calm = np.minimum(use, 0.999)
     # Sakasegawa's wait for a free slot, halved because service times hardly vary.

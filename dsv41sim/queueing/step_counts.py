@@ -75,12 +75,12 @@ def mixed_steps(asked: Demand, slow_delay: Any, fast_delay: Any) -> StepCounts:
         prefill=life - plain,
         rank_prefill=np.minimum(rank_prefill, life - plain),
         queue=queue,
-        stalled=_median_overlap(1 - idle, answer / own, 1 - answer / life),
+        stalled=median_overlap(1 - idle, answer / own, 1 - answer / life),
         alone=idle / (1 + gathered),
     )
 
 
-def _median_overlap(busy: Any, answer_prompts: Any, randomness: Any) -> Any:
+def median_overlap(busy: Any, answer_prompts: Any, randomness: Any) -> Any:
     """The median over the mean share of an answer's steps that hold prompts, by a beta distribution's median.
 
     An answer that is short beside a prompt lies wholly inside another's prefill, or wholly outside.
@@ -117,14 +117,16 @@ def exclusive_steps(asked: Demand, policy: Schedule, delay: Any, pace: Any) -> S
     prefill = groups * group_steps
     # Stragglers make groups of their own, so the typical request is in a larger group than the mean one.
     beside = np.clip(_companions(asked, window, life, BULK_DEVIATIONS), joined, supplied)
-    queue = beside / (1 + beside) * group(beside)[1]
+    # A first token may wait for the group's next step. Then only a group of one meets no other prompt.
+    queue = (beside * group(beside)[1] + policy.blocks * (1 - single)) / (1 + beside)
+    alone = np.where(policy.blocks, single, 1) / (1 + joined)
     rank_prefill = np.minimum(asked.per_rank * own, prefill)
 
     # An answer is stalled by the rest of its own group and by each other group. The median one may meet none.
     stalls = np.maximum(prefill - own - queue, 0) + TINY
     met = np.where(groups < 2, np.clip(5 * (groups - 1.4), 0, 1), groups - 1)
     stalled = np.maximum(1 + (met - (groups - 1)) * group_steps / stalls, 0)
-    return StepCounts(life, life, prefill, rank_prefill, queue, stalled, 1 / (1 + joined))
+    return StepCounts(life, life, prefill, rank_prefill, queue, stalled, alone)
 
 
 def _companions(asked: Demand, window: Any, life: Any, deviations: Any) -> Any:
@@ -150,10 +152,13 @@ def _group_steps(asked: Demand, policy: Schedule, followers: Any, pace: Any) -> 
     longest = 1 + asked.length_variation * largest_of(busy_ranks) / np.sqrt(3 * most)
     apart = np.minimum(pace, own)  # steps with prompts between two that leave the tokeniser
     ramp = np.maximum((busy_ranks - 1) * apart, first)  # until the last of them has its first prompt
-    work = np.where(ranks > 1, ramp + most * chunks * longest, on_one_rank)
+    # The ranks with the most prompts are those that start first, half of them on average.
+    last_start = np.maximum(np.minimum(ramp, (ranks - 1) / 2 * apart), first)
+    work = np.where(ranks > 1, last_start + most * chunks * longest, on_one_rank)
     # The last step is half empty, and no prompt starts before it is tokenised.
     steps = np.maximum(work + 0.5, own + np.maximum(first, first * followers * apart))
 
     # A follower is half-way through its rank's prompts, and its first token comes at the end of a step.
     ahead = np.where(ranks > 1, ramp / 2 + np.maximum(count / ranks - 1, 0) / 2 * chunks, (steps - own) / 2)
-    return steps, np.clip(np.maximum(ahead + 0.5, followers * pace / 2), first, steps - own)
+    late = policy.blocks * np.maximum(1 - 1 / np.clip(steps - own, 1, followers), 0)  # unless it is the last
+    return steps, np.clip(np.maximum(ahead + 0.5, followers * pace / 2) + late, first, steps - own)

@@ -20,6 +20,7 @@ from dsv41sim.timing.batch import Batch
 from dsv41sim.timing.step import StepModel
 
 UNIFORM_REACH = 3**0.5  # standard deviations from the middle of a uniform distribution to its end
+RAMP = 4  # a switch takes this part of its threshold, so that figures stay continuous
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,12 @@ class Wave:
     size: Any
     lead_ms: Any  # from the clients' sends until the wave starts
     first_ms: Any  # from there to the first request's first token
-    later_ms: Any  # one of the steps after that
+    later_ms: Any  # a full one of the steps after that
+    last_ms: Any  # the last of them, which is partly empty
     pace_ms: Any  # between two prompts that leave the tokeniser
     decode_ms: Any  # a step without prompts
     mixes: Any
+    blocks: Any  # a step's tokens are handed out after the next step, if that has prompts
     head_steps: Any  # that the first prompt takes from the others
     decode: Batch
     prefill: Batch
@@ -43,12 +46,30 @@ class Wave:
         return _steps_through(place, self.head_steps, self.asked.chunks) - np.ceil(self.head_steps - TINY)
 
     def first_token_ms(self, place: Any) -> Any:
-        return self.first_ms + np.maximum(self.later_steps(place) * self.later_ms, place * self.pace_ms)
+        """When it is computed. `late_ms` may follow."""
+        return self.first_ms + np.maximum(self._later_time_ms(self.later_steps(place)), place * self.pace_ms)
 
-    def queued_first_token_ms(self, place: Any, round_ms: Any) -> Any:
+    def late_ms(self, place: Any) -> Any:
+        """The next step's time, unless the wave has ended or its next prompt is still being tokenised."""
+        if not self.blocks.any():
+            return 0.0
+        done = self.later_steps(place)
+        next_ms = self._later_time_ms(np.minimum(done + 1, self.all_later_steps)) - self._later_time_ms(done)
+        return self.blocks * np.clip(RAMP * (1 - self.pace_ms / self.first_ms), 0, 1) * next_ms
+
+    def _later_time_ms(self, count: Any) -> Any:
+        in_last = np.clip(count + 1 - self.all_later_steps, 0, np.minimum(count, 1))
+        return (count - in_last) * self.later_ms + in_last * self.last_ms
+
+    def queued_first_token_ms(self, place: Any, round_ms: Any, late: Any = 1) -> Any:
         """A place past the wave's end lies in a later round."""
         rounds, rest = np.divmod(place + 0.5, self.size)
-        return rounds * round_ms + self.first_token_ms(np.clip(rest - 0.5, 0, self.size - 1))
+        place = np.clip(rest - 0.5, 0, self.size - 1)
+        return rounds * round_ms + self.first_token_ms(place) + late * self.late_ms(place)
+
+    @cached_property
+    def all_later_steps(self) -> Any:
+        return self.later_steps(self.size - 1)
 
     @cached_property
     def end_ms(self) -> Any:
@@ -57,7 +78,7 @@ class Wave:
     @cached_property
     def packed_ms(self) -> Any:
         """The wave's prefill if every step were full."""
-        return self.first_ms + self.later_steps(self.size - 1) * self.later_ms
+        return self.first_ms + self._later_time_ms(self.all_later_steps)
 
     @cached_property
     def prefill_ms(self) -> Any:
@@ -69,7 +90,7 @@ class Wave:
         """Steps by which the first answer leads the last: mixed ones, and gaps between prompts."""
         emptier = (self.prefill_ms - self.packed_ms) / self.first_ms * self.asked.own_steps
         gaps = (self.end_ms - self.prefill_ms) / self.decode_ms
-        return self.mixes * (self.later_steps(self.size - 1) + emptier) + gaps
+        return self.mixes * (self.all_later_steps + emptier) + gaps
 
     @property
     def stagger_steps(self) -> Any:
@@ -92,7 +113,7 @@ def burst(steps: StepModel, load: Load) -> Steady:
     # An answer is slow until the wave's last prompt is done, unless it ends first.
     slow_steps = (wave.size - 1 - places) * wave.stagger_steps
     stays = np.minimum((answer + TINY) / (slow_steps + TINY), 1)
-    slow_ms = stays * (wave.end_ms - wave.first_token_ms(places))
+    slow_ms = stays * (wave.end_ms - wave.first_token_ms(places)) - np.floor(stays) * wave.late_ms(places)
     answer_ms = slow_ms + np.maximum(answer - slow_steps, 0) * wave.decode_ms
 
     last_ms = wave.lead_ms + wave.queued_first_token_ms(count - 1, wave.round_ms)
@@ -132,9 +153,12 @@ def repeated(steps: StepModel, load: Load) -> Steady:
         slow_ms - decode_ms
     )
     until_wave_ms = backlog_steps * slow_ms + gap_ms - sent_ms
-    ttft_ms = until_wave_ms + wave.queued_first_token_ms(places + waiting, cycle_ms)
+    # In mixed steps, a late token is made up for by a prompt that misses no step.
+    late = 1 - wave.mixes
+    ttft_ms = until_wave_ms + wave.queued_first_token_ms(places + waiting, cycle_ms, late)
     ttft_ms = np.maximum(ttft_ms, wave.lead_ms + wave.first_ms)
-    answer_ms = np.maximum(cycle_ms - until_wave_ms - wave.first_token_ms(places), answer * decode_ms)
+    begun_ms = until_wave_ms + wave.first_token_ms(places) + late * wave.late_ms(places)
+    answer_ms = np.maximum(cycle_ms - begun_ms, answer * decode_ms)
     state = _steady(steps, load, wave, ttft_ms, answer_ms, load.concurrency / wave.asked.running * cycle_ms)
     return replace(state, backlog=(backlog_steps > 0) & (answer > 0))
 
@@ -159,19 +183,24 @@ def _wave(steps: StepModel, load: Load, opening: bool) -> Wave:
     head_steps = np.where(lagging | (policy.wait_steps > 1), chunks, np.maximum(chunks, 1))
     first_steps, all_steps = np.ceil(head_steps - TINY), _steps_through(size - 1, head_steps, chunks)
 
-    # One step is unlike the rest: a short first prompt's, or else the last, which is partly empty.
-    alone = head_steps > chunks
-    odd_tokens = np.where(alone, tokens, np.maximum(size * tokens - (all_steps - 1) * asked.budget, 1))
-    usual_tokens = np.maximum((size * tokens - odd_tokens) / np.maximum(all_steps - 1, 1), 1)
     decoding = np.minimum(size - 1, answer / chunks)
     if opening:  # the number of answers under way rises from none
         decoding = decoding * (1 - decoding / np.maximum(2 * size - 2, 1))
     decoding = policy.mixes * ranks * decoding
-    odd = prefill_batch(steps, load, odd_tokens, ranks, np.where(alone & opening, 0, decoding), progress=1)
-    odd_ms = prefill_step_ms(steps, load, odd)
-    usual_ms = prefill_step_ms(steps, load, prefill_batch(steps, load, usual_tokens, ranks, decoding))
-    prefill_ms = odd_ms + (all_steps - 1) * usual_ms
-    first_ms = np.where(alone, odd_ms, first_steps * prefill_ms / all_steps)
+
+    def step_ms(chunk_tokens: Any, beside: Any, progress: float) -> Any:
+        return prefill_step_ms(steps, load, prefill_batch(steps, load, chunk_tokens, ranks, beside, progress))
+
+    # Two steps are unlike the rest: a short first prompt's, and the last.
+    alone = head_steps > chunks
+    full_steps = all_steps - alone - 1
+    last_tokens = np.maximum((size - alone) * tokens - full_steps * asked.budget, 1)
+    head_ms = step_ms(tokens, np.where(opening, 0, decoding), 1) if alone.any() else 0.0
+    last_ms = step_ms(last_tokens, decoding, 1) if (full_steps >= 0).any() else head_ms
+    full_ms = step_ms(asked.budget, decoding, 0.5) if (full_steps > 0).any() else last_ms
+    own_last_ms = np.where(first_steps < all_steps, full_ms, last_ms)
+    first_ms = np.where(alone, head_ms, (first_steps - 1) * full_ms + own_last_ms)
+    prefill = prefill_batch(steps, load, size * tokens / all_steps, ranks, decoding)
 
     decoding = size
     if opening:  # the first answers end before the last, and the batch dwindles
@@ -183,19 +212,23 @@ def _wave(steps: StepModel, load: Load, opening: bool) -> Wave:
         decode_requests=decoding * ranks / decode_ranks,
         decode_ranks=decode_ranks,
     )
-    lag_ms = np.where(lagging, np.maximum(np.minimum(odd_ms, first_ms), (ranks - 1) * asked.tokenise_ms), 0)
+    lag_ms = np.where(
+        lagging, np.maximum(np.where(alone, head_ms, last_ms), (ranks - 1) * asked.tokenise_ms), 0
+    )
     return Wave(
         asked=asked,
         size=size,
         lead_ms=asked.front_ms + (steps.layout.pp - 1) * first_ms / first_steps,
         first_ms=first_ms + lag_ms,
-        later_ms=(prefill_ms - first_ms) / np.maximum(all_steps - first_steps, 1),
+        later_ms=full_ms,
+        last_ms=last_ms,
         pace_ms=asked.tokenise_ms * np.maximum(ranks / policy.tokenisers, 1),
         decode_ms=steps.step_ms(decode),
         mixes=np.maximum(policy.mixes, answer == 0),  # an answer of one token ends with its own prefill
+        blocks=policy.blocks,
         head_steps=head_steps,
         decode=decode,
-        prefill=prefill_batch(steps, load, size * tokens / all_steps, ranks, odd.decode_requests * ranks),
+        prefill=prefill,
     )
 
 
@@ -231,7 +264,7 @@ def _steady(
 ) -> Steady:
     """All of `concurrency` requests complete in `duration_ms`."""
     token_ms = tpot_ms(steps, load, answer_ms, wave.decode_ms)
-    mixed_steps = np.minimum(wave.mixes * wave.later_steps(wave.size - 1), wave.asked.answer_steps)
+    mixed_steps = np.minimum(wave.mixes * wave.all_later_steps, wave.asked.answer_steps)
     busy_ms = wave.prefill_ms + (wave.asked.answer_steps - mixed_steps) * wave.decode_ms
     return Steady(
         step_ms=wave.decode_ms,
@@ -243,7 +276,7 @@ def _steady(
         tpot_mean_ms=token_ms.mean(axis=0),
         request_rate=1e3 * load.concurrency / duration_ms,
         running=wave.asked.running,
-        prefill_share=(wave.prefill_ms - mixed_steps * np.minimum(wave.decode_ms, wave.later_ms)) / busy_ms,
+        prefill_share=(wave.prefill_ms - mixed_steps * np.minimum(wave.decode_ms, wave.last_ms)) / busy_ms,
         saturated=load.concurrency > wave.asked.running,
         decode=wave.decode,
         prefill=wave.prefill,
