@@ -16,12 +16,13 @@ scopes:
   triton dense: {dense_unpack_gb_s: [1, 2.0]}
   sglang: {eager_layer_us: [1, 0.6]}
   deepinfer: {eager_layer_us: [1, 0.6], launch: [1, 0.3]}
-  hopper: {launch: [1, 0.5], compute_overhead: [1, 0.7]}
+  hopper: {launch: [1, 0.5]}
   ampere: {launch: [1, 0.7]}
   blackwell-workstation: {launch: [1, 0.7], link_overhead: [1, 1.0]}
   amd: {launch: [1, 0.7], compute_overhead: [1, 1.5]}
   # Like a fork, a build of the launch week has its own kernels, which must not set those of later releases.
-  launch week: {launch: [1, 0.4], allgather_launch: [1, 1.2], compute_overhead: [1, 0.7], expert_unpack_rows: [1, 0.5]}
+  launch week: {launch: [1, 0.4], allgather_launch: [1, 1.2], expert_unpack_rows: [1, 0.5]}
+  launch week on amd: {compute_overhead: [1, 1.5]}
   earlier models: {launch: [1, 0.6]}
 # A tuned fork is not the stock engine. Each gets these factors of its own, which are fitted and then dropped.
 fork_spreads: {launch: 0.4, compute_overhead: 0.7, eager_layer_us: 0.6}

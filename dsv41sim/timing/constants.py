@@ -89,7 +89,7 @@ def scopes(deployment: Deployment) -> tuple[str, ...]:
     if not kernels.fast_tokeniser:
         found.append("python tokeniser")
     if kernels.launch_week:
-        found.append("launch week")
+        found += ["launch week", "launch week on amd"] if gpu.is_amd else ["launch week"]
     return tuple(found)
 
 
