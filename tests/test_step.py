@@ -211,3 +211,55 @@ def test_the_front_end_is_timed_as_the_command_sets_it():
     assert "VLLM_USE_RUST_FRONTEND=auto" in printed
     assert ours == read_back == forced < plain - 100
     assert "RUST" not in fit(gpu="h200", tp=8).command + fit(tp=4, rust_frontend=False).command
+
+
+def engram_ms(**fields):
+    return steps_of(**{"engram": "host", **fields}).breakdown_ms(Batch(prefill_tokens=8192))["engram"]
+
+
+def test_host_tables_on_small_pages_slow_prefill_until_a_release_sorts_or_maps_them():
+    scattered, by_sorting, mapped = (
+        engram_ms(gpu="gb200", dp=4, engine_version=release) for release in ("0.31.0", "0.32.0", "0.34.0")
+    )
+    assert scattered > 3 * by_sorting > 6 * mapped > 6 * engram_ms(gpu="gb200", dp=4, engram="gpu")
+    # Only a rack shares huge pages, and only Blackwell sorts.
+    assert engram_ms(gpu="b200", dp=4) == engram_ms(gpu="b200", dp=4, engine_version="0.32.0")
+    assert engram_ms(gpu="h200", dp=8) == engram_ms(gpu="h200", dp=8, engine_version="0.31.0")
+    assert engram_ms(gpu="b200", tp=4) == pytest.approx(engram_ms(gpu="b200", dp=4) / 4, rel=0.05)
+
+
+def test_vllm_gathers_three_tensors_across_nodes_where_sglang_gathers_one():
+    vllm, sglang = (
+        steps_of(gpu="h200", engine=engine, dp=16, tune_limits=False).breakdown_ms(Batch(1, 1000))["exchange"]
+        for engine in ("vllm", "sglang")
+    )
+    assert vllm == pytest.approx(2 * sglang, rel=0.01)
+
+
+def test_sglang_on_hopper_overlaps_mhc_only_in_small_steps_without_drafts():
+    def mhc_ms(requests, **fields):
+        steps = steps_of(**{"gpu": "h200", "engine": "sglang", "tp": 8, "ep": 8, **fields})
+        return steps.breakdown_ms(Batch(requests, 1000))["mhc"]
+
+    assert min(mhc_ms(65), mhc_ms(1, draft_tokens=5), mhc_ms(2, engine_version="0.5.21")) > 2 * mhc_ms(64)
+    assert mhc_ms(65, gpu="b200") < 1.1 * mhc_ms(64, gpu="b200")
+
+
+@pytest.mark.parametrize(
+    ("flags", "slower"),
+    [
+        ("""--compilation-config '{"cudagraph_mode": "FULL_DECODE_ONLY"}'""", {"ttft_ms"}),
+        ("-cc.cudagraph_mode=full_decode_only", {"ttft_ms"}),
+        ("-cc.cudagraph_mode PIECEWISE", {"tpot_ms"}),
+        ("-O1", {"tpot_ms"}),
+        ("--optimization-level 1", {"tpot_ms"}),
+        ("-O1 -cc.cudagraph_mode FULL_AND_PIECEWISE", set()),
+    ],
+)
+def test_the_graph_mode_of_a_command_is_timed_and_printed(flags, slower):
+    traffic = {"gpu": "b200", "input_tokens": 256, "concurrency": 1}
+    line = "vllm serve deepseek-ai/DeepSeek-V4.1-Flash -tp 4"
+    usual, changed = (estimate(command=f"{line} {more}", **traffic) for more in ("", flags))
+    read_back = estimate(command=fit(gpu="b200", command=f"{line} {flags}").command, **traffic)
+    assert {m for m in ("ttft_ms", "tpot_ms") if getattr(changed, m) > 2 * getattr(usual, m)} == slower
+    assert (read_back.ttft_ms, read_back.tpot_ms) == (changed.ttft_ms, changed.tpot_ms)

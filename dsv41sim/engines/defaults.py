@@ -78,7 +78,7 @@ def request_tokens(scenario: Scenario) -> int:
 
 def check_settings(given: Scenario, gpu: Gpu, engine: Release) -> None:
     """Refuse a field that the engine has no setting for."""
-    for field in (*CACHE_CAPS, "cpu_offload_gb", "swa_full_tokens_ratio", "rust_frontend", "prefill_graphs"):
+    for field in (*CACHE_CAPS, "cpu_offload_gb", "swa_full_tokens_ratio", "rust_frontend", "cudagraph_mode"):
         if getattr(given, field) and not any(flag.field == field for flag in engine.flags):
             own = [flag.field for flag in engine.flags if field in CACHE_CAPS and flag.field in CACHE_CAPS]
             way_out = f"Use {' or '.join(dict.fromkeys(own))}" if own else "Leave it out"

@@ -23,7 +23,7 @@ _OPTIONS = (
     "vision",
     "bounded_replay",
     "max_graph_tokens",
-    "prefill_graphs",
+    "cudagraph_mode",
     "swa_prefix_tails",
     "swa_full_tokens_ratio",
     "prefill_wait_steps",

@@ -112,7 +112,9 @@ class Scenario(Record):
         "Engine", "Change unset limits if the defaults would not start; off with command or log"
     )
     max_graph_tokens: Count | None = _field("Engine", "Largest captured graph; 0 for none")
-    prefill_graphs: bool | None = _field("Engine", "vLLM's graphs for steps with prompts; on if unset")
+    cudagraph_mode: Literal["full_and_piecewise", "full_decode_only", "piecewise"] | None = _field(
+        "Engine", "vLLM's kinds of graph: full_and_piecewise if unset, full_decode_only or piecewise"
+    )
     swa_prefix_tails: Count | None = _field("Engine", "Window tails that SGLang keeps for cached prefixes")
     swa_full_tokens_ratio: float | None = _field(
         "Engine", "SGLang's window pool as a share of its main pool, in place of swa_prefix_tails", gt=0, le=1

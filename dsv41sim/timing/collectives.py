@@ -19,7 +19,9 @@ def collectives_us(rows: Rows, experts_us: Any, inputs: StepInputs, constants: C
     sheet, links, layout, timed = inputs.datasheet, inputs.links, inputs.layout, inputs.timed
 
     def layer_us(kernel: Timed, launch: Any, leaves_domain: Any, wire_us: Any, calls: Any = 2) -> Any:
-        floor_us = calls * (kernel.floor_us * launch + leaves_domain * constants.network_call_us) * rows.passes
+        floor_us = (
+            calls * (kernel.floor_us * launch + leaves_domain * constants.network_call_us) * rows.passes
+        )
         work_us = wire_us * (1 + kernel.memory_overhead * constants.link_overhead)
         return smooth_max(floor_us, work_us, 1 + constants.launch_overlap)
 

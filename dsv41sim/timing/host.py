@@ -34,7 +34,9 @@ def _launching_us(batch: Batch, rows: Rows, inputs: StepInputs, constants: Const
     decoder_outside = minimum(outside, exceeds(rows.rank[DECODER], host.decoder_graph_tokens))
     with_prompts = layers[ENCODER] * mix(outside, 1, constants.piecewise_share)
     with_prompts = with_prompts + layers[DECODER] * mix(decoder_outside, 1, constants.piecewise_share)
-    decode_only = (layers[ENCODER] + layers[DECODER]) * exceeds(step_rows, host.decode_graph_tokens)
+    decode_outside = exceeds(step_rows, host.decode_graph_tokens)
+    decode_share = mix(decode_outside, 1, host.piecewise_decode * constants.piecewise_share)
+    decode_only = (layers[ENCODER] + layers[DECODER]) * decode_share
     eager_layers = mix(minimum(batch.prefill_tokens, 1), with_prompts, decode_only)
     layer_us = constants.eager_layer_us * (1 + constants.eager_tp * exceeds(layout.tp, 1))
     return eager_layers * layer_us / layout.pp

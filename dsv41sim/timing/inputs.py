@@ -137,6 +137,7 @@ class Host(NamedTuple):
     prompt_graph_tokens: Any
     decoder_graph_tokens: Any
     decode_graph_tokens: Any
+    piecewise_decode: Any
 
 
 class StepInputs(NamedTuple):
@@ -188,6 +189,7 @@ def step_inputs(deployment: Deployment, live: bool, ratios: Ratios = ()) -> Step
             prompt_graph_tokens=kernels.prompt_graph_tokens,
             decoder_graph_tokens=kernels.decoder_graph_tokens,
             decode_graph_tokens=scenario.max_graph_tokens,
+            piecewise_decode=kernels.piecewise_decode,
         ),
     )
 

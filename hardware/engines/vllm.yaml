@@ -150,8 +150,8 @@ flags:
   - {field: max_graph_tokens, name: --max-cudagraph-capture-size,
      aliases: [--compilation-config.max_cudagraph_capture_size]}
   - {field: graphs, name: --enforce-eager, values: {false: true}}
-  - {field: prefill_graphs, name: --compilation-config.cudagraph_mode,
-     values: {true: FULL_AND_PIECEWISE, false: FULL_DECODE_ONLY}}
+  - {field: cudagraph_mode, name: --compilation-config.cudagraph_mode,
+     values: {full_and_piecewise: FULL_AND_PIECEWISE, full_decode_only: FULL_DECODE_ONLY, piecewise: PIECEWISE}}
   - {field: kv_dtype, name: --kv-cache-dtype}
   - {field: index_dtype, name: --attention-config.indexer_kv_dtype}
   - {field: engram, name: --engram-config.cpu_offload, values: {host: true, gpu: false}}

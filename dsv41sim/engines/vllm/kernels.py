@@ -18,7 +18,7 @@ def kernels(deployment: Deployment) -> Kernels:
         data |= {"prefill_indexer": "context", "decode_indexer": "context"}
     if data.pop("maps_shared_engram", False) and gpu.is_rack and deployment.layout.dp > 1:
         data["engram_reads"] = "huge_pages"
-    graph_tokens = 0 if scenario.prefill_graphs is False else scenario.max_graph_tokens
+    graph_tokens = 0 if scenario.cudagraph_mode == "full_decode_only" else scenario.max_graph_tokens
     return Kernels(
         **data,
         experts=expert_kernel(_UNPACKING.get(scenario.moe_backend, "native"), gpu, model),
@@ -29,5 +29,6 @@ def kernels(deployment: Deployment) -> Kernels:
         prompt_graph_tokens=graph_tokens,
         # models/deepseek_v41/nvidia/decoder_replay_cudagraph.py
         decoder_graph_tokens=graph_tokens if deployment.skips_decoder else 0,
+        piecewise_decode=scenario.cudagraph_mode == "piecewise",
         cp_within_rank=False,
     )

@@ -37,6 +37,9 @@ _SYNONYMS = {
     ("--compilation-config.cudagraph_mode", "NONE"): ("--enforce-eager", True),
     ("--optimization-level", "0"): ("--enforce-eager", True),
     ("-O", "0"): ("--enforce-eager", True),
+    ("--optimization-level", "1"): ("--compilation-config.cudagraph_mode", "PIECEWISE"),
+    ("-O", "1"): ("--compilation-config.cudagraph_mode", "PIECEWISE"),
+    ("-O1", "TRUE"): ("--compilation-config.cudagraph_mode", "PIECEWISE"),
     ("--limit-mm-per-prompt.image", "0"): ("--language-model-only", True),
     ("--disable-prefix-caching", "TRUE"): ("--enable-prefix-caching", False),
     ("--disable-expert-parallel", "TRUE"): ("--enable-expert-parallel", False),
@@ -77,7 +80,7 @@ class VllmDialect(Dialect):
         for (name, value), (other, meant) in _SYNONYMS.items():
             if str(settings.get(name, "")).upper() == value:
                 del settings[name]
-                settings[other] = meant
+                settings.setdefault(other, meant)
         for name in _RENAMED.keys() & settings.keys():
             settings[_RENAMED[name]] = settings.pop(name)
         for name in (name for name in _GRAPH_SIZES if name in settings):
