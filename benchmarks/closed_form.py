@@ -1,8 +1,9 @@
 """How closely `estimate` follows `simulate` on seeded random loads.
 
-    python benchmarks/closed_form.py [--loads 400] [--seed 1000] [--requests]
+    python benchmarks/closed_form.py [--loads 400] [--seed 1000] [--requests | --rates]
 
 With `--requests`, each load is a benchmark's run of 1 to 8 waves, and the means are compared too.
+With `--rates`, requests come at random, at 50 to 90% of the rate that the load's clients would reach.
 """
 
 import argparse
@@ -50,8 +51,16 @@ def random_loads(seed: int, benchmark: bool = False) -> Iterator[dict[str, Any]]
         }
         if benchmark:
             fields["requests"] = fields["concurrency"] * between(1, 8)
-        if dsv41sim.estimate(**fields).fits:
+        if dsv41sim.fit(**fields).fits:
             yield fields
+
+
+def random_rates(seed: int) -> Iterator[dict[str, Any]]:
+    rng = np.random.default_rng(seed)
+    for fields in random_loads(seed):
+        closed = fields | {"lengths": "varied"}
+        rate = dsv41sim.estimate(**closed).requests_s * rng.uniform(0.5, 0.9)
+        yield closed | {"concurrency": None, "request_rate": rate}
 
 
 def replayed(fields: dict[str, Any]) -> dict[str, float]:
@@ -69,6 +78,10 @@ def ratios(fields: dict[str, Any]) -> dict[str, float]:
     return {name: getattr(found, name) / value for name, value in replayed(fields).items()}
 
 
+def is_replayed(fields: dict[str, Any]) -> bool:
+    return any("short replay" in note for note in dsv41sim.estimate(**fields).notes)
+
+
 def agrees(found: dict[str, float]) -> bool:
     return all(abs(ratio - 1) <= TOLERANCES[name] for name, ratio in found.items())
 
@@ -82,8 +95,10 @@ def main() -> None:
     parser.add_argument("--loads", type=int, default=400)
     parser.add_argument("--seed", type=int, default=1000)
     parser.add_argument("--requests", action="store_true")
+    parser.add_argument("--rates", action="store_true")
     asked = parser.parse_args()
-    loads = list(islice(random_loads(asked.seed, asked.requests), asked.loads))
+    drawn = random_rates(asked.seed) if asked.rates else random_loads(asked.seed, asked.requests)
+    loads = list(islice(drawn, asked.loads))
     rows = list(map(ratios, loads))
     for name in rows[0]:
         values = np.array([row[name] for row in rows])
@@ -93,6 +108,10 @@ def main() -> None:
         )
     apart = list(map(furthest, rows))
     print(f"All at once: {np.mean(list(map(agrees, rows))):.0%}. Twice apart: {sum(x >= 2 for x in apart)}.")
+    solved = [agrees(row) for row, fields in zip(rows, loads, strict=True) if not is_replayed(fields)]
+    print(
+        f"A short replay answers {1 - len(solved) / len(rows):.0%}. Of the rest, {np.mean(solved):.0%} agree."
+    )
     print(f"Furthest, by {max(apart):.2f} times: {loads[np.argmax(apart)]}")
 
 

@@ -56,7 +56,7 @@ def test_fewer_requests_than_clients_leave_clients_idle():
 
 def test_a_sweep_row_is_replayed_where_an_estimate_is():
     server = {"tp": 1, "dp": 4, "draft_tokens": 3, "output_tokens": 24}
-    table = sweep(**server, input_tokens=[20_000, 90_000], concurrency=[3, 60])
+    table = sweep(**server, input_tokens=[20_000, 90_000], concurrency=[3, 300])
     for row in table.itertuples():
         result = estimate(**server, input_tokens=row.input_tokens, concurrency=row.concurrency)
         assert any("short replay" in note for note in result.notes) == (row.concurrency == 3)
@@ -141,3 +141,39 @@ def test_sglang_hands_out_first_tokens_after_the_next_prefill_step(clients):
     result = estimate(**load, concurrency=clients)
     assert result.ttft_ms == pytest.approx(rows.ttft_ms.median(), rel=0.05)
     assert result.tpot_ms == pytest.approx(rows.tpot_ms.median(), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        {"gpu": "h200", "dp": 8, "input_tokens": 248_513, "output_tokens": 142, "concurrency": 10},
+        {"dp": 4, "input_tokens": 2801, "output_tokens": 8, "concurrency": 26},
+        {"engine": "sglang", "tp": 8, "input_tokens": 350_896, "output_tokens": 326, "concurrency": 45},
+        {"engine": "sglang", "dp": 4, "input_tokens": 8334, "output_tokens": 8, "request_rate": 2.7},
+    ],
+    ids=["few on each rank", "very short answers", "few groups", "random arrivals"],
+)
+def test_answers_that_meet_few_heavy_prompts_follow_the_replay(load):
+    assert BENCHMARK["agrees"](BENCHMARK["ratios"](load | {"lengths": "varied"}))
+
+
+def test_a_large_sweep_keeps_to_the_closed_form_where_that_is_near():
+    server = {"dp": 4, "draft_tokens": 3, "input_tokens": 200_000, "output_tokens": 400}
+    replayed = estimate(**server, concurrency=8)
+    small, large = (sweep(**server, concurrency=list(range(8, most))).tpot_ms[0] for most in (10, 3000))
+    assert small == pytest.approx(replayed.tpot_ms) and small != large
+    assert 0.5 < large / small < 2
+
+
+def test_a_rate_that_a_full_queue_carries_is_no_overload():
+    load = {"engine": "sglang", "tp": 8, "draft_tokens": 3, "input_tokens": 1330, "output_tokens": 28}
+    rate = 0.8 * estimate(**load, lengths="varied", concurrency=256).requests_s
+    assert estimate(**load, request_rate=rate).requests_s == pytest.approx(rate, rel=0.1)
+    assert sweep(**load, request_rate=np.linspace(rate, 1, 3000)).ttft_ms.max() < 2000
+
+
+@pytest.mark.parametrize("layout", [{"tp": 4}, {"dp": 8}])
+def test_prompts_that_wait_for_slots_start_together(layout):
+    load = {"engine": "sglang", "draft_tokens": 3, "input_tokens": 1000, "output_tokens": 300}
+    load |= layout | {"concurrency": 300, "max_requests": 128 // layout.get("dp", 1), "lengths": "varied"}
+    assert BENCHMARK["agrees"](BENCHMARK["ratios"](load))

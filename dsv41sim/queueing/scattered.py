@@ -137,12 +137,12 @@ def _count_steps(
         front = exposed * front_ms / step_ms
         return front + others * np.maximum(exposed * IN_FLIGHT_STEPS, 1 + exposed - front)
 
-    fast, pace = delay(decode_ms), asked.tokenise_ms / policy.tokenisers / prefill_ms
+    fast, pace = delay(decode_ms), exposed * asked.tokenise_ms / policy.tokenisers / prefill_ms
     random = _arrives_at_random(steps, load)
     return select(
         (random, lambda: open_steps(steps, asked, front_ms / prefill_ms, decode_ms / prefill_ms)),
         (~random & (policy.mixes > 0), lambda: mixed_steps(asked, delay(prefill_ms), fast)),
-        (~random & (policy.mixes == 0), lambda: exclusive_steps(asked, policy, fast, pace)),
+        (~random & (policy.mixes == 0), lambda: exclusive_steps(asked, policy, fast, pace, exposed)),
     )
 
 

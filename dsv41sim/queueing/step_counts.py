@@ -88,18 +88,20 @@ def median_overlap(busy: Any, answer_prompts: Any, randomness: Any) -> Any:
     return np.clip(busy + randomness * (2 * busy - 1) / (3 * answer_prompts + 1), 0, 1) / (busy + TINY)
 
 
-def exclusive_steps(asked: Demand, policy: Schedule, delay: Any, pace: Any) -> StepCounts:
+def exclusive_steps(asked: Demand, policy: Schedule, delay: Any, pace: Any, exposed: Any) -> StepCounts:
     """Prompts stall all answers, and those that come back within one window are prefilled as a group.
 
     A prompt can be scheduled `delay` decode steps after its client's last answer. A busy front end
-    delivers a prompt every `pace` prefill steps.
+    delivers a prompt every `pace` prefill steps. Where prompts already wait for each slot, `exposed` is 0.
     """
     own, answer, period = asked.own_steps, asked.answer_steps, policy.wait_steps
     # Answers start on the period's beat, so those of nearly equal length end at the same point of it.
     in_phase = np.exp(-2 * np.minimum(np.pi * asked.answer_deviation / period, 10) ** 2)
     phased_wait = next_start(answer + delay, period) - answer
     longest_wait = in_phase * phased_wait + (1 - in_phase) * (delay + (period - 1) / 2)
-    gathering = np.maximum(delay - 1, 0)
+    # Where steps are scheduled ahead, those that come back during a prompt of one step miss the next.
+    joins = np.maximum(policy.blocks, np.minimum(own - 1, 1))
+    gathering = joins * np.maximum(delay - 1, 0)
     window = gathering + period
     # A group ends once the scheduler has caught up with the tokeniser.
     supplied = np.where(period > 1, np.inf, 1 / np.maximum(pace - own, TINY))
@@ -107,11 +109,15 @@ def exclusive_steps(asked: Demand, policy: Schedule, delay: Any, pace: Any) -> S
     for _ in range(ROUNDS):
         joined = np.minimum(_companions(asked, window, life, 1 + largest_of(asked.running - 1)), supplied)
         life = answer + longest_wait - gathering / 2 * joined / (1 + joined) + TINY
+    # The first prompt opens the window and starts alone, unless it is made to wait for a beat or a slot.
+    # Then windows follow one another, and a group is one that is not empty.
+    first = np.where(period > 1, 0, exposed)
+    joined = joined - (1 - first) * period / window * _size_bias(joined, asked.running)
     groups = asked.running / (1 + joined)
     single = (1 - joined / (asked.running - 1 + TINY)) ** (asked.running - 1)  # groups of one prompt
 
     def group(companions: Any) -> tuple[Any, Any]:
-        return _group_steps(asked, policy, np.maximum(companions / (1 - single + TINY), 1), pace)
+        return _group_steps(asked, policy, np.maximum(companions / (1 - single + TINY), 1), pace, first)
 
     group_steps = single * own + (1 - single) * group(joined)[0]
     prefill = groups * group_steps
@@ -119,7 +125,9 @@ def exclusive_steps(asked: Demand, policy: Schedule, delay: Any, pace: Any) -> S
     beside = np.clip(_companions(asked, window, life, BULK_DEVIATIONS), joined, supplied)
     # A first token may wait for the group's next step. Then only a group of one meets no other prompt.
     queue = (beside * group(beside)[1] + policy.blocks * (1 - single)) / (1 + beside)
-    alone = np.where(policy.blocks, single, 1) / (1 + joined)
+    missed = (1 - joins) * np.minimum(delay * (groups - 1) / life, 1)  # groups that it sits out
+    queue = queue + missed * group_steps
+    alone = np.where(policy.blocks, single, 1 - missed) / (1 + joined)
     rank_prefill = np.minimum(asked.per_rank * own, prefill)
 
     # An answer is stalled by the rest of its own group and by each other group. The median one may meet none.
@@ -127,6 +135,12 @@ def exclusive_steps(asked: Demand, policy: Schedule, delay: Any, pace: Any) -> S
     met = np.where(groups < 2, np.clip(5 * (groups - 1.4), 0, 1), groups - 1)
     stalled = np.maximum(1 + (met - (groups - 1)) * group_steps / stalls, 0)
     return StepCounts(life, life, prefill, rank_prefill, queue, stalled, alone)
+
+
+def _size_bias(joined: Any, running: Any) -> Any:
+    """A request meets `joined` others. The mean window that is not empty holds this many fewer."""
+    odds = np.clip(joined / (running - 1 + TINY), TINY, 1)
+    return np.clip(1 + joined - running * odds / (1 - (1 - odds) ** running), 0, joined)
 
 
 def _companions(asked: Demand, window: Any, life: Any, deviations: Any) -> Any:
@@ -138,10 +152,9 @@ def _companions(asked: Demand, window: Any, life: Any, deviations: Any) -> Any:
     return (asked.running - 1) / (1 + np.maximum(life / window - 1, 0) * np.exp(-(hold**2) / 4))
 
 
-def _group_steps(asked: Demand, policy: Schedule, followers: Any, pace: Any) -> tuple[Any, Any]:
+def _group_steps(asked: Demand, policy: Schedule, followers: Any, pace: Any, first: Any) -> tuple[Any, Any]:
     """The prefill steps of a group of 1 + `followers` prompts, and those that a follower waits for others."""
     chunks, own, ranks = asked.chunks, asked.own_steps, asked.ranks
-    first = np.where(policy.wait_steps > 1, 0, 1)  # the first prompt starts alone, unless it is made to wait
     on_one_rank = np.maximum(chunks, first) + followers * chunks
 
     # Several ranks work at once. The group ends with the one that has the most prompts, or the longest.

@@ -47,7 +47,9 @@ class Wave:
 
     def first_token_ms(self, place: Any) -> Any:
         """When it is computed. `late_ms` may follow."""
-        return self.first_ms + np.maximum(self._later_time_ms(self.later_steps(place)), place * self.pace_ms)
+        paced_ms = place * self.pace_ms
+        paced_ms = paced_ms + np.minimum(paced_ms, IN_FLIGHT_STEPS * self.decode_ms)  # steps that it misses
+        return self.first_ms + np.maximum(self._later_time_ms(self.later_steps(place)), paced_ms)
 
     def late_ms(self, place: Any) -> Any:
         """The next step's time, unless the wave has ended or its next prompt is still being tokenised."""
