@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from math import floor, log2
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -27,7 +27,7 @@ MAX_DIGITS = 40
 CONTEXTS = np.array([0.0, *(2.0**power for power in range(6, 22)), 2.0**MAX_DIGITS])
 PASTS = np.array([0.0, *(2.0**power for power in (9, 11, 14, 16, 18, 20, MAX_DIGITS))])
 MIXED_CONTEXT = 4096.0  # of the decoding requests in a prefill grid; the decode grid corrects it
-DECODE_BLOCK = 16  # batch sizes evaluated in one call
+DECODE_BLOCK, PREFILL_BLOCK = 16, 4  # batch sizes evaluated in one call
 
 
 class StepTimes(Protocol):
@@ -50,6 +50,7 @@ class StepTable:
         )  # the time jumps where a step outgrows the graphs
         self._lines: dict[int, list[list[Line]]] = {}  # requests -> by (ranks, digits of the context)
         self._patches: dict[Shape, Grid] = {}
+        self._timed: dict[Shape, tuple[Floats, Floats]] = {}  # nodes, and the seconds at each past and node
 
     def decode_s(self, requests: int, context: float, total: int = 0) -> float:
         lines = self._lines.get(requests) or self._fill_decode(requests)
@@ -70,7 +71,7 @@ class StepTable:
             rows, ranks = tokens + most * self._rows_per_decode, 0
         else:
             most = total = tokens = all_tokens = prompts = past = rows = 0
-            context = 0.0
+            context, per_decode = 0.0, self._rows_per_decode
             for requests, mean_context, chunk, mean_past, count in batches:  # the greatest of each
                 total += requests
                 if requests > most:
@@ -79,14 +80,16 @@ class StepTable:
                     context = requests * mean_context
                 if chunk:
                     all_tokens += chunk
-                    rows = max(rows, chunk + requests * self._rows_per_decode)
-                    tokens, prompts, past = (
-                        max(tokens, chunk),
-                        max(prompts, count),
-                        max(past, chunk * mean_past),
-                    )
+                    if chunk > tokens:
+                        tokens = chunk
+                    if chunk + requests * per_decode > rows:
+                        rows = chunk + requests * per_decode
+                    if count > prompts:
+                        prompts = count
+                    if chunk * mean_past > past:
+                        past = chunk * mean_past
             decodes, context, past = -(-total // self.dp), context / (most or 1), past // tokens
-            ranks = round(4 * log2(all_tokens / tokens))
+            ranks = round(4 * log2(all_tokens / tokens)) if all_tokens > tokens else 0
         shape = decodes, prompts, ranks
         nodes, edge, patches = self._patches.get(shape) or self._fill_prefill(shape)
         if edge and (tokens <= edge) != (rows <= self._graph_rows):  # the grid's batch is rounded
@@ -105,20 +108,35 @@ class StepTable:
 
     def _fill_prefill(self, shape: Shape) -> Grid:
         """What prompts add to a step. Like shapes share one grid."""
-        decodes, prompts, quarter_octaves = like = _rounded(shape[0], 4), _rounded(shape[1], 2), shape[2]
+        like = _rounded(shape[0], 4), _rounded(shape[1], 2), shape[2]
         if like not in self._patches:
-            edge = self._graph_rows - decodes * self._rows_per_decode
-            edge = edge if 0 < edge <= self._tokens[-1] else 0
-            nodes = sorted({*self._tokens, edge, edge + 1}) if edge else self._tokens
-            pasts, tokens = np.meshgrid(PASTS, nodes, indexing="ij")
-            ranks = min(2 ** (quarter_octaves / 4), self.dp)
-            batch = Batch(decodes, MIXED_CONTEXT, tokens, pasts, prompts, prefill_ranks=ranks)
-            decodes_s = self.decode_s(decodes, MIXED_CONTEXT, decodes * self.dp) if decodes else 0.0
-            by_past = _lines(PASTS, self.steps.step_ms(batch) / 1e3 - decodes_s)
-            patches = _lines(np.array(nodes), by_past.swapaxes(0, 1)).swapaxes(0, 1)
-            self._patches[like] = nodes, edge, _by_digits(PASTS, patches.reshape(*tokens.shape, 4).tolist())
+            all_nodes, seconds = self._timed.get(like) or self._time_prefill(like)
+            nodes, columns = np.unique(all_nodes, return_index=True)
+            decodes_s = self.decode_s(like[0], MIXED_CONTEXT, like[0] * self.dp) if like[0] else 0.0
+            by_past = _lines(PASTS, seconds[:, columns] - decodes_s)
+            patches: Any = _lines(nodes, by_past.swapaxes(0, 1)).swapaxes(0, 1).reshape(len(PASTS), -1, 4)
+            self._patches[like] = nodes.tolist(), self._edge(like[0]), _by_digits(PASTS, patches.tolist())
         self._patches[shape] = self._patches[like]
         return self._patches[shape]
+
+    def _time_prefill(self, shape: Shape) -> tuple[Floats, Floats]:
+        """With the shapes that decode a few more or fewer, since a call costs more than its points do."""
+        decodes, prompts, quarter_octaves = shape
+        stride = 1 << max(decodes.bit_length() - 4, 0)
+        sizes = decodes - decodes % (PREFILL_BLOCK * stride) + stride * np.arange(PREFILL_BLOCK)
+        edges = [self._edge(size) for size in sizes.tolist()]
+        nodes = np.array([[*self._tokens, edge or 1, edge + 1] for edge in edges])
+        counts, tokens, pasts = np.broadcast_arrays(sizes[:, None, None], nodes[:, None], PASTS[:, None])
+        ranks = min(2 ** (quarter_octaves / 4), self.dp)
+        batch = Batch(counts, MIXED_CONTEXT, tokens, pasts, prompts, prefill_ranks=ranks)
+        for size, own, time_ms in zip(sizes.tolist(), nodes, self.steps.step_ms(batch), strict=True):
+            self._timed[size, prompts, quarter_octaves] = own, time_ms / 1e3
+        return self._timed[shape]
+
+    def _edge(self, decodes: int) -> int:
+        """The most prompt tokens that fit a graph beside these; 0 where none do, or all."""
+        edge = self._graph_rows - decodes * self._rows_per_decode
+        return edge if 0 < edge <= self._tokens[-1] else 0
 
 
 def _grid(last: int, per_doubling: int) -> list[int]:
