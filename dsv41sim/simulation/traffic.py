@@ -17,6 +17,7 @@ MAX_REQUESTS = 5 * 10**6
 NOMINAL_TOKEN_S = 0.01
 # A cache near its cliff takes many turns to fall, so few clients play more of them.
 TURNS_PER_CLIENT, MORE_TURNS_PER_CLIENT, AMPLE_REQUESTS = 40, 250, 20_000
+LEAST_VARIED_REQUESTS = 2000  # with fewer, whether a percentile meets its limit hangs on the seed
 SHARED_BRANCH = 0
 
 
@@ -24,7 +25,18 @@ def uniform_requests(scenario: Scenario, requests: int | None) -> int:
     clients = scenario.users or scenario.concurrency or 1
     if scenario.arrivals == "burst":
         return clients
-    return requests or (4000 if scenario.request_rate else min(max(10 * clients, 200), max(clients, 10**5)))
+    least = LEAST_VARIED_REQUESTS if _is_varied(scenario) else 200
+    return requests or (4000 if scenario.request_rate else min(max(10 * clients, least), max(clients, 10**5)))
+
+
+def _is_poisson(scenario: Scenario) -> bool:
+    return bool(scenario.request_rate) and scenario.arrivals not in ("closed", "burst")
+
+
+def _is_varied(scenario: Scenario) -> bool:
+    return (
+        scenario.lengths == "varied" if scenario.lengths else bool(scenario.workload or _is_poisson(scenario))
+    )
 
 
 def conversation_requests(clients: int) -> int:
@@ -37,10 +49,8 @@ def uniform_traffic(scenario: Scenario, requests: int | None, seed: int) -> Trac
     count = uniform_requests(scenario, requests)
     _check_size(count)
     rng, arrival_s = np.random.default_rng(seed), np.zeros(count)
-    poisson = scenario.request_rate and scenario.arrivals not in ("closed", "burst")
-    varied = scenario.lengths == "varied" if scenario.lengths else bool(scenario.workload or poisson)
-    input_scale, output_scale = 1 + varied * rng.uniform(-VARIATION, VARIATION, (2, count))
-    if poisson and scenario.request_rate:
+    input_scale, output_scale = 1 + _is_varied(scenario) * rng.uniform(-VARIATION, VARIATION, (2, count))
+    if _is_poisson(scenario) and scenario.request_rate:
         arrival_s = rng.exponential(1 / scenario.request_rate, count).cumsum()
     return build_trace(
         "generated traffic",
