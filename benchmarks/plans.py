@@ -7,14 +7,24 @@ import argparse
 import json
 import time
 from collections import Counter
-from itertools import product
+from importlib import import_module
+from itertools import count, product
+from math import inf
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
-from dsv41sim import InputError, plan, simulate
+import numpy as np
+
+from dsv41sim import plan, simulate
+from dsv41sim.planning.headroom import confirmed
+from dsv41sim.planning.ladder import Ladder
+from dsv41sim.planning.screen import OnePoolScreen
 from dsv41sim.planning.space import CHUNKS
+from dsv41sim.planning.split_screen import SplitScreen
+from dsv41sim.planning.trials import trial
 from dsv41sim.report.results.plan import Plan
 
 GPUS = ("b200", "b200", "b300", "gb200", "gb300", "h200", "h100", "mi355x")
@@ -29,6 +39,7 @@ WORKLOADS = {
 }
 MAX_REJECTED = 0.002
 OTHER_SEED = 12345
+LEAST_CANDIDATES = 10  # cheaper than the plan, for a case to count as an exhaustive check
 
 
 def random_case(seed: int) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -74,25 +85,28 @@ def is_cheaper(narrow: Plan, wide: Plan) -> bool:
     return (narrow.options[0].usd_per_hour or 0) < min(each.usd_per_hour or 0 for each in rivals)
 
 
-def cheapest_of_all(seed: int) -> tuple[float | None, float | None]:
-    """On a small space: the search's price, and the least of those that hold when each is planned alone."""
+def cheapest_of_all(seed: int, **fixed: Any) -> tuple[float, float, int]:
+    """On a small space: the search's price, the least that holds, and the candidates replayed to know that.
+
+    Every deployment that costs less than the plan is replayed, whatever the closed form says of its latency.
+    """
     fields, limits = random_case(seed)
-    fixed = fields | limits | {"gpu": "b200", "engine": "vllm", "pools": "one", "top": 1}
-    fixed |= {"max_batched_tokens": 8192, "engram": "host"}
-    found = plan(max_gpus=16, **fixed)
-    price = found.options[0].usd_per_hour if found.ok else None
-    for n_gpus in (2, 4, 8, 10, 12, 16):
-        if found.ok and n_gpus >= found.options[0].n_gpus:
-            break
-        for (tp, dp), drafts in product([(2, 1), (1, 2), (4, 1), (1, 4), (2, 2), (8, 1), (1, 8)], (0, 3, 5)):
-            if n_gpus % (tp * dp) == 0:
-                try:  # with everything fixed, the one candidate is replayed whatever the closed form says
-                    alone = plan(n_gpus=n_gpus, tp=tp, dp=dp, ep=tp * dp, draft_tokens=drafts, **fixed)
-                except InputError:
-                    continue
-                if alone.ok:
-                    return price, alone.options[0].usd_per_hour
-    return price, price
+    api = import_module("dsv41sim.api.plan")
+    with patch.object(api, "search", wraps=api.search) as search:
+        found = plan(**fields | limits | {"engine": "vllm", "max_gpus": 16, "top": 1} | fixed)
+    goal, (space,), splits = search.call_args.args[:3]
+    searched = least = found.options[0].usd_per_hour if found.ok else inf
+    is_guess, replayed = not found.ok or found.options[0].evidence.level == "guess", set()
+    for split, guess in product(splits, {False, is_guess}):
+        ladder = Ladder((SplitScreen if split else OnePoolScreen)(space, guess))
+        for rung in filter(None, map(ladder.rung, range(ladder.under(least)))):
+            for row in np.flatnonzero(rung.open).tolist():
+                if rung.table.key(row) not in replayed and (candidate := rung.candidate(row)):
+                    replayed.add(rung.table.key(row))
+                    candidate, verdict, _ = trial(goal, candidate, rung.rented_gpus)
+                    if verdict.holds and confirmed(goal, candidate, in_full=True, with_headroom=False):
+                        least = min(least, round(candidate.fleet().usd_per_hour, 6))
+    return searched, least, len(replayed)
 
 
 def main() -> None:
@@ -107,20 +121,24 @@ def main() -> None:
         took_s = time.process_time() - start_s
         results = ["no plan"] if not found.ok else ["holds" if holds(found, limits) else "FAILS"]
         if found.ok and seed < asked.first + asked.narrower:
-            for name, narrowing in narrower_searches(found, seed).items():
-                cheaper = is_cheaper(plan(top=1, **fields, **limits, **narrowing), found)
-                results.append(f"CHEAPER with {name}" if cheaper else "narrower, no cheaper")
+            for narrowing in narrower_searches(found, seed).values():
+                narrow = plan(top=1, **fields, **limits, **narrowing)
+                cheaper = f"CHEAPER with {narrowing}: {narrow.ok and narrow.options[0].label}"
+                results.append(cheaper if is_cheaper(narrow, found) else "narrower, no cheaper")
         counts.update(results)
         label = found.options[0].label if found.ok else found.reason
         print(
             f"{seed} {fields | limits} {took_s:.1f} s: {label}: {', '.join(dict.fromkeys(results))}",
             flush=True,
         )
-    for seed in range(asked.first, asked.first + asked.exhaustive):
-        searched, least = cheapest_of_all(seed)
-        close = searched == least or (searched and least and searched <= 1.05 * least)
-        counts["exhaustive, within 5%" if close else "exhaustive, DEARER"] += 1
-        print(f"{seed} exhaustive: searched {searched}, least {least}", flush=True)
+    seeds = count(asked.first)
+    while counts["exhaustive"] < asked.exhaustive:
+        searched, least, replayed = cheapest_of_all(seed := next(seeds))
+        if replayed >= LEAST_CANDIDATES:
+            counts.update(
+                ["exhaustive", "within 5%" if searched <= 1.05 * least else "DEARER than the least"]
+            )
+            print(f"{seed} exhaustive: searched {searched}, least {least} of {replayed} cheaper", flush=True)
     print(dict(counts))
 
 

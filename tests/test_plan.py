@@ -9,6 +9,7 @@ import pytest
 from dsv41sim import InputError, Scenario, estimate, fit, plan
 from dsv41sim.memory.resolve import resolve
 from dsv41sim.readers.launch.command import parse_command
+from dsv41sim.report.view import as_text
 
 AGENTS = {"workload": "coding-agent", "gpu": "b200", "max_gpus": 32, "max_ttft_ms": 2000, "max_tpot_ms": 20}
 SMALL = {"gpu": "b200", "engine": "vllm", "pools": "one", "top": 1}
@@ -70,14 +71,33 @@ def test_the_frontier_is_replayed_only_when_it_is_read():
 def test_the_answer_has_the_bill_the_percentiles_and_the_headroom():
     found = plan(concurrency=64, max_ttft_ms=3000, ttft_percentile=99, max_tpot_ms=20, **SMALL)
     text = str(found)
-    for part in ("a month", "TTFT p99 ms", "TPOT p90 ms", "Headroom", "of warm-up", "vllm serve"):
+    for part in ("a month", "1 machine of", "TTFT p99", "TPOT p90", "Headroom", "of warm-up", "vllm serve"):
         assert part in text
-    assert "TTFT within 3,000 ms for 99% of requests; TPOT within 20 ms for 90% of requests" in text
-    assert len(text.splitlines()) <= 30
+    limits = "TTFT within 3,000 ms for 99% of requests; TPOT within 20 ms for 90% of requests"
+    assert limits in " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tp": 4, "concurrency": 8, "top": 3},
+        {"tp": 2, "n_gpus": 8, "concurrency": 8},
+        {"tp": 2, "n_gpus": 40, "concurrency": 8, "top": 2},
+        {"n_gpus": 8, "concurrency": 8, "pools": "split"},
+    ],
+)
+def test_the_answer_fits_one_screen_and_the_page_has_the_rest(fields):
+    found = plan(**SMALL | fields, max_tpot_ms=30)
+    text, best = as_text(found.view(), 80), found.options[0]
+    assert len(text.splitlines()) <= (30 if len(best.pools) == 1 else 34)
+    assert len(re.findall(r"vllm[\s\\]+serve", text)) == len(best.pools) and "0.0.0.0" not in text
+    assert "vllm-router" in text or "script in --json" in text
+    page = found._repr_html_()
+    assert "vllm-router" in page and all(option.label in page for option in found.options)
 
 
 def test_the_answer_says_when_idle_gpus_are_paid_for():
-    assert "machines with 8 GPUs, 2 of them idle" in str(plan(n_gpus=6, tp=2, concurrency=8, **SMALL))
+    assert "2 idle GPUs" in str(plan(n_gpus=6, tp=2, concurrency=8, **SMALL))
     assert "idle" not in str(plan(n_gpus=4, tp=2, concurrency=8, **SMALL))
 
 
@@ -150,6 +170,12 @@ def test_the_advice_of_no_plan_can_be_followed():
     fields = {"workload": "long-document", "request_rate": 1, "max_gpus": 8, **SMALL}
     needed_ms = re.search(r"Try max_ttft_ms ([\d.]+),", plan(max_ttft_ms=100, **fields).reason)[1]
     assert plan(max_ttft_ms=needed_ms, **fields).ok
+
+
+@pytest.mark.parametrize("fields", [{"host_gb": 20}, {"host_gb": 500, "host_cache_gb": 2000}])
+def test_no_plan_names_a_lack_of_host_ram(fields):
+    found = plan(gpu="b200", max_gpus=8, workload="coding-agent", users=4, **fields)
+    assert found.binding == "host_gb" and f"and has {fields['host_gb']}." in found.reason
 
 
 def test_nothing_starts():
@@ -225,3 +251,16 @@ def test_a_kernel_that_is_best_only_in_small_steps_is_tried():
     limits = {"max_ttft_ms": 2000, "max_tpot_ms": 50, "min_share": 0.95}
     wide, narrow = (plan(**traffic, **limits, max_batched_tokens=chunk) for chunk in (None, 2048))
     assert wide.options[0].usd_per_hour <= narrow.options[0].usd_per_hour
+
+
+def test_a_lower_request_cap_trades_a_loose_ttft_limit_for_gpus():
+    fields = {"workload": "chat", "concurrency": 512, "max_ttft_ms": 60_000, "max_tpot_ms": 10, **SMALL}
+    capped, usual = (plan(**fields, **each).options[0] for each in ({}, {"max_requests": 1024}))
+    assert capped.pools[0].max_requests < 256 and capped.usd_per_hour < usual.usd_per_hour
+
+
+def test_graphs_grow_to_hold_the_batch():
+    fields = {"gpu": "h200", "tp": 8, "n_gpus": 8, "draft_tokens": 5, "concurrency": 160}
+    best = plan(**SMALL | fields, input_tokens=1000, output_tokens=4000).options[0]
+    assert best.pools[0].max_graph_tokens >= 6 * 160
+    assert parse_command(best.commands[0]).fields["max_graph_tokens"] == best.pools[0].max_graph_tokens

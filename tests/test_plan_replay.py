@@ -42,9 +42,10 @@ def test_a_random_plan_holds_with_another_seed_and_nothing_narrower_is_cheaper(s
         assert not is_cheaper(plan(top=1, **fields, **limits, **narrowing), found)
 
 
-def test_replaying_every_candidate_finds_none_cheaper():
-    searched, least = cheapest_of_all(8)
-    assert searched <= 1.05 * least
+@pytest.mark.parametrize("seed", [0, 1, 8])
+def test_replaying_every_candidate_finds_none_cheaper(seed):
+    searched, least, replayed = cheapest_of_all(seed, pools="one", max_batched_tokens=8192, engram="host")
+    assert replayed >= 3 and searched <= 1.05 * least
 
 
 def test_the_readme_plan_is_replayed_as_simulate_would_and_holds(saved):
@@ -155,10 +156,18 @@ def test_a_large_fleet_is_replayed_in_part_and_holds_whole():
     assert found.options[0].replayed_share < 0.5 and holds(found, SLO)
 
 
-def test_an_executor_gives_the_same_plan():
-    with ProcessPoolExecutor(2) as executor:
-        spread = plan(**SMALL | {"top": 2}, executor=executor)
-    assert spread.to_dict() == plan(**SMALL | {"top": 2}).to_dict()
+def test_an_executor_runs_the_search_ahead_and_gives_the_same_plan():
+    fields, submitted = SMALL | {"top": 2, "concurrency": 400, "max_tpot_ms": 12}, []
+
+    class Recording(ProcessPoolExecutor):
+        def submit(self, function, *arguments):
+            submitted.append(function.__name__)
+            return super().submit(function, *arguments)
+
+    with Recording(2) as executor:
+        spread = plan(**fields, executor=executor)
+    assert spread.to_dict() == plan(**fields).to_dict()
+    assert submitted[:2] == ["trial", "trial"] and submitted.count("confirmed") == 2
 
 
 def test_bursts_that_the_means_hide_add_replicas(tmp_path):

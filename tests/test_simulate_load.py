@@ -61,8 +61,8 @@ def test_a_replay_stopped_early_has_the_start_of_the_whole_one(load):
     traffic = Scenario(input_tokens=500, output_tokens=20, **load)
     experiment, seen = Experiment((Scenario(tp=4),), traffic, requests=3000), []
     early = experiment.run(stop=lambda so_far: seen.append(len(so_far.trace)) or len(seen) == 2)
-    assert seen == [512, 768] and 768 <= len(early.trace) < 800 and early.served.all()
-    assert early.ttft_ms[:700] == pytest.approx(experiment.run().ttft_ms[:700])
+    assert seen == [512, 640] and 640 <= len(early.trace) < 672 and early.served.all()
+    assert early.ttft_ms[:600] == pytest.approx(experiment.run().ttft_ms[:600])
 
 
 def test_an_option_of_a_plan_brings_its_tiers_and_load(tmp_path):

@@ -1,6 +1,6 @@
 """A deployment that a plan weighs, and what it costs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from dsv41sim.engines.base import Deployment
@@ -9,12 +9,11 @@ from dsv41sim.planning.fleet import Fleet, pack
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.timing.trust import LEVELS, Evidence, pool_evidence
 
-Shape = tuple[int, int, int]
 
-
-def shape(deployment: Deployment) -> Shape:
+def shape(deployment: Deployment) -> int:
     """What makes two layouts differ enough to show both. Expert parallelism alone does not."""
-    return deployment.layout.tp, deployment.layout.dp, deployment.layout.cp
+    layout = deployment.layout
+    return (layout.dp * 100 + layout.tp) * 2 + (layout.cp > 1)
 
 
 class SizedPool(NamedTuple):
@@ -48,12 +47,10 @@ class Candidate:
     pools: tuple[SizedPool, ...]  # the one that prefills, then any for decode and for vision
     load: float
     strain: Strain  # in the closed form
-    tpot_ms: float  # likewise, as are the next two
-    in_flight: float
+    tpot_ms: float  # likewise, as is the next
     sessions: float  # whose prefixes are worth keeping
-    keeps_sessions: bool  # with the margin, and with all the host memory that it may take
+    queues: bool = False  # its request cap was lowered, so that clients wait for a place
     host_cache_gb: float = 0  # for each replica that prefills
-    key: tuple[object, ...] = field(default=(), repr=False)  # the same for equal candidates of one screen
 
     @property
     def n_gpus(self) -> int:

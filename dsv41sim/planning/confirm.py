@@ -23,7 +23,8 @@ Cause = Literal["ttft", "tpot", "throughput", "context"]
 SHARE_SESSIONS = 300  # a fleet with more is replayed in part
 SHARE_TRACE_REQUESTS = 30_000  # and so is one for a longer trace
 CLIENT_TRACE_REQUESTS = 18_000  # after which clients that play a trace are judged as they stand
-ROUNDED_AWAY = 0.05  # of the larger pool, at the most, where a share splits one of its replicas
+ROUNDED_AWAY = 0.05  # of the larger pool, where a share splits one of its replicas
+SHARE_SCALES = np.array([1, 1.5, 2, 2.5, 3])  # times the usual share, tried in order to round away no more
 TURNS = 6  # requests for each one in flight, or each session, before a replay may pass
 PATIENCE = 2  # times as many, after which a replay that is still unsure is judged as it stands
 LEAST_REQUESTS, MOST_REQUESTS = 1000, 60_000
@@ -44,6 +45,9 @@ class ReplayVerdict:
     lost_hits: bool
     peak_memory_share: float
     rank_requests: float  # in flight on a decoding rank, on average
+    overload: float  # the share by which a rate exceeded what was served
+    work: int  # requests played, and chunks of their prompts; the replay took about as long as these are many
+    replay: tuple[Experiment, Outcome] | None  # of one that held at the planned load itself
 
     @property
     def holds(self) -> bool:
@@ -51,18 +55,24 @@ class ReplayVerdict:
 
 
 def replayed_share(goal: Goal, candidate: Candidate, load: float) -> float:
-    """The part of the fleet and of the load that stands for all: whole replicas of the smallest pool."""
+    """The part of the fleet and of the load that stands for all."""
+    counts = [pool.replicas for pool in candidate.pools[:2]]
+    return float(fleet_share(goal, np.array([counts]), candidate.sessions * load / candidate.load)[0])
+
+
+def fleet_share(goal: Goal, replicas: Any, sessions: Any) -> Any:
+    """For each row of `replicas`: whole ones of the smaller pool, and as nearly as may be of the larger."""
+    share = SHARE_SESSIONS / np.reshape(sessions, (-1, 1))
     if goal.given.requests or goal.given.arrivals == "burst":
-        return 1
-    share = SHARE_SESSIONS / (candidate.sessions * load / candidate.load)
-    if goal.recorded is not None and not goal.is_closed:
-        share = SHARE_TRACE_REQUESTS / len(goal.recorded)
-    fewest, most = (pick(pool.replicas for pool in candidate.pools[:2]) for pick in (min, max))
-    least = 1 if goal.recorded is not None else 2  # with two, the router takes part
-    for kept in range(max(int(share * fewest), least), fewest):
-        if most * kept // fewest >= (1 - ROUNDED_AWAY) * most * kept / fewest:
-            return kept / fewest
-    return 1
+        share = np.ones(1)
+    elif goal.recorded is not None and not goal.is_closed:
+        share = np.full(1, SHARE_TRACE_REQUESTS / len(goal.recorded))
+    fewest, most = replicas.min(axis=1, keepdims=True), replicas.max(axis=1, keepdims=True)
+    # With two, the router takes part. It hardly matters between large replicas that share no prefixes.
+    least = np.where((goal.recorded is not None) | (not goal.replays_cache and 2 * share * fewest < 1), 1, 2)
+    kept = np.minimum(np.maximum(np.floor(share * fewest * SHARE_SCALES), least), fewest)
+    rounded_away = np.maximum(1 - most * kept // fewest / (most * kept / fewest), ROUNDED_AWAY)
+    return np.take_along_axis(kept / fewest, rounded_away.argmin(axis=1)[:, None], axis=1)[:, 0]
 
 
 def experiment_for(goal: Goal, candidate: Candidate, load: float, share: float) -> Experiment:
@@ -108,14 +118,19 @@ def confirm(
         experiment = replace(experiment, requests=most)
     judge = _Judge(goal, experiment, margin, enough, most, usual)
     outcome = experiment.run(stop=None if goal.given.requests else judge.is_sure)
-    strain = Strain(*latency_strain(goal, outcome, margin), judge.backlog(outcome))
-    ranks = candidate.decoding.ranks * share
+    strain = Strain(*judge.strain(outcome), judge.backlog(outcome))
+    cause, ranks = judge.cause(outcome, strain), candidate.decoding.ranks * share
+    computed_tokens = outcome.input_tokens * (1 - outcome.hit_rate)
+    chunk_tokens = candidate.pools[0].deployment.scenario.max_batched_tokens
     return ReplayVerdict(
-        judge.cause(outcome, strain),
+        cause,
         strain,
         _lost_hits(outcome),
         outcome.peak_memory_share,
         outcome.in_flight / ranks,
+        strain.throughput * (LATE_SHARE if judge.is_record else BEHIND),
+        len(outcome.trace) + int(computed_tokens / chunk_tokens),
+        (experiment, outcome) if cause is None and load == candidate.load else None,
     )
 
 
@@ -129,13 +144,13 @@ class _Judge:
     usual_requests: int  # of a run by `simulate`, whose verdict must be the same
 
     @property
-    def _is_record(self) -> bool:
+    def is_record(self) -> bool:
         """A trace at its own times is the same in every run, and no part of it stands for the rest."""
         return self.goal.recorded is not None and not self.goal.is_closed
 
     def is_sure(self, so_far: Outcome) -> bool:
         played = len(so_far.trace)
-        if self._is_record:
+        if self.is_record:
             part = played / len(self.experiment.trace)
             return any(share * part > allowed for share, _, allowed in self._misses(so_far, self.margin))
         if self.goal.is_closed and not (so_far.warm_up_s and played > 3 * self.experiment.load):
@@ -152,9 +167,9 @@ class _Judge:
             return False
         if played >= self.most:
             return True
-        settled = self.backlog(so_far) < 0.5
-        return self.backlog(so_far) > FAR_BEHIND or (
-            settled and all(share + error <= allowed for share, error, allowed in misses)
+        behind = max(self.backlog(so_far), self._queue(so_far))
+        return behind > FAR_BEHIND or (
+            behind < 0.5 and all(share + error <= allowed for share, error, allowed in misses)
         )
 
     def cause(self, outcome: Outcome, strain: Strain) -> Cause | None:
@@ -165,7 +180,32 @@ class _Judge:
         missed |= any(share + error > allowed for share, error, allowed in self._misses(outcome, Margin()))
         if strain.throughput > (FAR_BEHIND if missed else 1):  # a run that misses early is short, and noisy
             return "throughput"
-        return ("ttft" if strain.ttft >= strain.tpot else "tpot") if missed else None
+        if self._queue(outcome) > (FAR_BEHIND if missed else 1):
+            return "throughput"
+        if not missed:
+            return None
+        return "ttft" if strain.ttft >= strain.tpot and not self.goal.bounds_queue else "tpot"
+
+    def strain(self, outcome: Outcome) -> tuple[float, float]:
+        """Of TTFT and TPOT. The greater is the factor by which all limits must grow for it to pass."""
+        ttft, tpot = latency_strain(self.goal, outcome, self.margin)
+        needed = max(ttft, tpot)
+        judged = [each for each in self.goal.limits.requirements() if outcome.among(each.workload).any()]
+        for each, (_, error, _) in zip(judged, self._misses(outcome, Margin()), strict=True):
+            for margin, share in ((self.margin, each.min_share), (Margin(), min(each.min_share + error, 1))):
+                worst = np.nan_to_num(_over_limits(outcome, each, margin)).max(axis=0)
+                needed = max(needed, float(np.quantile(worst, share, method="inverted_cdf")))
+        ttft, tpot = (needed, tpot) if ttft >= tpot else (ttft, needed)
+        return max(ttft, self._queue(outcome)), tpot
+
+    def _queue(self, outcome: Outcome) -> float:
+        """The median wait over what is allowed, where no limit on TTFT is stated."""
+        rows = outcome.measured & outcome.served
+        if not self.goal.bounds_queue or rows.sum() < BATCHES:
+            return 0.0
+        queue_ms = outcome.queue_ms[rows]
+        prompt_ms, life_ms = np.median(outcome.ttft_ms[rows] - queue_ms), np.median(outcome.latency_ms[rows])
+        return float(np.median(queue_ms) / (WAITED_PROMPTS * prompt_ms + WAITED_SHARE * life_ms))
 
     def _misses(self, outcome: Outcome, margin: Margin) -> Iterator[tuple[float, float, float]]:
         """For each requirement: the share that missed it, how far another run's may differ, and the most."""
@@ -175,7 +215,7 @@ class _Judge:
             if not len(missed):
                 continue
             share, error = float(missed.mean()), 0.0
-            if not self._is_record and len(missed) >= BATCHES:
+            if not self.is_record and len(missed) >= BATCHES:
                 # A trace's run has phases that every run shares, so its batches are of conversations.
                 order = (
                     outcome.columns["arrival_s"]
@@ -193,25 +233,17 @@ class _Judge:
     def backlog(self, outcome: Outcome) -> float:
         """Above 1 where the servers do not keep up, whatever the limits allow."""
         columns, rows = outcome.columns, outcome.measured & outcome.served
-        if self._is_record:
+        if self.is_record:
             duration_s = len(outcome.trace) / mean_rate(outcome.trace)
             return float(columns["first_token_s"].max() - duration_s) / max(LATE_S, LATE_SHARE * duration_s)
-        if rows.sum() < BATCHES:
+        if rows.sum() < BATCHES or self.goal.is_closed or self.goal.given.requests:
             return 0.0
-        found, arrival_s, queue_ms = 0.0, columns["arrival_s"][rows], outcome.queue_ms[rows]
-        if self.goal.bounds_queue:
-            prompt_ms, life_ms = (
-                np.median(outcome.ttft_ms[rows] - queue_ms),
-                np.median(outcome.latency_ms[rows]),
-            )
-            found = float(np.median(queue_ms) / (WAITED_PROMPTS * prompt_ms + WAITED_SHARE * life_ms))
-        if self.goal.is_closed or self.goal.given.requests:
-            return found
+        arrival_s = columns["arrival_s"][rows]
         # A full decode pool keeps requests waiting after their first token, so all of a life counts.
         life_s = outcome.ttft_ms + np.nan_to_num(outcome.tpot_ms) * np.median(outcome.trace.output_tokens)
         late = arrival_s > np.median(arrival_s)
         grown_s = (np.median(life_s[rows][late]) - np.median(life_s[rows][~late])) / 1e3
-        return max(found, float(grown_s / (arrival_s[late].mean() - arrival_s[~late].mean()) / BEHIND))
+        return max(0.0, float(grown_s / (arrival_s[late].mean() - arrival_s[~late].mean()) / BEHIND))
 
 
 def rejects_many(goal: Goal, outcome: Outcome) -> bool:

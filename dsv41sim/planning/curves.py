@@ -36,6 +36,7 @@ class Curves(NamedTuple):
     tpot_ms: Any
     latency_s: Any  # the mean
     gpus: Any  # that a replica takes up on rented nodes
+    ranks: Any
     kept: Any  # requests whose tokens the GPUs hold, or the largest tier in host memory
     is_guess: Any
     ttft_margin: Any
@@ -48,15 +49,25 @@ class Curves(NamedTuple):
     @property
     def offered_s(self) -> Any:
         """The rate of random arrivals at which one finds the others in flight, by Little's law."""
-        return np.maximum.accumulate(self.requests_s * (1 - 1 / self.in_flight), axis=1)
+        return np.maximum.accumulate(self.requests_s * (1 - 1 / self.in_flight + 1e-9), axis=1)
+
+    def up_to(self, in_flight: Any) -> "Curves":
+        """Cut off at so many requests."""
+        points = np.minimum(self.in_flight, in_flight[:, None])
+        return Curves._make([*along(self.in_flight, points, *self[:5]), *self[5:]])
+
+    def at_limits(self, goal: Goal, curve: Any) -> Any:
+        return along(self._strain(goal), np.ones(len(curve)), curve)[0]
 
     def merit(self, goal: Goal) -> Any:
         """Requests a second for each GPU at the limits. Far less for one that misses them when idle."""
+        rate, idle_strain = self.at_limits(goal, self.requests_s), self._strain(goal)[:, 0]
+        return rate / self.gpus / self.load_margin / np.maximum(idle_strain, 1) ** 8
+
+    def _strain(self, goal: Goal) -> Any:
         ttft = self.ttft_ms * self.ttft_margin[:, None] / goal.limit_ms("ttft")
         tpot = self.tpot_ms * self.tpot_margin[:, None] / goal.limit_ms("tpot")
-        strain = np.maximum.accumulate(np.maximum(ttft, tpot), axis=1)
-        (rate,) = along(strain, np.ones(len(strain)), self.requests_s)
-        return rate / self.gpus / self.load_margin / np.maximum(strain[:, 0], 1) ** 8
+        return np.maximum.accumulate(np.maximum(ttft, tpot), axis=1)
 
 
 def joined(parts: Sequence[Curves]) -> Curves:
@@ -64,9 +75,14 @@ def joined(parts: Sequence[Curves]) -> Curves:
 
 
 def along(x: Any, wanted: Any, *curves: Any) -> list[Any]:
-    """Row by row, each curve where `x`, which never falls, equals `wanted`. Level beyond its ends."""
-    rows = np.arange(len(x))
-    high = np.clip((x <= wanted[:, None]).sum(axis=1), 1, x.shape[1] - 1)
+    """Row by row, each curve where `x`, which never falls, equals `wanted`. Level beyond its ends.
+
+    `wanted` has one value for each row, or several.
+    """
+    if wanted.ndim == 1:
+        return [curve[:, 0] for curve in along(x, wanted[:, None], *curves)]
+    rows = np.arange(len(x))[:, None]
+    high = np.clip((x[:, None] <= wanted[..., None]).sum(axis=2), 1, x.shape[1] - 1)
     start = x[rows, high - 1]
     share = np.clip((wanted - start) / np.maximum(x[rows, high] - start, 1e-12), 0, 1)
     return [(1 - share) * curve[rows, high - 1] + share * curve[rows, high] for curve in curves]
@@ -146,6 +162,7 @@ def curves(goal: Goal, started: Sequence[Started], role: str) -> Curves:
         tpot_ms,
         in_flight / rate,
         np.array([each.layout.gpus if goal.given.n_gpus else _footprint(each) for each in deployments]),
+        np.array([each.layout.dp for each in deployments]),
         np.array([_kept(goal, *each, tokens) for each in started]),
         np.array([each.level == "guess" for each in evidence]),
         *(np.array([getattr(each, name) for each in margins]) for name in ("ttft", "tpot", "load")),

@@ -19,7 +19,8 @@ from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.outcome import Outcome
 
 MORE_LOAD = (0.1, 0.2, 0.35, 0.5, 1, 2, 4)
-SLACK_POWER = 1.4  # latency grows more slowly than load; this sets only where the search starts
+# Load is guessed to go as these powers of TTFT and TPOT. They set only the order of the replays.
+CLIENT_POWERS, RATE_POWERS = (0.5, 1.3), (0.5, 0.7)
 PATIENCE = 1.4  # less than a verdict on the plan itself gets
 WHOLE_SESSIONS = 1000  # up to here the headline's replay is of the whole fleet
 
@@ -43,12 +44,32 @@ class Confirmed:
     failover: Failover | None = None
 
 
-def confirmed(goal: Goal, candidate: Candidate, in_full: bool, with_headroom: bool) -> Confirmed | None:
-    """None if it fails the replay that `simulate` would make of it."""
-    load = candidate.load
-    share = replayed_share(goal, candidate, load)
-    if in_full and goal.recorded is None and candidate.sessions <= WHOLE_SESSIONS:
+def confirmed(
+    goal: Goal,
+    candidate: Candidate,
+    in_full: bool,
+    with_headroom: bool,
+    replay: tuple[Experiment, Outcome] | None = None,
+) -> Confirmed | None:
+    """None if it fails the replay that `simulate` would make of it. The search may have a `replay` of it."""
+    share = replayed_share(goal, candidate, candidate.load)
+    in_full = in_full and goal.recorded is None
+    if in_full and candidate.sessions <= WHOLE_SESSIONS:
         share = 1
+    experiment, outcome = (
+        replay if replay and not in_full else planned_replay(goal, candidate, share, in_full)
+    )
+    if rejects_many(goal, outcome) or not all(check.holds for check in outcome.checks(goal.limits)):
+        return None
+    return Confirmed(
+        candidate, experiment, outcome, share, headroom(goal, candidate, outcome) if with_headroom else None
+    )
+
+
+def planned_replay(
+    goal: Goal, candidate: Candidate, share: float, in_full: bool
+) -> tuple[Experiment, Outcome]:
+    load = candidate.load
     experiment = experiment_for(goal, candidate, load, share)
     enough = enough_requests(goal, candidate, load * share)
     if goal.recorded is None and not goal.is_closed and len(experiment.trace) < enough:
@@ -61,28 +82,29 @@ def confirmed(goal: Goal, candidate: Candidate, in_full: bool, with_headroom: bo
         outcome = experiment.run()
     else:
         outcome = experiment.run(stop=lambda so_far: len(so_far.trace) >= enough)
-    if rejects_many(goal, outcome) or not all(check.holds for check in outcome.checks(goal.limits)):
-        return None
-    return Confirmed(
-        candidate, experiment, outcome, share, headroom(goal, candidate, outcome) if with_headroom else None
-    )
+    return experiment, outcome
 
 
 def headroom(goal: Goal, candidate: Candidate, planned: Outcome) -> Headroom:
-    """From the step that its slack at the planned load suggests, up or down until the verdict changes."""
+    """Each replay is at the step that the last one's strain suggests, until one holds and the next fails."""
     loads = [candidate.load * (1 + more) for more in MORE_LOAD]
     loads = sorted({int(load) if goal.is_closed else load for load in loads} - {candidate.load})
-    strain = max(*latency_strain(goal, planned, Margin()), candidate.strain.throughput, 0.1)
-    step = max(bisect_right(loads, candidate.load / strain**SLACK_POWER) - 1, 0)
-    held, failed, gives_way = -1, len(loads), None
+    margin = goal.margin(candidate.evidence)
+    held, failed = (
+        bisect_right(loads, candidate.load * margin.load) - 1,
+        len(loads),
+    )  # it held with the margin
+    load, strain, gives_way = candidate.load, latency_strain(goal, planned, Margin()), None
+    busy_load = candidate.load * margin.load / max(candidate.strain.throughput, 1e-9)
+    powers = CLIENT_POWERS if goal.is_closed else RATE_POWERS
     while failed - held > 1:
-        verdict = None
-        if loads[step] > candidate.load * goal.margin(candidate.evidence).load:  # or it has held already
-            verdict = confirm(goal, candidate, loads[step], Margin(), PATIENCE)
-        if verdict is None or verdict.holds:
-            held, step = step, step + 1
+        used = max(0.1, *(min(each, 2) ** power for each, power in zip(strain, powers, strict=True)))
+        step = min(max(bisect_right(loads, min(load / used, busy_load)) - 1, held + 1), failed - 1)
+        verdict = confirm(goal, candidate, loads[step], Margin(), PATIENCE)
+        load, strain = loads[step], verdict.strain[:2]
+        if verdict.holds:
+            held = step
         else:
-            failed, step = step, step - 1
-            gives_way = "cache" if verdict.lost_hits and goal.replays_cache else verdict.cause
+            failed, gives_way = step, "cache" if verdict.lost_hits and goal.replays_cache else verdict.cause
     load = loads[held] if held >= 0 else candidate.load
     return Headroom(round(load / candidate.load - 1, 4), load, gives_way)

@@ -2,15 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from dsv41sim.engines.defaults import request_tokens
 from dsv41sim.errors import InputError
-from dsv41sim.planning.confirm import enough_requests, experiment_for, replayed_share
+from dsv41sim.memory.host import host_failure, host_need
+from dsv41sim.planning.confirm import replayed_share
 from dsv41sim.planning.goal import Goal
-from dsv41sim.planning.headroom import Confirmed
-from dsv41sim.planning.sizing import Replayed, Sizer
+from dsv41sim.planning.headroom import Confirmed, planned_replay
+from dsv41sim.planning.ladder import Ladder
 from dsv41sim.planning.space import Space
+from dsv41sim.planning.trials import Trial
 
 ADVICE_ROOM = 1.25  # over what the nearest miss needed: a limit that it only just meets is not sure to hold
 
@@ -34,24 +38,27 @@ def too_long(goal: Goal) -> Shortfall | None:
     return Shortfall("max_context", f"max_context binds: {longer}. {way_out}")
 
 
-def shortfall(goal: Goal, sizers: Sequence[Sizer]) -> Shortfall:
+def shortfall(goal: Goal, ladders: Sequence[Ladder], trials: Sequence[Trial]) -> Shortfall:
+    found = _shortfall(goal, ladders, trials)
+    if found.binding != "host_gb" and any(ladder.screen.space.short_of_ram for ladder in ladders):
+        return replace(found, reason=f"{found.reason} More host_gb would allow other layouts.")
+    return found
+
+
+def _shortfall(goal: Goal, ladders: Sequence[Ladder], trials: Sequence[Trial]) -> Shortfall:
     count = "n_gpus" if goal.given.n_gpus else "max_gpus"
-    if not any(sizer.nearest() for sizer in sizers):
-        return Shortfall(count, _nothing_starts(goal, list(dict.fromkeys(s.screen.space for s in sizers))))
+    spaces = list(dict.fromkeys(ladder.screen.space for ladder in ladders))
+    if not trials and (reason := _short_of_ram(goal, spaces)):
+        return Shortfall("host_gb", f"host_gb binds. {reason}")
+    if not any(ladder.top for ladder in ladders):
+        return Shortfall(count, _nothing_starts(goal, spaces))
     overloaded = f"{goal.max_gpus} GPUs cannot keep up with this load and hold its cache. Raise {count}."
-    trials = [trial for sizer in sizers for trial in sizer.trials.values()]
     if not trials:
         return Shortfall(count, overloaded)
-    trial = min(
-        trials, key=lambda each: (each.verdict.cause in ("throughput", "context"), max(each.verdict.strain))
-    )
-    candidate, verdict = trial
+    trial = min(trials, key=_distance)
+    candidate, verdict = trial.candidate, trial.verdict
     share = replayed_share(goal, candidate, candidate.load)
-    experiment = experiment_for(goal, candidate, candidate.load, share)
-    enough = enough_requests(goal, candidate, candidate.load * share)
-    nearest = Confirmed(
-        candidate, experiment, experiment.run(stop=lambda o: len(o.trace) >= enough), share, None
-    )
+    nearest = Confirmed(candidate, *planned_replay(goal, candidate, share, in_full=False), share, None)
     if verdict.cause == "context":
         return Shortfall("max_context", "The servers that start reject the longest requests.", nearest)
     if verdict.cause in (None, "throughput") or candidate.strain.throughput > 1:
@@ -61,10 +68,20 @@ def shortfall(goal: Goal, sizers: Sequence[Sizer]) -> Shortfall:
     reason = (
         f"{binding} binds within {goal.max_gpus} GPUs. Try {needs}, which leaves the nearest option room."
     )
+    tables = [ladder.top.table.rows for ladder in ladders if ladder.top]
+    if not goal.seeks_load and any(
+        (np.maximum(rows.ttft, rows.tpot)[:, 0] * ADVICE_ROOM < 1).any() for rows in tables
+    ):
+        reason += f" Or raise {count}: an idle server meets your limits."
     return Shortfall(binding, reason, nearest)
 
 
-def _needs(goal: Goal, trial: Replayed) -> str:
+def _distance(trial: Trial) -> tuple[bool, bool, float]:
+    """A queue that was made on purpose would put the blame on the wrong limit."""
+    return trial.verdict.cause in ("throughput", "context"), trial.candidate.queues, max(trial.verdict.strain)
+
+
+def _needs(goal: Goal, trial: Trial) -> str:
     found = []
     for metric in ("ttft", "tpot"):
         strain = getattr(trial.verdict.strain, metric)
@@ -72,6 +89,19 @@ def _needs(goal: Goal, trial: Replayed) -> str:
             needed_ms = float(f"{max(strain, 1) * ADVICE_ROOM * goal.limit_ms(metric):.3g}")
             found.append(f"max_{metric}_ms {needed_ms:.10g}")
     return " and ".join(found)
+
+
+def _short_of_ram(goal: Goal, spaces: list[Space]) -> str | None:
+    """Where no node has the RAM for any replica that its GPUs could start: why not for the least needy."""
+    reasons = {size: reason for space in spaces for size, reason in space.short_of_ram.items()}
+    tier_gb = goal.host_cache_gb or 0
+    for deployment, _ in (
+        each for space in spaces for role in ("both", "prefill") for each in space.started[role]
+    ):
+        if not (reason := host_failure(deployment, 1, tier_gb)):
+            return None
+        reasons[host_need(deployment, tier_gb).peak_bytes] = reason
+    return reasons[min(reasons)] if reasons else None
 
 
 def _nothing_starts(goal: Goal, spaces: list[Space]) -> str:

@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from itertools import count, product, starmap
+from itertools import product, starmap
 from math import inf
 
 import numpy as np
 
-from dsv41sim.planning.candidates import Candidate, shape
+from dsv41sim.planning.candidates import Candidate
 from dsv41sim.planning.goal import Goal
 from dsv41sim.planning.headroom import Confirmed, confirmed
+from dsv41sim.planning.ladder import Ladder
 from dsv41sim.planning.no_plan import Shortfall, shortfall, too_long
 from dsv41sim.planning.screen import OnePoolScreen
-from dsv41sim.planning.sizing import Held, Sizer
+from dsv41sim.planning.sizing import SAFE_BET, Held, Sizer
 from dsv41sim.planning.space import Space
 from dsv41sim.planning.split_screen import SplitScreen
-from dsv41sim.planning.tune import provisioned
+from dsv41sim.planning.trials import Trials
 from dsv41sim.progress import tracked, working
 from dsv41sim.simulation.workers import in_parallel
 
@@ -45,127 +46,96 @@ def search(
     """With `compares`, each GPU gets its best option, however dear."""
     if short := too_long(goal):
         return Found(shortfall=short)
-    replays = count(1)
+    forms = [SplitScreen if split else OnePoolScreen for split in splits]
+    ladders = [Ladder(form(space, guess)) for form, space, guess in product(forms, spaces, (False, True))]
     with working("Replaying candidates") as advance_to:
-        sizers = [
-            Sizer((SplitScreen if split else OnePoolScreen)(space, guess), lambda: advance_to(next(replays)))
-            for split, space, guess in product(splits, spaces, (False, True))
-        ]
-        found = _Search(goal, sizers, executor).run(top, compares)
-    return replace(found, evaluated=sum(each.screen.evaluated for each in sizers), replays=next(replays) - 1)
+        trials = Trials(goal, executor, advance_to)
+        try:
+            found = _Search(ladders, trials).run(top, compares)
+        finally:
+            trials.cancel()
+    return replace(found, evaluated=sum(each.evaluated for each in ladders), replays=trials.replays)
 
 
 class _Search:
-    def __init__(self, goal: Goal, sizers: list[Sizer], executor: Executor | None) -> None:
-        self.goal, self.sizers, self.executor = goal, sizers, executor
-        self._finished: dict[tuple[Sizer, object, bool], Confirmed | None] = {}
+    def __init__(self, ladders: list[Ladder], trials: Trials) -> None:
+        self.goal, self.ladders, self.trials, self.sizer = trials.goal, ladders, trials, Sizer(trials)
+        self._finished: dict[tuple[Held, bool], Confirmed | None] = {}
 
     def run(self, top: int, compares: bool) -> Found:
         """Choose, and replay the chosen as `simulate` would. Any that fails there is struck off."""
         while True:
-            for sizer in self.sizers:
-                sizer.shown.clear()
-            best = self._with_evidence_first(self.sizers) or self._against_the_odds()
+            for ladder in self.ladders:
+                ladder.shown.clear()
+            best = self._with_evidence_first(self.ladders) or self.sizer.against_the_odds(self.ladders)
             if best is None:
-                return Found(shortfall=shortfall(self.goal, self.sizers))
+                return Found(shortfall=shortfall(self.goal, self.ladders, [*self.trials.done.values()]))
             options, unproven = self._beside(best, top, compares)
+            self.trials.cancel()
             done = self._finish([*options, *unproven])
             if None not in done:
                 held = list(filter(None, done))
                 return Found(held[: len(options)], held[len(options) :], self._quicker(options[0]))
 
-    def _with_evidence_first(self, sizers: list[Sizer]) -> Held | None:
-        known, guesses = ([each for each in sizers if each.screen.guess == guess] for guess in (False, True))
-        return _cheapest(known) or _cheapest(guesses)
+    def _with_evidence_first(self, ladders: list[Ladder]) -> Held | None:
+        return self._cheapest(ladders, guess=False) or self._cheapest(ladders, guess=True)
 
-    def _against_the_odds(self) -> Held | None:
-        """Where the closed form allows nothing, its nearest miss still gets a replay."""
-        misses = [(candidate, sizer) for sizer in self.sizers if (candidate := sizer.nearest())]
-        for candidate, sizer in sorted(misses, key=lambda pair: max(pair[0].strain))[:2]:
-            trial = sizer.trial(candidate, sizer.rungs[-1])
-            if trial and trial.verdict.holds and candidate.keeps_sessions:
-                sizer.tolerance = max(sizer.tolerance, max(candidate.strain))
-                return sizer.cheapest(sizer.rungs, sizer.rungs[-1]) or sizer.held(trial, sizer.rungs[-1])
-        return None
+    def _cheapest(self, ladders: list[Ladder], guess: bool, below: float = inf) -> Held | None:
+        """One pool is searched as if alone. It is the quicker to replay, and split pools must be cheaper."""
+        best = None
+        for split in (False, True):
+            own = [each for each in ladders if (each.screen.split, each.screen.guess) == (split, guess)]
+            best = self.sizer.cheapest(own, best.cost if best else below) or best
+        return best
 
     def _beside(self, best: Held, top: int, compares: bool) -> tuple[list[Held], list[Held]]:
         """The options, and the guesses that are cheaper than the best with evidence."""
-        is_guess, found = best.sizer.screen.guess, [best]
-        if not is_guess and (guess := _cheapest([s for s in self.sizers if s.screen.guess], best.cost)):
-            found.append(guess)
+        is_guess, found = best.ladder.screen.guess, [best]
+        if not is_guess:
+            found += filter(None, [self._cheapest(self.ladders, guess=True, below=best.cost)])
 
-        gpus = list(dict.fromkeys(sizer.screen.space.gpu.name for sizer in self.sizers))
+        def of_other_gpus(ladders: list[Ladder]) -> list[Ladder]:
+            return [each for each in ladders if _gpu(each) not in {_gpu(held.ladder) for held in found}]
 
-        def gpus_left() -> list[str]:
-            shown = {held.sizer.screen.space.gpu.name for held in found}
-            return [name for name in gpus if name not in shown]
-
-        for name in gpus_left() if compares else ():
-            own = [sizer for sizer in self.sizers if sizer.screen.space.gpu.name == name]
-            found += filter(None, [self._with_evidence_first(own)])
-        unproven = [held for held in found if held.sizer.screen.guess > is_guess and held.cost < best.cost]
-        alike = [sizer for sizer in self.sizers if sizer.screen.guess == is_guess]
+        for name in dict.fromkeys(map(_gpu, of_other_gpus(self.ladders))) if compares else ():
+            found += filter(None, [self._with_evidence_first([e for e in self.ladders if _gpu(e) == name])])
+        unproven = [held for held in found if held.ladder.screen.guess > is_guess and held.cost < best.cost]
+        alike = [each for each in self.ladders if each.screen.guess == is_guess]
         while len(found) - len(unproven) < top:
             for each in found:
-                each.sizer.shown.add(shape(each.trial.candidate.decoding.deployment))
-            others = [sizer for sizer in alike if sizer.screen.space.gpu.name in gpus_left()]
-            if not (likeliest := _likeliest(others, inf, best.cost) or _likeliest(alike, inf, best.cost)):
+                each.ladder.shown.add(each.shape)
+            held = self.sizer.cheapest(of_other_gpus(alike), bar=SAFE_BET)
+            if not (held := held or self.sizer.cheapest(alike, bar=SAFE_BET)):
                 break
-            sizer, rung = likeliest
-            rungs = sizer.rungs[len(sizer.under(best.cost)) :]  # the cheaper ones have had their chance
-            if rungs and (held := sizer.cheapest(rungs, max(rung, rungs[0]))):
-                found.append(held)
-            else:
-                alike.remove(sizer)
+            found.append(held)
         options = sorted((held for held in found if held not in unproven), key=lambda held: held.rank)
         return options[:top], sorted(unproven, key=lambda held: held.rank)
 
     def _finish(self, chosen: list[Held]) -> list[Confirmed | None]:
-        keys = [(held.sizer, held.trial.candidate.key, held is chosen[0]) for held in chosen]
-        new = {key: held for key, held in zip(keys, chosen, strict=True) if key not in self._finished}
-        calls = [(self.goal, held.trial.candidate, in_full, True) for (*_, in_full), held in new.items()]
-        results = in_parallel(self.executor, confirmed, calls) if self.executor else starmap(confirmed, calls)
+        keys = [(held, held is chosen[0]) for held in chosen]
+        new = [key for key in keys if key not in self._finished]
+        calls = [(self.goal, h.trial.candidate, first, True, h.trial.verdict.replay) for h, first in new]
+        executor = self.trials.executor
+        results = in_parallel(executor, confirmed, calls) if executor else starmap(confirmed, calls)
         for key, result in zip(new, tracked(results, "Finding headroom", len(calls)), strict=True):
             self._finished[key] = result
             if result is None:
-                new[key].sizer.strike_off(new[key].trial)
+                self.sizer.strike_off(key[0])
         return [self._finished[key] for key in keys]
 
     def _quicker(self, best: Held) -> list[Candidate]:
         """Larger fleets of replicas no wider than the best's whole fleet, with the lowest expected TPOT."""
-        goal, sizer, candidate = self.goal, best.sizer, best.trial.candidate
+        goal, ladder, candidate = self.goal, best.ladder, best.trial.candidate
         if goal.given.n_gpus or goal.spare_nodes or goal.recorded is not None:
             return []
-        found = []
-        rungs = {sizer.under(scale * best.cost + 1e-6)[-1] for scale in FRONTIER_SCALES}
-        for rung in sorted(rungs - {best.rung}):
-            table = sizer.screen.table(*sizer.size(rung), widest=candidate.n_gpus)
-            within = (table.strain.max(axis=1) <= max(1, *candidate.strain)) & (table.cache <= 1)
-            if within.any():
-                row = int(np.where(within, table.tpot_ms, inf).argmin())
-                larger = provisioned(goal, sizer.screen.candidate(table, row, goal.load))
-                if sizer.fits(larger, rung):
-                    found.append(larger)
+        found: list[Candidate] = []
+        for number in sorted({ladder.under(scale * best.cost + 1e-6) - 1 for scale in FRONTIER_SCALES}):
+            if ladder.costs[number] > best.cost and (rung := ladder.rung_of(number, candidate.n_gpus)):
+                within = rung.open & (rung.table.strain.max(axis=1) <= max(1, *candidate.strain))
+                row = int(np.where(within, rung.table.tpot_ms, inf).argmin())
+                found += filter(None, [rung.candidate(row) if within[row] else None])
         return found
 
 
-def _likeliest(sizers: list[Sizer], cost: float, floor: float = -inf) -> tuple[Sizer, int] | None:
-    """The cheapest under `cost` by the closed form, and its rung. The first to reach `floor` will do."""
-    found = None
-    for sizer in sizers:
-        if cost > floor and (rung := sizer.guess(sizer.under(cost))) is not None:
-            found, cost = (sizer, rung), sizer.cost(rung)
-    return found
-
-
-def _cheapest(sizers: list[Sizer], cost: float = inf) -> Held | None:
-    """The likeliest is sized first. Each other then needs to be tried only just under the best so far."""
-    best = None
-    one_pool = [sizer for sizer in sizers if not sizer.screen.split]  # the quicker to size
-    first, start = _likeliest(one_pool, cost) or _likeliest(sizers, cost) or (None, None)
-    for sizer in sorted(sizers, key=lambda each: each is not first):
-        rungs = sizer.under(cost)
-        rung = start if sizer is first and start is not None else rungs.stop - 1
-        if rungs and (held := sizer.cheapest(rungs, rung)):
-            best, cost = held, held.cost
-    return best
+def _gpu(ladder: Ladder) -> str:
+    return ladder.screen.space.gpu.name

@@ -1,211 +1,222 @@
-"""The cheapest deployment of one screen that holds: up or down from a first guess, by replays."""
+"""The cheapest deployment that holds: which candidate to replay next, and when to stop."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
-from math import inf
-from typing import NamedTuple
+from math import inf, log1p, nan
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsv41sim.errors import InputError
-from dsv41sim.planning import tune
-from dsv41sim.planning.candidates import Candidate, Shape
-from dsv41sim.planning.confirm import Cause, ReplayVerdict, confirm, replayed_share
-from dsv41sim.planning.fleet import PART_NODE_GPUS
-from dsv41sim.planning.screen import Screen
+from dsv41sim.planning.candidates import Candidate, shape
+from dsv41sim.planning.confirm import ReplayVerdict
+from dsv41sim.planning.corrections import Corrections
+from dsv41sim.planning.ladder import Ladder, Rung
+from dsv41sim.planning.trials import Trial, Trials
 from dsv41sim.timing.trust import LEVELS
 
-# Where the load is sought, rungs are rates that fall by this step from the highest.
-HIGHEST_RATE, RATE_STEP, RATE_RUNGS = 1e5, 1.03, 620
-FIRST_STEP = 0.06  # of the GPUs or the load; each further step is twice the last
-# A candidate gets a replay if the closed form has it within this of its limits, at this share of the load.
-TOLERANCE, RELIEF = 1.08, 0.88
-COMFORT = 0.6  # of candidates with no more strain than this, the quickest is the best
-ATTEMPTS = 4  # candidates replayed on one rung, at the most
-MOST_CLIENTS = 15_000  # of one replay
-REMEDIES = 2  # for one candidate
-# After a failure, the corrected strain up to which a like candidate is tried; and, once, another layout.
-PROMISING, WORTH_A_LOOK = 1.015, 1.15
-
-
-class Replayed(NamedTuple):
-    candidate: Candidate
-    verdict: ReplayVerdict
-
-
-class Sizer:
-    """Rungs go from cheap to dear: more GPUs under the load or, where the GPUs are given, less load."""
-
-    def __init__(self, screen: Screen, on_replay: Callable[[], None]) -> None:
-        self.screen, self.goal, self._on_replay = screen, screen.goal, on_replay
-        self.trials: dict[object, Replayed] = {}
-        self.shown: set[Shape] = set()  # layouts that are left out, since an option has them
-        self.tolerance = TOLERANCE
-        node = self.goal.given.gpus_per_node or screen.space.gpu.node_gpus
-        parts = [] if self.goal.given.gpus_per_node else [gpus for gpus in PART_NODE_GPUS if gpus < node]
-        self._machines = [*parts, node]  # the sizes on offer
-        last = bisect_left(range(self.goal.max_gpus), self.goal.max_gpus, key=self._rented_gpus)
-        self.rungs = range(last if self.goal.given.n_gpus else 0, last + 1)
-        if self.goal.seeks_load:
-            self.rungs = range(RATE_RUNGS)
-        self._most_rented = self._rented_gpus(last)
-
-    def _rented_gpus(self, rung: int) -> int:
-        """Whole nodes, and one more machine."""
-        nodes, last = divmod(rung, len(self._machines))
-        return nodes * self._machines[-1] + self._machines[last]
-
-    def size(self, rung: int) -> tuple[int, float]:
-        """GPUs and load."""
-        if self.goal.seeks_load:
-            return self.goal.max_gpus, float(f"{HIGHEST_RATE / RATE_STEP**rung:.3g}")
-        return min(self._rented_gpus(rung), self.goal.max_gpus), self.goal.load
-
-    def cost(self, rung: int) -> float:
-        """What options are ranked by. Without a price it is the GPUs."""
-        if self.goal.seeks_load:
-            return -self.size(rung)[1]
-        price = self.goal.given.usd_per_gpu_hour or self.screen.space.gpu.usd_per_hour or 1
-        gpus, pools = self._rented_gpus(rung), 2 if self.screen.split else 1
-        return round(price * (gpus + self.goal.spare_nodes * pools * min(gpus, self._machines[-1])), 6)
-
-    def under(self, cost: float) -> range:
-        """The rungs that cost less."""
-        return self.rungs[: bisect_left(self.rungs, cost, key=self.cost)]
-
-    def guess(self, rungs: range) -> int | None:
-        """The first rung on which the closed form holds. Large replicas are timed only if small ones fail."""
-
-        def passes(rung: int) -> bool:
-            return self.screen.least_strain(*self.size(rung), self.shown) <= 1
-
-        low = 0
-        while low < len(rungs):
-            high = len(rungs) if self.goal.seeks_load else min(2 * low or 1, len(rungs))
-            if passes(rungs[high - 1]):
-                return rungs[bisect_left(rungs, True, low, high - 1, key=passes)]
-            low = high
-        return None
-
-    def cheapest(self, rungs: range, start: int) -> "Held | None":
-        """Steps that double, from `start` until the verdict changes; then halving."""
-        failed, held, best = rungs.start - 1, rungs.stop, None
-        rung, step, verdicts = start, FIRST_STEP, set()
-        while held - failed > 1:
-            found = self.attempt(rung)
-            verdicts.add(found is None)
-            if found:
-                best = self.held(found, rung)
-                held = best.rung
-            else:
-                failed = rung
-            stride = max(1, round(step * (1 / (RATE_STEP - 1) if self.goal.seeks_load else rung + 1)))
-            rung = (failed + held) // 2 if len(verdicts) == 2 else held - stride if found else failed + stride
-            rung, step = min(max(rung, failed + 1), held - 1), 2 * step
-        return best
-
-    def held(self, trial: Replayed, rung: int) -> "Held":
-        """On the rung that its machines cost, which may be below the one that it was found on."""
-        if not self.goal.given.n_gpus:
-            rung = bisect_left(range(rung), trial.candidate.fleet().billed_gpus, key=self._rented_gpus)
-        return Held(self, trial, rung)
-
-    def attempt(self, rung: int) -> Replayed | None:
-        """The likeliest candidates in turn. Each failure corrects the closed form for those that remain."""
-        gpus, load = self.size(rung)
-        table, relieved = (self.screen.table(gpus, share * load, self.shown) for share in (1, RELIEF))
-        if relieved.strain.shape != table.strain.shape:  # a vision pool changes size with the load
-            relieved = table
-        untried = (relieved.strain.max(axis=1) <= self.tolerance) & (table.cache <= 1)
-        if not untried.any():
-            return None
-        strain, layouts = table.strain.copy(), self.screen.layouts(table)
-        count, tried = 0, np.zeros_like(untried)
-        while count < ATTEMPTS:
-            worst = strain.max(axis=1)
-            if count:
-                untried &= worst <= np.where(tried | (count > 1), PROMISING, WORTH_A_LOOK)
-            if not untried.any():
-                return None
-            order = np.maximum(worst, COMFORT) + 1e-3 * (strain.sum(axis=1) + np.log(table.tpot_ms))
-            row = int(np.where(untried, order, inf).argmin())
-            untried[row] = False
-            if not (trial := self.trial(self.screen.candidate(table, row, load), rung)):
-                continue
-            if trial.verdict.holds:
-                return trial
-            seen = np.array(trial.verdict.strain[:2]) / np.maximum(table.strain[row, :2], 1e-9)
-            seen = np.where(table.strain[row, :2] > 0, seen, 1)
-            tried |= layouts == layouts[row]
-            weight = np.where(layouts == layouts[row], 1, 0.5)[:, None]
-            corrected = table.strain[:, :2] * seen**weight
-            strain[:, :2] = np.maximum(strain[:, :2], corrected) if count else corrected
-            if trial.verdict.cause in ("throughput", "context"):
-                strain[:, 2] *= (WORTH_A_LOOK / max(table.strain[row, 2], 0.1)) ** weight[:, 0]
-            count += 1
-        return None
-
-    def trial(self, screened: Candidate, rung: int) -> Replayed | None:
-        """Its replay, and others after a change to what bound it. None if it cannot have one on this rung."""
-        goal = self.goal
-        if screened.key not in self.trials:
-            if (
-                goal.is_closed
-                and screened.load * replayed_share(goal, screened, screened.load) > MOST_CLIENTS
-            ):
-                return None
-            candidate: Candidate | None = tune.provisioned(goal, screened)
-            for _ in range(1 + REMEDIES):
-                if candidate is None or not self.fits(candidate, rung):
-                    break
-                verdict = confirm(goal, candidate, candidate.load, goal.margin(candidate.evidence))
-                self.trials[screened.key] = Replayed(candidate, verdict)
-                self._on_replay()
-                candidate = None if verdict.holds else tune.remedy(goal, candidate, verdict)
-        if screened.key not in self.trials or not self.fits(self.trials[screened.key].candidate, rung):
-            return None
-        found = self.trials[screened.key]
-        if found.verdict.holds:  # the closed form is too gloomy here, so more is worth a replay
-            self.tolerance = max(self.tolerance, TOLERANCE * min(max(screened.strain), 2))
-        return found
-
-    def fits(self, candidate: Candidate, rung: int) -> bool:
-        """Whether the rung's machines have room for its replicas, and the RAM."""
-        rented = self._most_rented if self.goal.seeks_load else self._rented_gpus(rung)
-        try:
-            return candidate.fleet().billed_gpus <= rented
-        except InputError:
-            return False
-
-    def strike_off(self, trial: Replayed) -> None:
-        """It failed a longer replay."""
-        cause: Cause = "ttft" if trial.verdict.strain.ttft >= trial.verdict.strain.tpot else "tpot"
-        self.trials[trial.candidate.key] = Replayed(trial.candidate, replace(trial.verdict, cause=cause))
-
-    def nearest(self) -> Candidate | None:
-        """What the closed form puts closest to the limits on the dearest rung."""
-        gpus, load = self.size(self.rungs[-1])
-        table = self.screen.table(gpus, load)
-        if not len(table.cache):
-            return None
-        worst = np.maximum(table.strain.max(axis=1), 1e3 * table.cache * (table.cache > 1))
-        return self.screen.candidate(table, int(worst.argmin()), load)
+# Confidence is the standard deviations by which a candidate is expected to hold.
+LONG_SHOT = -2.0  # a cheaper candidate gets a replay from here
+LIKELY = 0.2  # but those from here go first
+SAFE_BET = 0.5  # an option beside the best needs this much
+PATIENCE = 60_000  # each time that replays of this much work have failed, the bar rises by 1
+START_WORK = 1500  # of any replay
+BOLDER = 0.4  # until something holds, each failure asks for this much more
+LAST_TRIES = 2  # on the dearest rung, where nothing is expected to hold
+COMFORT = 0.3  # of candidates with this much slack, the quickest is the best
+NARROW_MISS = -0.05  # of slack
+AHEAD = 3  # replays that an executor starts before they are known to be needed
 
 
 @dataclass(frozen=True, eq=False)
 class Held:
-    sizer: Sizer
-    trial: Replayed
-    rung: int
-
-    @property
-    def cost(self) -> float:
-        return self.sizer.cost(self.rung)
+    ladder: Ladder
+    key: Hashable
+    trial: Trial
+    cost: float
 
     @property
     def rank(self) -> tuple[float, ...]:
-        """Of two at one price: the better known, the further from its limits, and then the quicker."""
+        """Of two at one price: the better known, the plainer, the further from its limits, the quicker."""
         candidate = self.trial.candidate
-        strain = max(*self.trial.verdict.strain[:2], candidate.strain.throughput, COMFORT)
-        return self.cost, LEVELS.index(candidate.evidence.level), strain, candidate.tpot_ms
+        strain = max(*self.trial.verdict.strain[:2], candidate.strain.throughput, 1 - COMFORT)
+        form = len(candidate.pools) > 1, candidate.queues
+        return self.cost, LEVELS.index(candidate.evidence.level), *form, strain, candidate.tpot_ms
+
+    @property
+    def shape(self) -> int:
+        return shape(self.trial.candidate.decoding.deployment)
+
+
+class _Pick(NamedTuple):
+    ladder: Ladder
+    rung: Rung
+    row: int
+    candidate: Candidate
+
+    @property
+    def key(self) -> Hashable:
+        return self.rung.table.key(self.row)
+
+    @property
+    def task(self) -> tuple[Hashable, Candidate, int]:
+        return self.key, self.candidate, self.rung.rented_gpus
+
+
+class Sizer:
+    """Replays the cheapest candidate that is expected to hold, and then any cheaper one that still might.
+
+    Candidates of all GPUs, engines, layouts and chunks stand in this one line, so none is passed over for
+    the sake of another, but only on the evidence of replays like it.
+    """
+
+    def __init__(self, trials: Trials) -> None:
+        self.goal, self.trials = trials.goal, trials
+        self.held: list[Held] = []
+        self._corrections = Corrections()
+
+    def cheapest(self, ladders: Sequence[Ladder], below: float = inf, bar: float = LONG_SHOT) -> Held | None:
+        """`bar` is the confidence that a candidate needs, to be replayed when another has held."""
+        failures = 0
+        while True:
+            known = [h for h in self.held if h.ladder in ladders and h.shape not in h.ladder.shown]
+            best = min((h for h in known if h.cost < below), key=lambda h: h.rank, default=None)
+            cost = best.cost if best else below
+            wanted = max(bar, LIKELY + (0 if cost < inf else BOLDER * failures))
+            least = bar if cost < inf else min(bar, SAFE_BET)
+            pick = _Chooser(self, self._corrections).next(ladders, cost, wanted, least)
+            if pick is None:
+                return best
+            if self.trials.executor:
+                self._start_ahead(pick, ladders, cost, wanted, least)
+            if not (found := self._replay(pick)).verdict.holds:
+                failures += 1
+                bar += found.replays * (found.verdict.work + START_WORK) / PATIENCE
+
+    def against_the_odds(self, ladders: Sequence[Ladder]) -> Held | None:
+        """Where nothing is expected to hold, the nearest misses still get a replay."""
+        for _ in range(LAST_TRIES):
+            pick = _Chooser(self, self._corrections).likeliest(ladders, inf, -inf)
+            if pick and self._replay(pick).verdict.holds:
+                return self.cheapest(
+                    [each for each in ladders if each.screen.guess == pick.ladder.screen.guess]
+                )
+        return None
+
+    def strike_off(self, held: Held) -> None:
+        """It failed a longer replay."""
+        verdict = held.trial.verdict
+        failed = replace(verdict, cause="ttft" if verdict.strain.ttft >= verdict.strain.tpot else "tpot")
+        self.trials.done[held.key] = held.trial._replace(verdict=failed)
+        self.held.remove(held)
+
+    def _replay(self, pick: _Pick) -> Trial:
+        found = self.trials.result(*pick.task)
+        self._corrections = _after(self._corrections, pick, self._replayed_slack(pick, found.verdict))
+        if found.verdict.holds:
+            cost = pick.ladder.cost(found.candidate.fleet().billed_gpus, found.candidate.load)
+            self.held.append(Held(pick.ladder, pick.key, found, cost))
+        return found
+
+    def _replayed_slack(self, pick: _Pick, verdict: ReplayVerdict) -> Any:
+        """NaN where it shows nothing. Servers that kept up say only that they had some slack."""
+        table, row, slack = pick.rung.table, pick.row, [nan] * 3
+        for column in (0, 1):
+            if table.strain[row, column] > 0 and (verdict.strain[column] > 1 or not self._vague(column)):
+                slack[column] = table.replayed_slack(row, column, verdict.strain[column])
+        expected, deviation = (each[row, 2] for each in pick.rung.slack(self._corrections))
+        if verdict.cause == "throughput" and verdict.strain.throughput > 1:
+            slack[2] = -log1p(verdict.overload)
+        elif verdict.holds and expected < deviation:
+            slack[2] = max(expected, 0) + deviation / 2
+        return np.array(slack)
+
+    def _vague(self, column: int) -> bool:
+        return column == 0 and self.goal.bounds_queue
+
+    def _start_ahead(self, pick: _Pick, ladders: Sequence[Ladder], *terms: float) -> None:
+        """This replay, and those that would follow if each failed narrowly."""
+        corrections, assumed = self._corrections, set[Hashable]()
+        following: _Pick | None = pick
+        while following and len(assumed) <= AHEAD:
+            self.trials.start(*following.task)
+            assumed.add(following.key)
+            slack = following.rung.slack(corrections)[0][following.row].copy()
+            slack[slack.argmin()] = min(slack.min(), NARROW_MISS)
+            corrections = _after(corrections, following, slack)
+            following = _Chooser(self, corrections, assumed).next(ladders, *terms)
+
+
+def _after(corrections: Corrections, pick: _Pick, slack: Any) -> Corrections:
+    return corrections.after(pick.rung.features[pick.row], pick.rung.table.slack[pick.row], slack)
+
+
+class _Chooser:
+    """The next candidate, given what is known."""
+
+    def __init__(self, sizer: Sizer, corrections: Corrections, assumed: Collection[Hashable] = ()) -> None:
+        self.goal, self._done, self._corrections, self._assumed = (
+            sizer.goal,
+            sizer.trials.done,
+            corrections,
+            assumed,
+        )
+
+    def next(self, ladders: Sequence[Ladder], cost: float, wanted: float, least: float) -> _Pick | None:
+        """Under `cost`: the cheapest with the `wanted` confidence, or else the likeliest with the `least`."""
+        found, merit, bound = None, -inf, cost
+        for ladder in ladders:
+            # One pool comes first, and split pools must be cheaper.
+            may_tie = found is not None and found.ladder.screen.split == ladder.screen.split
+            number = self._first_rung(ladder, ladder.under(bound + (1e-9 if may_tie else 0)), wanted)
+            offer = None if number is None else self._best(ladder, number, wanted, by_slack=True)
+            if number is not None and offer and (ladder.costs[number] < bound or offer[0] > merit):
+                (merit, found), bound = offer, ladder.costs[number]
+        if found:
+            return found
+        return self.likeliest(ladders, cost, least) if least < wanted else None
+
+    def likeliest(self, ladders: Sequence[Ladder], cost: float, least: float) -> _Pick | None:
+        offers = (self._best(each, each.under(cost) - 1, least) for each in ladders if each.under(cost))
+        return max(filter(None, offers), key=lambda offer: offer[0], default=(0, None))[1]
+
+    def _first_rung(self, ladder: Ladder, count: int, wanted: float) -> int | None:
+        """Among the first `count`. Large replicas are timed only if small ones fail."""
+
+        def passes(number: int) -> bool:
+            return self._best(ladder, number, wanted) is not None
+
+        low = 0
+        while low < count:
+            high = (
+                min(2 * low or 1, count) if count == len(ladder.costs) and not self.goal.seeks_load else count
+            )
+            if passes(high - 1):
+                stride = 1
+                while high - stride > low and passes(high - 1 - stride):
+                    high, stride = high - stride, 2 * stride
+                return bisect_left(range(count), True, max(low, high - stride), high - 1, key=passes)
+            low = high
+        return None
+
+    def _best(
+        self, ladder: Ladder, number: int, least: float, by_slack: bool = False
+    ) -> tuple[float, _Pick] | None:
+        """Of a rung's candidates with so much confidence, that with the most; or with the most slack."""
+        if not (rung := ladder.rung(number, peek=bool(self._assumed))) or not rung.open.any():
+            return None
+        table, merit = rung.table, rung.confidence(self._corrections)
+        rows = np.flatnonzero(rung.open & (merit >= least))
+        if ladder.shown:
+            rows = rows[~np.isin(rung.shapes[rows], [*ladder.shown])]
+        if by_slack:
+            slack = rung.slack(self._corrections)[0].clip(max=2 * COMFORT)
+            merit = np.minimum(slack.min(axis=1), COMFORT) + 1e-3 * (
+                slack.sum(axis=1) - np.log(table.tpot_ms)
+            )
+            merit -= table.rows.max_requests > 0  # a queue only where nothing else will do
+        for row in rows[np.argsort(-merit[rows], kind="stable")].tolist():
+            key = table.key(row)
+            if key not in self._done and key not in self._assumed and (candidate := rung.candidate(row)):
+                return float(merit[row]), _Pick(ladder, rung, row, candidate)
+        return None

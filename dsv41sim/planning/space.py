@@ -12,9 +12,11 @@ from dsv41sim.engines.defaults import default_drafts
 from dsv41sim.engines.registry import load_engine
 from dsv41sim.errors import InputError
 from dsv41sim.ledger.weights import tensors
+from dsv41sim.memory.host import host_need
 from dsv41sim.memory.resolve import scenario_gpu, scenario_model
 from dsv41sim.memory.startup import Started, runnable
 from dsv41sim.planning import tune
+from dsv41sim.planning.candidates import shape
 from dsv41sim.planning.curves import Curves, curves, joined
 from dsv41sim.planning.goal import Goal
 from dsv41sim.spec.gpu import GIB
@@ -46,6 +48,7 @@ class Space:
         self.engine = load_engine(engine)
         self.refusals: Counter[str] = Counter()  # by the engine
         self.failures: Counter[str] = Counter()  # for lack of memory
+        self.short_of_ram: dict[int, str] = {}  # why a node cannot hold a replica, by the bytes that it needs
         self.too_few = ""  # of the largest replica that was not even tried
         self.started: dict[str, list[Started]] = {"both": [], "prefill": [], "decode": []}
         self._curves: dict[str, Curves] = {}
@@ -64,6 +67,13 @@ class Space:
             self._curves[role] = joined([*known, curves(self.goal, new, role)])
             self.started[role] += new
         return self._curves.get(role)
+
+    def shapes(self, role: str) -> Any:
+        """Of each of `started[role]`, as is the next."""
+        return np.array([shape(deployment) for deployment, _ in self.started[role]])
+
+    def settings(self, role: str, field: str) -> Any:
+        return np.array([getattr(deployment.scenario, field) for deployment, _ in self.started[role]])
 
     def vision_server(self) -> Started:
         alone = {"role": "vision", "tp": 1, "arrivals": "closed", "concurrency": 1}
@@ -97,47 +107,43 @@ class Space:
         return found
 
     def _bases(self, role: str, layouts: list[Fields]) -> list[Fields]:
-        """The best expert kernel depends on a step's size, so it is chosen for large steps and for small."""
+        """Each layout that starts, with the expert kernel, spare experts and Engram that serve it best.
+
+        The best kernel depends on a step's size, so it is chosen for large steps and for small.
+        """
         large = {name: values[:1] for name, values in self._choices(role).items()}
-        bases = self._best_kernels(role, layouts, large)
-        if role == "both":
-            small = {"draft_tokens": self._drafts()[-1:], "max_batched_tokens": CHUNKS[1:2]}
-            bases += self._best_kernels(role, layouts, small)
+        small = {"draft_tokens": self._drafts()[-1:], "max_batched_tokens": CHUNKS[1:2]}
+        steps = [large, small] if role == "both" else [large]
+        rivals = [each for step in steps for layout in layouts if (each := self._rivals(role, layout, step))]
+        if not rivals:
+            return []
+        merit = curves(self.goal, [started for each in rivals for _, started in each], role).merit(self.goal)
+        bases = []
+        for each, merits in zip(rivals, np.split(merit, np.cumsum([*map(len, rivals)])), strict=False):
+            better = [each[i][0] for i in np.argsort(merits) if merits[i] > WORTHWHILE * merits[0]]
+            kernel = [{"moe_backend": fields["moe_backend"]} for fields in better if "moe_backend" in fields]
+            others = [fields for fields in better if "moe_backend" not in fields]
+            bases += [fields | (kernel[-1] if kernel else {}) for fields in (each[0][0], *others[-1:])]
         unsized = ({name: value for name, value in base.items() if name not in large} for base in bases)
         return list({repr(base): base for base in unsized}.values())
 
-    def _best_kernels(self, role: str, layouts: list[Fields], step: dict[str, Any]) -> list[Fields]:
-        """Each layout that starts, with the expert kernel, spare experts and Engram that serve it best."""
-        trials: list[list[tuple[Fields, Started]]] = []
-        for layout in layouts:
-            # The engines balance their ranks blind to caches, so hits need a router that names ranks.
-            routed = layout["dp"] > 1 and role != "decode" and self.goal.reuses
-            choices = {
-                "engram": ("host", "gpu") if self.model.engram_layer_ids else (None,),
-                "redundant_experts": (layout["ep"], None) if layout["ep"] >= BALANCED_EP else (None,),
-                "router": ("prefix_aware" if routed else None,),
-            }
-            choices |= step
-            usual = list(self._start(role, (layout | each for each in self._free(choices))))
-            # Drafts take memory, so a layout may start only without them.
-            bare = (layout | each for each in self._free(choices | {"draft_tokens": self._drafts()[-1:]}))
-            if usual := usual or list(self._start(role, bare)):
+    def _rivals(self, role: str, layout: Fields, step: dict[str, Any]) -> list[tuple[Fields, Started]]:
+        """The ways in which a layout starts: the usual first, and last that with each other kernel."""
+        # The engines balance their ranks blind to caches, so hits need a router that names ranks.
+        routed = layout["dp"] > 1 and role != "decode" and self.goal.reuses
+        choices = {
+            "engram": ("host", "gpu") if self.model.engram_layer_ids else (None,),
+            "redundant_experts": (layout["ep"], None) if layout["ep"] >= BALANCED_EP else (None,),
+            "router": ("prefix_aware" if routed else None,),
+            **step,
+        }
+        # Drafts take memory, so a layout may start only without them.
+        for tried in (choices, choices | {"draft_tokens": self._drafts()[-1:]}):
+            if usual := list(self._start(role, (layout | each for each in self._free(tried)))):
                 fields, (deployment, _) = usual[0]
                 kernels = [] if self._given.moe_backend else deployment.moe_choices[1:]
-                trials.append([*usual, *self._start(role, (fields | {"moe_backend": k} for k in kernels))])
-        if not trials:
-            return []
-        merit = curves(self.goal, [started for each in trials for _, started in each], role).merit(self.goal)
-        found = []
-        for each, merits in zip(
-            trials, np.split(merit, np.cumsum([len(each) for each in trials])), strict=False
-        ):
-            gains = zip((fields for fields, _ in each), merits / merits[0], strict=True)
-            better = [fields for fields, gain in sorted(gains, key=lambda pair: pair[1]) if gain > WORTHWHILE]
-            kernel = [{"moe_backend": fields["moe_backend"]} for fields in better if "moe_backend" in fields]
-            others = [fields for fields in better if "moe_backend" not in fields]
-            found += [fields | (kernel[-1] if kernel else {}) for fields in (each[0][0], *others[-1:])]
-        return found
+                return [*usual, *self._start(role, (fields | {"moe_backend": each} for each in kernels))]
+        return []
 
     def _variants(self, role: str, bases: list[Fields]) -> list[Started]:
         found: dict[Any, Started] = {}
@@ -145,7 +151,7 @@ class Space:
             own = self.engine.plan_choices(role, self._layout(base))
             trials = (base | each for each in self._free(self._choices(role) | own))
             for _, started in self._start(role, trials):
-                for deployment, memory in tune.request_caps(self.goal, started):
+                for deployment, memory in tune.variants(self.goal, started):
                     key = tuple(value for value in vars(deployment.scenario).values() if value != {})
                     found.setdefault(repr(key), (deployment, memory))
         return list(found.values())
@@ -194,6 +200,8 @@ class Space:
                 self.failures[f"It starts only at mem_fraction {fraction:g}, which leaves no margin."] += 1
             elif memory.serves(length):
                 yield fields, tune.roomy(self.goal, (deployment, memory))
+            elif memory.cause == "host":
+                self.short_of_ram[host_need(deployment).peak_bytes] = str(memory.reason)
             else:
                 flaw = (
                     f"{memory.danger} would kill it" if memory.dies_on(length) else "its cache is too small"

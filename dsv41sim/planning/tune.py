@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from math import ceil
 from typing import Any
 
@@ -22,6 +23,8 @@ TAILS_PER_SESSION = (8, 4, 2)  # the most that fits; each turn leaves several, a
 KEPT_BESIDE_TAILS = 0.6  # of the KV pool, at the least
 FULL_SHARE = 0.97  # of the KV pool at its fullest, from which it binds
 BUSY_SHARE = 0.7  # of the cap on running requests, on average, from which it binds
+DECODE_CHUNK, MOST_GRAPH_TOKENS = 2048, 2048
+TPOT_POWER = 2  # TPOT grows about as the square root of the requests that run
 
 
 def cache_cover(goal: Goal) -> float:
@@ -54,18 +57,36 @@ def roomy(goal: Goal, started: Started) -> Started:
     return _larger_cache(goal, started, ROOMY_FRACTION)
 
 
-def request_caps(goal: Goal, started: Started) -> Iterator[Started]:
-    """The server, and the same with a higher cap on running requests where memory and the load allow."""
-    yield started
+def variants(goal: Goal, started: Started) -> Iterator[Started]:
+    """The server, and the same with settings that let more requests run, where the load could use them."""
     deployment, memory = started
-    useful = min(memory.resident_requests(request_tokens(goal.given)), MOST_REQUESTS)
-    if goal.is_closed:
-        useful = min(useful, ceil(goal.load / deployment.layout.dp))
-    cap = deployment.scenario.max_requests
-    if deployment.scenario.role == "prefill" or useful <= cap:
-        return
-    if wider := _with(goal, started, max_requests=min(power_of_two(useful), 4 * cap)):
-        yield wider
+    scenario, resident = deployment.scenario, memory.resident_requests(request_tokens(goal.given))
+    wanted = min(ceil(goal.load / deployment.layout.dp), MOST_REQUESTS) if goal.is_closed else MOST_REQUESTS
+    useful, cap = min(resident, wanted), scenario.max_requests
+    found = [started]
+    if scenario.role == "prefill":
+        return iter(found)
+    if scenario.role == "decode" and resident < min(wanted, cap):  # there a chunk only takes memory
+        found += filter(None, [_with(goal, started, max_batched_tokens=DECODE_CHUNK)])
+    if useful > cap:
+        found += filter(None, [_with(goal, started, max_requests=min(power_of_two(useful), 4 * cap))])
+    return chain(found, filter(None, (_larger_graphs(goal, each, useful) for each in found)))
+
+
+def _larger_graphs(goal: Goal, started: Started, requests: int) -> Started | None:
+    """A decode step that outgrows the graphs takes several times as long."""
+    scenario = started[0].scenario
+    rows = min(requests, scenario.max_requests) * (1 + scenario.draft_tokens)
+    tokens = min(power_of_two(rows), MOST_GRAPH_TOKENS, scenario.max_batched_tokens)
+    while min(rows, tokens) > scenario.max_graph_tokens > 0:
+        if larger := _with(goal, started, max_graph_tokens=tokens):
+            return larger
+        tokens //= 2
+    return None
+
+
+def capped(goal: Goal, started: Started, max_requests: int) -> Started:
+    return _with(goal, started, max_requests=max_requests) or started
 
 
 def provisioned(goal: Goal, candidate: Candidate) -> Candidate:
@@ -102,7 +123,10 @@ def remedy(goal: Goal, candidate: Candidate, verdict: ReplayVerdict) -> Candidat
         return replace(candidate, host_cache_gb=most_gb)
     started, cap = (back.deployment, back.memory), back.deployment.scenario.max_requests
     better = None
-    if verdict.peak_memory_share > FULL_SHARE or (verdict.lost_hits and front is back and not most_gb):
+    if candidate.queues:
+        if verdict.strain.ttft < 1 < verdict.strain.tpot and cap > 1:
+            better = capped(goal, started, max(1, int(cap / verdict.strain.tpot**TPOT_POWER)))
+    elif verdict.peak_memory_share > FULL_SHARE or (verdict.lost_hits and front is back and not most_gb):
         better = _larger_cache(goal, started, FULLEST_FRACTION)
     elif verdict.rank_requests > BUSY_SHARE * cap and verdict.cause != "tpot" and cap < MOST_REQUESTS:
         better = _with(goal, started, max_requests=2 * cap)
@@ -117,9 +141,16 @@ def _with(goal: Goal, started: Started, **changes: Any) -> Started | None:
     if any(getattr(goal.given, name) is not None for name in changes):
         return None
     deployment = started[0]
-    if "max_requests" in changes:  # the graphs follow the cap
-        changes["max_graph_tokens"] = goal.given.max_graph_tokens
     trial = changed(deployment.scenario, deployment, changes)
+    if trial and changes.get("max_requests", 0) > deployment.scenario.max_requests:  # graphs may follow it
+        usual = changed(
+            deployment.scenario, deployment, changes | {"max_graph_tokens": goal.given.max_graph_tokens}
+        )
+        trial = (
+            usual
+            if usual and usual[0].scenario.max_graph_tokens > deployment.scenario.max_graph_tokens
+            else trial
+        )
     return trial if trial and trial[1].serves(goal.longest_tokens) else None
 
 

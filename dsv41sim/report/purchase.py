@@ -53,6 +53,21 @@ def _action(bill: Bill, gpu: str) -> str:
     return f"reserve {base} and rent up to {more} more on demand" if more else f"reserve {base}"
 
 
+def brief(purchase: Purchase) -> str:
+    """For one screen. Reserving the peak is what the plan itself says, so that is not repeated."""
+    terms, api = purchase.terms, purchase.bill("api")
+    if purchase.curve or terms.reserved_price:
+        shown = purchase.cheapest, *purchase.ties
+        rest = [f"{WAYS[b.way]}: {monthly(b.usd_per_month)}." for b in purchase.bills if b.way not in shown]
+        return " ".join(
+            [recommendation(purchase), *rest, _peak_text(purchase), _missing_price_text(purchase)]
+        )
+    if api is None or "api" in (purchase.cheapest, *purchase.ties):
+        return recommendation(purchase) if api else ""
+    prices = "your prices" if terms.api_prices else f"its prices of {api_prices().date}"
+    return f"DeepSeek's API would charge {monthly(api.usd_per_month)} a month, at {prices}."
+
+
 def summary(purchase: Purchase) -> list[Block]:
     """The table is shown only where the ways can differ by more than who serves."""
     terms, api = purchase.terms, purchase.bill("api")

@@ -48,6 +48,10 @@ class Result:
         """What to show, the answer first."""
         raise NotImplementedError
 
+    def details(self) -> Sequence[Block]:
+        """What a page or a notebook shows, with more room than a terminal."""
+        return self.view()
+
     def charts(self) -> Sequence[Chart]:
         return ()
 
@@ -81,7 +85,7 @@ class Result:
 
     def to_html(self, path: PathLike | None = None) -> str:
         """One self-contained page, with the pictures; also saved if a path is given."""
-        text = page(self.cover(), self.view(), self.charts())
+        text = page(self.cover(), self.details(), self.charts())
         if path is not None:
             write_text(path, text)
         return text
@@ -90,4 +94,4 @@ class Result:
         return as_text(self.view())
 
     def _repr_html_(self) -> str:
-        return as_html(self.view())
+        return as_html(self.details())

@@ -22,7 +22,7 @@ from dsv41sim.simulation.scheduler.request import Request
 from dsv41sim.simulation.scheduler.scheduler import Scheduler
 from dsv41sim.timing.kv_transfer import HANDOVER_S, send_s
 
-FIRST_CHECK, CHECK_GROWTH = 512, 1.5  # requests ended, when an early stop is considered
+FIRST_CHECK, CHECK_GROWTH = 512, 1.25  # requests ended, when an early stop is considered
 PROGRESS_EVERY = 4096  # requests
 RECORD = Struct(f"{len(RECORD_FIELDS)}d")
 ROW = Struct("=5q3d?")

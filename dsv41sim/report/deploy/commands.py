@@ -23,7 +23,7 @@ def start_script(pools: Sequence[Deployment], host_cache_gb: float = 0) -> str:
         return "\n".join(map(launch_command, pools))
     fleet = pack(pools, host_cache_gb=host_cache_gb)
     found, machines = servers.processes(pools, fleet), len(fleet.nodes)
-    hosts = [Template(f"${{NODE_{number}}}") for number in range(machines)] if machines > 1 else [LOOPBACK]
+    hosts = _hosts(machines)
     heads = {each.name: Address(hosts[each.machine], each.port) for each in found if not each.node_rank}
     lines, starters = [], {}
     if machines > 1:
@@ -49,6 +49,29 @@ def start_script(pools: Sequence[Deployment], host_cache_gb: float = 0) -> str:
     return "\n".join(lines)
 
 
+def first_commands(pools: Sequence[Deployment], host_cache_gb: float = 0) -> str:
+    """The first process of each pool, as the script starts it, and where to find the others."""
+    if not all(pool.engine.has_server for pool in pools):
+        return start_script(pools)
+    fleet = pack(pools, host_cache_gb=host_cache_gb)
+    found, hosts, lines = servers.processes(pools, fleet), _hosts(len(fleet.nodes)), []
+    for pool in pools:
+        first, *others = (each for each in found if pool_name(each.deployment) == pool_name(pool))
+        host, role = hosts[first.machine], pool.scenario.role
+        name = "Server" if role == "both" else f"{role.capitalize()} server"
+        where = f", on the machine whose private IP address is NODE_{first.machine}" if len(hosts) > 1 else ""
+        if others or where:
+            lines.append(f"# {name} 1 of {1 + len(others)}{where}:")
+        lines.append(_Starter(pool, host_cache_gb, shares=False).line(first, Address(host, first.port), host))
+    return "\n".join(
+        [*lines, "# Every server and the router: --deploy DIR, --html FILE, or script in --json."]
+    )
+
+
+def _hosts(machines: int) -> list[str]:
+    return [Template(f"${{NODE_{number}}}") for number in range(machines)] if machines > 1 else [LOOPBACK]
+
+
 def abridged(script: str) -> str:
     """The script with its first machines only, so that a large plan's answer stays short."""
     head, router_mark, router = script.rpartition(ROUTER_MARK)
@@ -62,13 +85,13 @@ def abridged(script: str) -> str:
 class _Starter:
     """Starts a pool's processes. Where there are several, a shell function holds what they have in common."""
 
-    def __init__(self, pool: Deployment, host_cache_gb: float) -> None:
+    def __init__(self, pool: Deployment, host_cache_gb: float, shares: bool = True) -> None:
         self._pool, self._settings = pool, launch_settings(pool, host_cache_gb)
         self._program = pool.engine.launch.syntax.program
         self._function = f"start_{pool_name(pool)}"
         self._remark = remark(unprinted(pool))
         self._common: Settings = {}
-        if pool.replicas * pool.nodes > 1:
+        if shares and pool.replicas * pool.nodes > 1:
             differing = set(map(_flag, servers.network_settings(pool, Address("", 0), 0, "", "")))
             self._common = {
                 name: value for name, value in self._settings.items() if _flag(name) not in differing

@@ -5,35 +5,24 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from dsv41sim.planning import prices
 from dsv41sim.planning.bills import Purchase
-from dsv41sim.planning.confirm import MAX_REJECTED
 from dsv41sim.planning.fleet import Node
 from dsv41sim.planning.headroom import Headroom
 from dsv41sim.planning.spares import Failover
 from dsv41sim.report import assumptions, purchase
 from dsv41sim.report.charts import Chart, Lines, Series
-from dsv41sim.report.deploy.commands import abridged
 from dsv41sim.report.page import Cover
 from dsv41sim.report.result import Result
+from dsv41sim.report.results.plan_view import details, headroom_text, screen
 from dsv41sim.report.results.simulate import Simulation
-from dsv41sim.report.serving import evidence_text, span, traffic_text
-from dsv41sim.report.view import Block, Code, Table, number, percent, usd
+from dsv41sim.report.serving import evidence_text, span
+from dsv41sim.report.view import Block, number, percent
 from dsv41sim.simulation.cache.tiers import CacheTiers
 from dsv41sim.simulation.deployment_file import PLAN_VERSION
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.slo import Slo
 from dsv41sim.timing import trust
-
-_GIVES_WAY = {
-    "ttft": "TTFT",
-    "tpot": "TPOT",
-    "throughput": "throughput",
-    "cache": "the cache",
-    "context": "the context",
-}
 
 
 @dataclass(frozen=True)
@@ -101,91 +90,10 @@ class Plan(Result):
         return self.options
 
     def view(self) -> Sequence[Block]:
-        if not self.options:
-            nearest = [self._table([self.nearest])] if self.nearest else []
-            return [f"No plan. {self.reason}", *nearest, f"Not searched: {'; '.join(self.not_searched)}."]
-        best = self.options[0]
-        head = [self._headline(best), self._held_text(best), *map(self._guess_text, self.unproven[:1])]
-        if best.failover:
-            head.append(purchase.failover_text(best.failover))
-        if self.rejected_share > MAX_REJECTED:
-            head.append(
-                f"It rejects {percent(self.rejected_share)} of the requests, as longer than max_context."
-            )
-        launches: list[Block] = [Code(abridged(self.script))]
-        if self.files:
-            launches = [f"Wrote {' and '.join(self.files)}."]
-        remarks = [
-            _idle_text(best),
-            _needs_text(best),
-            f"Evidence: {best.evidence.level}; {best.evidence.why}.",
-            *dict.fromkeys(option.calibration for option in self.options),
-            *self.notes,
-        ]
-        return [
-            "\n".join(head),
-            self._table(self.options),
-            best.replay.workload_table(),
-            *self._bills(),
-            *launches,
-            "\n".join(filter(None, remarks)),
-        ]
+        return screen(self)
 
-    def _bills(self) -> list[Block]:
-        if self.purchase:
-            return purchase.summary(self.purchase)
-        if self.api is None:
-            return []
-        price = f"{usd(self.api.usd_per_hour)}/hour (prices of {self.api.price_date})"
-        return [f"DeepSeek's API would charge {price} for as much."]
-
-    def _headline(self, best: Option) -> str:
-        bill = ""
-        if best.usd_per_hour is not None:
-            bill = f", at {usd(best.usd_per_hour)}/hour (${best.usd_per_month:,.0f} a month)"
-        if bill and self.purchase and self.purchase.terms.reserved_price:
-            bill += " on demand"
-        if self.ranked_by == "requests_s":
-            return f"Most load: {number(best.requests_s)} requests/s on {best.label}{bill}."
-        peak = " for the peak" if self.purchase and self.purchase.curve else ""
-        return f"{'Cheapest' if bill else 'Fewest GPUs'}{peak}: {best.label}{bill}."
-
-    def _held_text(self, best: Option) -> str:
-        scenario, replay = self.scenario, best.replay
-        traffic = traffic_text(
-            scenario.model_copy(update={"concurrency": scenario.concurrency or scenario.users})
-        )
-        if scenario.users:
-            traffic = traffic.replace("at once", "users", 1)
-        margin = ", with a margin for error" if self.limits["margin"] else ""
-        warm_up = f" after {number(replay.warm_up_s)} s of warm-up" if replay.warm_up_s else ""
-        return (
-            f"For {f'{self.trace}: ' if self.trace else ''}{traffic}. In a replay{warm_up} it "
-            f"{f'held {self._slo}' if self._slo.limited else 'kept up'}{margin}."
-        )
-
-    def _guess_text(self, guess: Option) -> str:
-        if self.ranked_by == "requests_s":
-            return f"More, but a guess: {number(guess.requests_s)} requests/s on {guess.label}."
-        price = f", at {usd(guess.usd_per_hour)}/hour" if guess.usd_per_hour else ""
-        return f"Cheaper, but a guess: {guess.label}{price}."
-
-    def _table(self, options: Sequence[Option]) -> Table:
-        """Each latency is given at the percentile of its limit."""
-        slo, by_load = self._slo, self.ranked_by == "requests_s"
-        ttft, tpot = (each or 100 * slo.min_share for each in (slo.ttft_percentile, slo.tpot_percentile))
-        rows = [
-            [
-                option.requests_s if by_load else usd(option.usd_per_hour) if option.usd_per_hour else "-",
-                option.label + (" (a guess)" if option.evidence.level == "guess" else ""),
-                _percentile(option.replay, "ttft_ms", ttft),
-                _percentile(option.replay, "tpot_ms", tpot),
-                _headroom_text(option.headroom),
-            ]
-            for option in options
-        ]
-        first = "Requests/s" if by_load else "Per hour"
-        return Table([first, "Deployment", f"TTFT p{ttft:g} ms", f"TPOT p{tpot:g} ms", "Headroom"], rows)
+    def details(self) -> Sequence[Block]:
+        return details(self)
 
     def charts(self) -> Sequence[Chart]:
         if not self.options:
@@ -224,7 +132,7 @@ class Plan(Result):
         }
         if bought:
             down = ", with the spares down" if best.failover else ""
-            room = f"Headroom above the planned load{down}: {_headroom_text(best.headroom)}."
+            room = f"Headroom above the planned load{down}: {headroom_text(best.headroom)}."
             sections = [*purchase.bill_sections(bought, best.headroom, room), *sections]
         lines = [
             *assumptions.price_lines([pool for option in weighed for pool in option.pools]),
@@ -244,42 +152,8 @@ class Plan(Result):
         )
 
 
-def _percentile(replay: Simulation, metric: str, percentile: float) -> float:
-    outcome = replay._outcome
-    values = getattr(outcome, metric)[outcome.measured]
-    known = values[~np.isnan(values)]
-    return float(np.percentile(known, percentile)) if len(known) else np.nan
-
-
-def _headroom_text(headroom: Headroom | None) -> str:
-    if headroom is None:
-        return "-"
-    if headroom.gives_way is None:
-        return f"over {headroom.more_load:+.0%}"
-    return f"{headroom.more_load:+.0%}, then {_GIVES_WAY[headroom.gives_way]}"
-
-
 def _curve(label: str, options: Sequence[Option]) -> Series:
     """Dollars against each user's tokens/s."""
     slow, quick = ([1e3 / option.intervals["tpot_ms"][end] for option in options] for end in (1, 0))
     speeds, dollars = [1e3 / o.tpot_ms for o in options], [o.usd_per_hour or 0 for o in options]
     return Series(label, speeds, dollars, x_interval=(slow, quick))
-
-
-def _idle_text(option: Option) -> str:
-    rented = sum(node.gpus for node in option.nodes)
-    if rented == option.n_gpus or option.usd_per_hour is None:
-        return ""
-    return (
-        f"The price is for machines with {rented} GPUs, {rented - option.n_gpus} of them idle. "
-        "Give gpus_per_node to rent smaller ones."
-    )
-
-
-def _needs_text(option: Option) -> str:
-    fullest = max(option.nodes, key=lambda node: node.needed_host_gb)
-    needs = f"fullest machine needs {fullest.needed_host_gb:,.0f} GiB of host RAM"
-    if fullest.host_gb and fullest.needed_host_gb > fullest.host_gb:
-        usual = f"a usual one has {fullest.host_gb:,.0f}"
-        return f"Warning: the {needs}, and {usual}. Give host_gb to plan for yours."
-    return f"The {needs}."
