@@ -54,6 +54,11 @@ class Calibration(Record):
     interval_factors: dict[str, Annotated[float, Field(ge=1)]] = Field(default_factory=dict)
     measurements: tuple[Measurement, ...] = ()
 
+    @property
+    def is_fitted(self) -> bool:
+        """Whether runs stand behind the factors, and can be read or rebuilt."""
+        return bool(self.measurements or (self.version == 1 and self.runs))
+
     def covers(self, gpu: Gpu, engine: str) -> bool:
         names = {name.lower() for name in (gpu.name, *gpu.aliases)}
         return self.gpu.strip().lower() in names and self.engine.strip().lower() == engine

@@ -63,7 +63,7 @@ class UserFit(NamedTuple):
 
 
 def fit_runs(runs: Sequence[Measurement]) -> UserFit:
-    started = [_start(run) for run in runs]
+    started = [start(run) for run in runs]
     setups = sorted({(deployment.gpu.name, deployment.engine.name) for deployment, _ in started})
     if len(setups) > 1:
         listing = ", ".join(f"{engine} on {gpu}" for gpu, engine in setups)
@@ -89,7 +89,7 @@ def fit_runs(runs: Sequence[Measurement]) -> UserFit:
     calibration = Calibration(
         gpu=setups[0][0],
         engine=setups[0][1],
-        factors={name: float(f"{factor:.4g}") for name, factor in zip(SPREADS, np.exp(logs), strict=True)},
+        factors=_factors(logs),
         runs=len(runs),
         fit_id=fit_id(),
         interval_factors={} if left_out is None else _interval_factors(regression.metrics, loads, left_out),
@@ -107,12 +107,20 @@ def fit_runs(runs: Sequence[Measurement]) -> UserFit:
     )
 
 
+def fit_factors(started: Sequence[Started], measured: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """The corrections alone, however well they explain the runs."""
+    return _factors(solve(regression_for(started, measured)))
+
+
+def _factors(logs: Any) -> dict[str, float]:
+    return {name: float(f"{factor:.4g}") for name, factor in zip(SPREADS, np.exp(logs), strict=True)}
+
+
 def regression_for(
     started: Sequence[Started], measured: Sequence[Mapping[str, float]], scoped: Scoped | None = None
 ) -> Regression:
     """Corrections to the fitted constants, or to `scoped`."""
-    start = constants([deployment for deployment, _ in started], scoped)
-    return Regression(started, measured, UNKNOWNS, start)
+    return Regression(started, measured, UNKNOWNS, constants([each for each, _ in started], scoped))
 
 
 def solve(regression: Regression, used: Any = True) -> Any:
@@ -120,7 +128,7 @@ def solve(regression: Regression, used: Any = True) -> Any:
     return regression.solve(OWN_RUN_WEIGHT * used * np.ones(len(regression.measured)))
 
 
-def _start(run: Measurement) -> Started:
+def start(run: Measurement) -> Started:
     try:
         scenario = Scenario.parse(run.scenario | {"calibration": None})
         missing = [group[0] for group in _NEEDED if not any(getattr(scenario, name) for name in group)]
