@@ -1,8 +1,8 @@
 """Writes hardware/first_release_answers.csv: python benchmarks/first_release_answers.py CHECKOUT
 
-CHECKOUT holds the first release (commit 9d8a4a0), whose time model this runs. A calibration of format version 1
-has only factors on that model's constants. The table gives that model's figures for some usual benchmarks, and
-the slope of each time in each factor, from which `evidence/calibration/upgrade.py` rebuilds what a file said.
+CHECKOUT holds the first release (commit 9d8a4a0), whose time model this runs. A calibration of version 1 has
+only factors on that model's constants. The table gives that model's figures for some usual benchmarks, and
+the slope of each time in each factor. From those, `evidence/calibration/upgrade.py` rebuilds its answers.
 """
 
 import csv

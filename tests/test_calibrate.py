@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from dsv41sim import InputError, calibrate, estimate, plan, simulate
+from dsv41sim import InputError, calibrate, estimate, plan, simulate, sweep
 from dsv41sim.spec.calibration import Calibration
 
 SERVER = {"gpu": "h200", "engine": "vllm", "tp": 4}
@@ -55,6 +55,12 @@ def test_a_file_for_another_gpu_is_not_applied(site):
     other = estimate(gpu="b200", tp=4, calibration=site[0])
     assert other.tpot_ms == estimate(gpu="b200", tp=4).tpot_ms
     assert any("not applied" in note for note in other.notes)
+
+
+def test_a_sweep_says_which_rows_are_calibrated(site):
+    table = sweep(calibration=site[0], gpu=["h200", "b200"], engine=["vllm", "sglang"], tp=4)
+    assert list(table.calibrated) == [True, False, False, False]
+    assert "calibrated" not in sweep(tp=[4])
 
 
 def test_it_asks_by_name_for_what_is_missing(site, cli, tmp_path):

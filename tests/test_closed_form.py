@@ -177,3 +177,14 @@ def test_prompts_that_wait_for_slots_start_together(layout):
     load = {"engine": "sglang", "draft_tokens": 3, "input_tokens": 1000, "output_tokens": 300}
     load |= layout | {"concurrency": 300, "max_requests": 128 // layout.get("dp", 1), "lengths": "varied"}
     assert BENCHMARK["agrees"](BENCHMARK["ratios"](load))
+
+
+def test_a_wave_that_just_outlasts_its_first_answer_has_no_spike():
+    load = {"tp": 4, "input_tokens": 86_520, "concurrency": 15}
+    ttft_ms = sweep(**load, output_tokens=list(range(70, 90))).ttft_ms
+    assert ttft_ms.max() < 1.05 * ttft_ms.iloc[-1]
+
+
+def test_the_median_of_two_waves_follows_the_replay():
+    load = {"tp": 4, "input_tokens": 318_403, "output_tokens": 1672, "concurrency": 63, "requests": 126}
+    assert BENCHMARK["agrees"](BENCHMARK["ratios"](load))

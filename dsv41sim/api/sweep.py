@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dsv41sim.api.inputs import SOURCES, ScenarioLike, merged, scenario_from
+from dsv41sim.engines.registry import DEFAULT_ENGINE, load_engine
 from dsv41sim.errors import InputError, unknown
-from dsv41sim.memory.resolve import scenario_model
+from dsv41sim.memory.resolve import scenario_gpu, scenario_model
 from dsv41sim.planning.grid import timed_points
 from dsv41sim.progress import tracked
 from dsv41sim.queueing import predict
 from dsv41sim.readers.config import CONFIG_KEYS
+from dsv41sim.spec.calibration import Calibration
 from dsv41sim.spec.gpu import GPU_KEYS
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.traffic import TRAFFIC_FIELDS, with_traffic
@@ -43,9 +45,11 @@ _ENDS = tuple(f"{name}_{end}" for name in (*predict.METRICS, *predict.MEANS) for
 def sweep(scenario: ScenarioLike = None, *, intervals: bool = True, **fields: Any) -> "DataFrame":
     """One row for each combination of the fields, config keys and GPU keys that are given as lists.
 
-    Each row equals `estimate` on its settings. `layout` is the one taken, and `chosen` names the unset
-    limits that could not keep their defaults. A row that cannot run has `fits` False, and the reason in
-    `error`. A config key that is itself a list is swept as a list of lists.
+    Each row equals `estimate` on its settings, but that a large sweep replays fewer of the loads whose
+    prompts fill most of the time. `layout` is the one taken, and `chosen` names the unset limits that could
+    not keep their defaults. A row that cannot run has `fits` False, and the reason in `error`. With a
+    `calibration`, `calibrated` says which rows it covers. A config key that is itself a list is swept as a
+    list of lists.
 
     `NAME_low` and `NAME_high` are the 80% interval. `kv_bytes` is one GPU's budget, and the other KV bytes
     are as the engine allocates them. The FLOPs are of one decoded token and of one request's prompt.
@@ -126,6 +130,10 @@ def _answers(
         try:
             given = merged(base, _as_fields(fields))
             scenario = with_traffic(scenario_from(given, point))
+            if scenario.calibration:
+                engine = load_engine(scenario.engine or DEFAULT_ENGINE).name
+                covered = Calibration.load(scenario.calibration).covers(scenario_gpu(scenario), engine)
+                columns["calibrated"] = np.full(rows, covered)
             for part, figures in timed_points(given, scenario, own, intervals):
                 for name in figures.keys() & columns.keys():
                     columns[name][at[part]] = figures[name]

@@ -24,21 +24,21 @@ if TYPE_CHECKING:
     from dsv41sim.simulation.cluster import Cluster
     from dsv41sim.simulation.outcome import Outcome
 
-# Loads on one replica where the closed form can be many times off. Shares are of the time with prompts.
-MAX_CLIENTS = 16
-MAX_ANSWER_TOKENS = 1000  # of all those clients together
-MIN_PREFILL_SHARE = 0.4
+# docs/method.md lists the loads that these bound. Clients are those of one replica.
+MAX_CROWD = 256  # clients
+MIN_PREFILL_SHARE, MIN_HEAVY_SHARE = 0.4, 0.75  # of the time, in steps with prompts
+# Where the closed form can be many times off.
+MAX_CLIENTS, MAX_ANSWER_TOKENS = 16, 1000  # the tokens are of all those clients together
 MAX_STALLED_STEPS = 32  # of an answer, in an engine whose prompts stall decoding
-MAX_CROWD = 256  # clients, of such answers or behind a busy tokeniser
-# Loads where it can be twice off or more, if one prompt holds up other ranks or all answers.
-MIN_HEAVY_SHARE = 0.75
-FEW_CLIENTS, FEW_CLIENTS_PER_RANK = 8, 3
-FEW_STEPS = 16  # of an answer; or where prompts stall it, for each chunk of a prompt
-MAX_STALLED_CLIENTS = 64
+# Where it can be twice off or more.
+FEWEST_CLIENTS, FEW_CLIENTS, FEW_CLIENTS_PER_RANK, SOME_CLIENTS = 4, 8, 3, 64
+FEW_STEPS = 16  # of an answer; with up to SOME_CLIENTS, for each chunk of a prompt
 MIN_RUNNING = 1.5  # requests, with the one that arrives at random
 MAX_OPTIONAL_REPLAYS, MAX_POINTS = 100, 2000  # of these loads, and of all that are answered together
 # The length of a replay.
+REQUESTS, WAVES, RANDOM_REQUESTS = 200, 10, 1000  # at first
 MAX_REQUESTS, MAX_CHUNKS, MIN_WAVES = 4000, 400_000, 4
+UNSURE_RATIO = 1.6  # of a latency's 70th percentile to its 30th, past which the median needs more requests
 
 _LATENCIES = ("ttft_quantiles_ms", "tpot_quantiles_ms", "ttft_mean_ms", "tpot_mean_ms")
 
@@ -63,10 +63,9 @@ def answer(started: Sequence[Started], steps: StepModel, load: Load, mode: str, 
         if not outcome.served.all():  # the longest of varied prompts may be past max_context
             continue
         done.append(point)
-        for name, times_ms in (("ttft", outcome.ttft_ms), ("tpot", outcome.tpot_ms)):
-            measured_ms = times_ms[outcome.measured & ~np.isnan(times_ms)]
-            found[f"{name}_quantiles_ms"][:, point] = np.quantile(measured_ms, QUANTILES.ravel())
-            found[f"{name}_mean_ms"][point] = measured_ms.mean()
+        for name, times_ms in zip(("ttft", "tpot"), _latencies_ms(outcome), strict=True):
+            found[f"{name}_quantiles_ms"][:, point] = np.quantile(times_ms, QUANTILES.ravel())
+            found[f"{name}_mean_ms"][point] = times_ms.mean()
         if mode != "poisson":
             found["request_rate"][point] = outcome.tokens_per_s()[1] / own.output_tokens
     return replace(state, **found, replayed=np.isin(np.arange(shape[0]), done))
@@ -76,35 +75,35 @@ def _replays(steps: StepModel, load: Load, state: Steady, mode: str) -> Any:
     """Which points are replayed. Where prompts stall all answers, the closed form follows waves exactly."""
     if mode not in ("closed", "poisson"):
         return False
-    stalls = steps.scheduling.mixes == 0
-    heavy = (stalls | (steps.layout.dp > 1)) & (state.prefill_step_share > MIN_HEAVY_SHARE)
+    stalls, share, clients = steps.scheduling.mixes == 0, state.prefill_step_share, load.concurrency
+    heavy = (stalls | (steps.layout.dp > 1)) & (share > MIN_HEAVY_SHARE)
+    possible = (load.output_tokens > 1) & (load.requests <= _affordable_requests(steps, load))
     if mode == "poisson":
         needed, optional = False, heavy & (state.running > MIN_RUNNING) & ~state.saturated
     else:
-        loose = ~(stalls & in_waves(steps, load))
-        needed = (load.concurrency > 1) & _far_off(steps, load, state, loose)
-        optional = (load.concurrency > 1) & loose & heavy & _meets_few_prompts(steps, load) & ~needed
-    possible = (load.output_tokens > 1) & (load.requests <= _affordable_requests(steps, load))
+        possible = possible & (clients > 1) & (clients <= MAX_CROWD)
+        loose = ~(stalls & in_waves(steps, load)) & (share > MIN_PREFILL_SHARE)
+        needed = (loose & _short_answers(steps, load)) | (tokeniser_use(steps, load, state) > BUSY_TOKENISER)
+        # In a run of two waves, the median lies between the opening burst's requests and the others.
+        between = (clients <= FEWEST_CLIENTS) | (np.round(load.requests / clients) == 2)
+        optional = loose & (between | (heavy & _meets_few_prompts(steps, load))) & ~needed
     if optional.size > MAX_POINTS or np.count_nonzero(optional & possible) > MAX_OPTIONAL_REPLAYS:
         return needed & possible
     return (needed | optional) & possible
 
 
-def _far_off(steps: StepModel, load: Load, state: Steady, loose: Any) -> Any:
+def _short_answers(steps: StepModel, load: Load) -> Any:
     clients, tokens = load.concurrency, load.output_tokens
-    few = (clients <= MAX_CLIENTS) & (clients * tokens <= MAX_ANSWER_TOKENS)
     stalled = (steps.scheduling.mixes == 0) & (tokens <= MAX_STALLED_STEPS * steps.drafting.accept_length)
-    short_answers = loose & (few | stalled) & (state.prefill_step_share > MIN_PREFILL_SHARE)
-    return (short_answers | (tokeniser_use(steps, load, state) > BUSY_TOKENISER)) & (clients <= MAX_CROWD)
+    return stalled | ((clients <= MAX_CLIENTS) & (clients * tokens <= MAX_ANSWER_TOKENS))
 
 
 def _meets_few_prompts(steps: StepModel, load: Load) -> Any:
     """Whether an answer meets so few prompts, or groups of them, that no average stands for it."""
     clients, answer_steps = load.concurrency, load.output_tokens / steps.drafting.accept_length
     few = clients <= np.maximum(FEW_CLIENTS, FEW_CLIENTS_PER_RANK * steps.layout.dp)
-    stalled = (steps.scheduling.mixes == 0) & (clients <= MAX_STALLED_CLIENTS)
-    short = answer_steps <= FEW_STEPS * np.where(stalled, _chunks(steps, load), 1)
-    return (few | short) & (clients <= MAX_CROWD)
+    prompt_steps = _chunks(steps, load) * np.where(clients <= SOME_CLIENTS, FEW_STEPS, 2)
+    return few | (answer_steps <= np.maximum(FEW_STEPS, prompt_steps))
 
 
 def _chunks(steps: StepModel, load: Load) -> Any:
@@ -128,7 +127,7 @@ def _one_replica(started: Started) -> "Cluster":
 
 
 def _replay(cluster: "Cluster", steps: StepModel, load: Load, mode: str) -> "Outcome":
-    """The very replay of `simulate`, where that is affordable."""
+    """A short one or, if that leaves a median unsure, the very replay of `simulate`, where affordable."""
     from dsv41sim.simulation.experiment import Experiment
     from dsv41sim.simulation.traffic import uniform_requests
 
@@ -139,5 +138,17 @@ def _replay(cluster: "Cluster", steps: StepModel, load: Load, mode: str) -> "Out
         traffic = Scenario(**fields, request_rate=load.request_rate)
     else:
         traffic = Scenario(**fields, concurrency=round(load.concurrency))
-    requests = min(uniform_requests(traffic, None), int(_affordable_requests(steps, load).item()))
-    return Experiment((), traffic, requests=requests).run(cluster)
+    most = min(uniform_requests(traffic, None), int(_affordable_requests(steps, load).item()))
+    first = RANDOM_REQUESTS if mode == "poisson" else max(REQUESTS, WAVES * round(load.concurrency))
+    outcome = Experiment((), traffic, requests=min(first, most)).run(cluster)
+    if first >= most or load.requests or not outcome.served.all():
+        return outcome
+    middles = (np.quantile(times_ms, [0.3, 0.7]) for times_ms in _latencies_ms(outcome))
+    if all(high < UNSURE_RATIO * low for low, high in middles):
+        return outcome
+    return Experiment((), traffic, requests=most).run(cluster)
+
+
+def _latencies_ms(outcome: "Outcome") -> list[Any]:
+    """The measured TTFTs and TPOTs."""
+    return [each[outcome.measured & ~np.isnan(each)] for each in (outcome.ttft_ms, outcome.tpot_ms)]

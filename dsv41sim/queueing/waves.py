@@ -142,11 +142,11 @@ def repeated(steps: StepModel, load: Load) -> Steady:
     slow_ms = np.maximum((wave.end_ms - wave.first_ms) / (wave.span_steps + TINY), decode_ms)
     backlog_steps = np.maximum(wave.span_steps - answer, 0)  # of the wave, left when its first answer ends
 
-    lead_ms = _return_ms(steps, wave, np.where(backlog_steps > 0, slow_ms, decode_ms))
+    lead_ms = _return_steps(steps, wave, backlog_steps, slow_ms) * decode_ms
     # Requests that wait for a slot start the next wave early.
     early_ms = np.where(wave.span_steps > 0, waiting * wave.stagger_steps * decode_ms, lead_ms)
     hidden_ms = np.minimum(waiting, 1) * early_ms
-    gap_ms = np.maximum(lead_ms - hidden_ms - backlog_steps * slow_ms, 0)  # fast steps between two waves
+    gap_ms = np.maximum(lead_ms - hidden_ms - backlog_steps * decode_ms, 0)  # fast steps between two waves
     cycle_ms = wave.round_ms + gap_ms
 
     # Answers end one stagger apart: in the backlog's slow steps, the gap's fast ones, then the next wave's.
@@ -165,12 +165,13 @@ def repeated(steps: StepModel, load: Load) -> Steady:
     return replace(state, backlog=(backlog_steps > 0) & (answer > 0))
 
 
-def _return_ms(steps: StepModel, wave: Wave, step_ms: Any) -> Any:
-    """From the end of a wave's first answer until its client's next prompt starts."""
+def _return_steps(steps: StepModel, wave: Wave, backlog_steps: Any, slow_ms: Any) -> Any:
+    """From the end of a wave's first answer until its client's next prompt starts. The backlog's are slow."""
     answer, period = wave.asked.answer_steps, steps.scheduling.wait_steps
+    slow_steps = np.minimum(backlog_steps, wave.lead_ms / slow_ms)
+    front_steps = slow_steps + (wave.lead_ms - slow_steps * slow_ms) / wave.decode_ms
     still_busy = np.clip(wave.span_steps * wave.decode_ms / wave.lead_ms, 0, 1)
-    due_steps = answer + (wave.lead_ms + still_busy * IN_FLIGHT_STEPS * step_ms) / wave.decode_ms
-    return (next_start(due_steps, period) - answer) * wave.decode_ms
+    return next_start(answer + front_steps + still_busy * IN_FLIGHT_STEPS, period) - answer
 
 
 def _wave(steps: StepModel, load: Load, opening: bool) -> Wave:
