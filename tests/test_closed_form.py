@@ -188,3 +188,10 @@ def test_a_wave_that_just_outlasts_its_first_answer_has_no_spike():
 def test_the_median_of_two_waves_follows_the_replay():
     load = {"tp": 4, "input_tokens": 318_403, "output_tokens": 1672, "concurrency": 63, "requests": 126}
     assert BENCHMARK["agrees"](BENCHMARK["ratios"](load))
+
+
+def test_scattered_turns_lose_their_window_tails_in_sglang():
+    server = AGENTS | {"engine": "sglang", "dp": 8, "concurrency": 32}
+    few = estimate(**server).output_tok_s
+    assert few == pytest.approx(simulate(**server, requests=1500).output_tok_s, rel=0.25)
+    assert estimate(**server, swa_prefix_tails=1024).output_tok_s > 1.3 * few

@@ -10,6 +10,9 @@ from dsv41sim.engines.scheduling import follows_prefix
 from dsv41sim.memory.startup import Started
 from dsv41sim.spec.workload import Workload, load_workload
 
+ROUNDS = 6  # of a fixed point
+TAIL_PAGES = 2  # that one window tail takes
+
 
 def _conversations(deployment: Deployment) -> Workload | None:
     """The workload, if its prefixes belong to single conversations."""
@@ -44,8 +47,34 @@ def outgrows_cache(started: Started, traffic: Mapping[str, Any], positions: Any)
     workload = _conversations(deployment)
     if workload is None or deployment.scenario.role != "both":
         return False
-    conversations = traffic["concurrency"] + traffic["request_rate"] * workload.tool_s
-    return conversations > deployment.ranks * memory.resident_requests(positions)
+    return _open(workload, traffic) > deployment.ranks * memory.resident_requests(positions)
+
+
+def _open(workload: Workload, traffic: Mapping[str, Any]) -> Any:
+    return traffic["concurrency"] + traffic["request_rate"] * workload.tool_s
+
+
+def _with_tails(
+    started: Started, workload: Workload, traffic: Mapping[str, Any], shared: Any, own: Any
+) -> Any:
+    """Of a scattered conversation's `own` hits, those whose window tail is kept until a turn comes back.
+
+    The turns until then are geometric, and the soonest hit most. Each chunk computed meanwhile leaves a tail.
+    """
+    deployment, memory = started
+    pool, ranks = deployment.engine.scheduling(deployment).window_tails, scattering_ranks(deployment)
+    if pool is None or ranks == 1:
+        return own
+    chunk, each = deployment.scenario.max_batched_tokens, _open(workload, traffic) / deployment.ranks
+    slots = pool.slots + pool.slots_per_kv_token * memory.kv_tokens - each * pool.request_slots - 2 * chunk
+    tails = np.maximum(slots, 0) / (TAIL_PAGES * memory.pool.page_tokens)
+    weight, kept = (traffic["cached_tokens"] - shared) / np.maximum(own, 1), own
+    for _ in range(ROUNDS):
+        left_meanwhile = (
+            np.maximum(each, 1e-9) * ranks * (1 + (traffic["input_tokens"] - shared - kept) / chunk)
+        )
+        kept = own * -np.expm1(-weight * tails / left_meanwhile)
+    return kept
 
 
 def kept_hit_tokens(started: Started, traffic: Mapping[str, Any], positions: Any) -> Any:
@@ -53,4 +82,5 @@ def kept_hit_tokens(started: Started, traffic: Mapping[str, Any], positions: Any
     if workload is None:
         return routed
     shared = np.minimum(routed, workload.shared_tokens)
-    return np.where(outgrows_cache(started, traffic, positions), shared, routed)
+    own = _with_tails(started, workload, traffic, shared, routed - shared)
+    return shared + np.where(outgrows_cache(started, traffic, positions), 0, own)
