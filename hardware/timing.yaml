@@ -1,87 +1,87 @@
 # Written by benchmarks/fit_timing.py from hardware/published_runs.csv. See docs/accuracy.md.
 constants:
   all:
-    launch: 0.8281
-    small_batch_gain: 0.3137
-    launch_overlap: 1.04
+    launch: 0.8265
+    small_batch_gain: 0.3145
+    launch_overlap: 1.016
     memory_overhead: 0.5828
-    compute_overhead: 0.4749
-    attention_overhead: 0.5456
-    indexer_overhead: 1.713
-    link_overhead: 0.5872
-    expert_unpack_gb_s: 29.99
-    expert_unpack_rows: 49.93
+    compute_overhead: 0.4709
+    attention_overhead: 0.5553
+    indexer_overhead: 1.671
+    link_overhead: 0.5842
+    expert_unpack_gb_s: 29.9
+    expert_unpack_rows: 49.88
     dense_unpack_gb_s: 40.07
-    expert_tile_width: 153.0
-    torch_score_passes: 2.133
-    torch_slot_bytes: 186.6
-    elementwise_passes: 8.881
-    serial_mhc_us: 41.75
-    draft_ms: 0.355
-    adaptive_rows: 119.8
-    engram_read_us: 0.3532
-    allreduce_launch: 0.7226
-    allgather_launch: 1.246
-    alltoall_launch: 1.71
+    expert_tile_width: 152.9
+    torch_score_passes: 2.151
+    torch_slot_bytes: 187.6
+    elementwise_passes: 8.901
+    serial_mhc_us: 41.78
+    draft_ms: 0.3538
+    adaptive_rows: 120.2
+    engram_read_us: 0.3759
+    allreduce_launch: 0.7279
+    allgather_launch: 1.245
+    alltoall_launch: 1.706
     network_call_us: 50.0
-    eager_layer_us: 2117.0
-    eager_tp: 0.5762
-    piecewise_share: 0.1604
-    step_ms: 0.2698
-    request_step_us: 16.37
-    stream_row_us: 3.436
-    request_ms: 19.36
+    eager_layer_us: 2109.0
+    eager_tp: 0.5777
+    piecewise_share: 0.1568
+    step_ms: 0.2703
+    request_step_us: 16.29
+    stream_row_us: 3.466
+    request_ms: 19.98
     prompt_token_us: 0.35
-    acceptance_spread: 0.1088
+    acceptance_spread: 0.1068
   python tokeniser:
-    prompt_token_us: 9.257
+    prompt_token_us: 9.22
   grace:
-    eager_layer_us: 1.226
-    engram_read_us: 0.6335
+    eager_layer_us: 1.224
+    engram_read_us: 0.599
   all_gather collectives:
-    network_call_us: 1.937
+    network_call_us: 1.935
   marlin experts:
-    expert_unpack_rows: 0.1888
+    expert_unpack_rows: 0.1909
   cutlass experts:
-    expert_unpack_rows: 0.6579
+    expert_unpack_rows: 0.6543
   triton dense:
-    dense_unpack_gb_s: 0.06822
+    dense_unpack_gb_s: 0.06847
   sglang:
-    eager_layer_us: 1.287
+    eager_layer_us: 1.288
   deepinfer:
-    eager_layer_us: 0.6917
-    launch: 1.328
+    eager_layer_us: 0.7032
+    launch: 1.322
   hopper:
     launch: 1.879
   ampere:
-    launch: 4.036
+    launch: 4.041
   blackwell-workstation:
-    launch: 2.674
-    link_overhead: 7.598
+    launch: 2.677
+    link_overhead: 7.566
   amd:
-    launch: 1.891
-    compute_overhead: 5.811
+    launch: 1.896
+    compute_overhead: 5.772
   launch week:
-    launch: 1.078
-    allgather_launch: 3.473
-    expert_unpack_rows: 0.4995
+    launch: 1.077
+    allgather_launch: 3.466
+    expert_unpack_rows: 0.4965
   launch week on amd:
-    compute_overhead: 5.811
+    compute_overhead: 5.772
   earlier models:
     launch: 1.401
 interval_factors:
   measured:
-    step_ms: 1.117
-    ttft_ms: 1.236
-    tpot_ms: 1.117
-    output_tok_s: 1.127
+    step_ms: 1.116
+    ttft_ms: 1.228
+    tpot_ms: 1.116
+    output_tok_s: 1.126
   related:
     step_ms: 1.147
-    ttft_ms: 1.3
+    ttft_ms: 1.29
     tpot_ms: 1.147
     output_tok_s: 1.159
   guess:
-    step_ms: 2.265
+    step_ms: 2.263
     ttft_ms: 2.685
-    tpot_ms: 2.265
-    output_tok_s: 1.584
+    tpot_ms: 2.263
+    output_tok_s: 1.583

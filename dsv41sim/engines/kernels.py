@@ -46,7 +46,7 @@ class Kernels:
     launch_week: bool  # a build of the model's first days, before its small kernels were fused
     piecewise_decode: bool = False  # decode steps have no full graph either
     gathered_tensors: int = 1  # of a row, each in a collective of its own, where ranks share by all_gather
-    overlapped_mhc_rows: int = NO_LIMIT  # past so many, mHC's coefficients hold up the main stream
+    overlapped_mhc_rows: float = NO_LIMIT  # past so many, mHC's coefficients hold up the main stream
 
 
 def release_kernels(engine: Release, version: str, gpu: Gpu, model: Model) -> dict[str, Any]:
