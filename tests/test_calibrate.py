@@ -1,8 +1,11 @@
 import json
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
 
 import pytest
 
-from dsv41sim import InputError, calibrate, estimate, plan, simulate, sweep
+from dsv41sim import InputError, calibrate, estimate, explain, plan, simulate, sweep
 from dsv41sim.spec.calibration import Calibration
 
 SERVER = {"gpu": "h200", "engine": "vllm", "tp": 4}
@@ -110,9 +113,40 @@ def test_intervals_narrow_near_the_runs_and_nowhere_else(site, tmp_path):
     assert width(calibration=file, tp=1, dp=8) == pytest.approx(width(tp=1, dp=8))
 
 
-def test_a_file_from_another_time_model_says_so_and_narrows_nothing(site, tmp_path):
-    made = calibrate(site[1], **SERVER).calibration
-    made.model_copy(update={"fit_id": "earlier"}).save(file := tmp_path / "old.yaml")
+@pytest.fixture
+def new_and_old(site, tmp_path):
+    """One calibration, and the same runs with factors that mean something else."""
+    made = calibrate(site[1], output=tmp_path / "new.yaml", **SERVER)
+    stale = made.calibration.model_copy(update={"fit_id": "earlier", "factors": {"launch": 9}})
+    stale.save(old := tmp_path / "old.yaml")
+    return made.output, old
+
+
+def saved_plan_tpot_ms(**fields):
+    saved = Path(fields["calibration"]).with_suffix(".json")
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        found = plan(**fields, pools="one", top=1, executor=pool)
+    saved.write_text(json.dumps(found.to_dict()))
+    return found.options[0].tpot_ms, simulate(deployment=saved).tpot_ms.p50
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda **fields: estimate(**fields).intervals["tpot_ms"],
+        lambda **fields: explain("decode_step_time", **fields).value,
+        lambda **fields: sweep(**fields | {"tp": [4, 8]})["tpot_ms"].tolist(),
+        saved_plan_tpot_ms,
+    ],
+)
+def test_a_file_from_another_time_model_is_fitted_again(new_and_old, answer):
+    new, old = (answer(calibration=file, concurrency=8, **SERVER, **TRAFFIC) for file in new_and_old)
+    assert old == pytest.approx(new, rel=1e-3)
+
+
+def test_a_file_that_cannot_be_fitted_again_says_so_and_narrows_nothing(new_and_old):
+    file = new_and_old[1]
+    file.write_text(file.read_text().replace("tp: 4", "tp: 1"))
     found = estimate(calibration=file, **SERVER, **TRAFFIC)
     assert found.evidence.level != "measured"
     assert any("Calibrate again" in note for note in found.notes)

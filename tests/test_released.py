@@ -115,7 +115,6 @@ CALIBRATED = "estimate --gpu b200 --tp 4 --draft-tokens 5 --input-tokens 2048 --
 
 
 def test_calibration_still_corrects_the_runs_that_it_was_fitted_to(answer):
-    """The file stores no runs to fit again, so the heaviest load is only brought nearer."""
     assert not lost(stored("calibration.yaml"), Calibration.load("calibration.yaml").model_dump())
 
     def errors(concurrency, options=""):
@@ -124,8 +123,9 @@ def test_calibration_still_corrects_the_runs_that_it_was_fitted_to(answer):
         return [abs(figure / value - 1) for figure, value in zip(figures, RUNS[concurrency], strict=True)]
 
     after = {concurrency: errors(concurrency, "--calibration calibration.yaml") for concurrency in RUNS}
-    assert max(after[1] + after[16]) < 0.1
-    assert sum(after[128]) < sum(errors(128))
+    tpot, ttft, throughput = after[128]
+    assert max(*after[1], *after[16], tpot, throughput) < 0.1
+    assert ttft < min(0.3, errors(128)[1])
 
 
 def test_calibration_asks_for_a_new_fit_and_claims_no_measured_interval(answer):

@@ -1,7 +1,7 @@
 """From what users pass to one scenario."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from dsv41sim.errors import InputError
@@ -40,6 +40,15 @@ def merged(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario:
 
 def read_inputs(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Inputs:
     """Each of these is laid over the one before: a log, the scenario, a launch command, the other fields."""
+    inputs = _read(scenario, fields)
+    if inputs.scenario.calibration is None:
+        return inputs
+    from dsv41sim.evidence.calibration.upgrade import upgrading
+
+    return replace(inputs, scenario=upgrading(inputs.scenario))
+
+
+def _read(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Inputs:
     command, log, server = (fields.get(name) for name in SOURCES)
     own = _own(fields)
     if command is None:

@@ -85,6 +85,13 @@ class Calibration(Record):
         return _parsed(read_text(path, MAX_DOCUMENT_BYTES), str(path))
 
 
+class CalibrationFile(str):
+    """A scenario's `calibration`: the path, which is all that is saved or shown, and the way to read it."""
+
+    def load(self) -> Calibration:
+        return Calibration.load(self)
+
+
 @lru_cache(maxsize=8)
 def _parsed(text: str, origin: str) -> Calibration:
     """A plan reads the file for each option. One that states no version is of version 1."""

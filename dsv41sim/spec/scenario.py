@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from dsv41sim.files import PathLike, read_editable, write_editable
+from dsv41sim.spec.calibration import CalibrationFile
 from dsv41sim.spec.gpu import GPU_KEYS
 from dsv41sim.spec.presets import engine_names
 from dsv41sim.spec.quantisation import WeightFormat
@@ -170,6 +171,11 @@ class Scenario(Record):
         if info.field_name in ("router", "moe_backend"):
             return plain_key(value)
         return value.strip() if info.field_name in _KEEP_CASE else value.strip().lower()
+
+    @field_validator("calibration", mode="wrap")
+    @classmethod
+    def _keep_reader(cls, value: Any, validate: Any) -> Any:
+        return value if isinstance(value, CalibrationFile) else validate(value)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

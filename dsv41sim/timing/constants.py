@@ -14,7 +14,7 @@ import numpy as np
 from dsv41sim.engines.base import Deployment
 from dsv41sim.errors import unknown
 from dsv41sim.files import DATA, read_yaml
-from dsv41sim.spec.calibration import Calibration
+from dsv41sim.spec.calibration import Calibration, CalibrationFile
 
 TIMING_FILE = DATA / "hardware/timing.yaml"
 Scoped = Mapping[str, Mapping[str, float]]
@@ -108,11 +108,11 @@ def constants(deployments: Sequence[Deployment], scoped: Scoped | None = None) -
 
 def calibration_of(deployment: Deployment) -> Calibration | None:
     """The scenario's calibration, if it was fitted on this GPU and engine."""
-    if deployment.scenario.calibration is None:
+    if (path := deployment.scenario.calibration) is None:
         return None
-    calibration = Calibration.load(deployment.scenario.calibration)
+    calibration = path.load() if isinstance(path, CalibrationFile) else Calibration.load(path)
     for name in calibration.current_factors().keys() - Constants._fields:
-        raise unknown(f"constant in {deployment.scenario.calibration}:", name, Constants._fields)
+        raise unknown(f"constant in {path}:", name, Constants._fields)
     return calibration if calibration.covers(deployment.gpu, deployment.engine.name) else None
 
 

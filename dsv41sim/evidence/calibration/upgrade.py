@@ -9,8 +9,10 @@ from math import prod
 from dsv41sim.errors import InputError
 from dsv41sim.evidence.calibration.user_fit import fit_factors, fit_runs, start
 from dsv41sim.files import DATA, read_text
-from dsv41sim.spec.calibration import Calibration, Measurement
+from dsv41sim.spec.calibration import Calibration, CalibrationFile, Measurement
 from dsv41sim.spec.gpu import load_gpu
+from dsv41sim.spec.scenario import Scenario
+from dsv41sim.timing.constants import fit_id
 
 # From benchmarks/first_release_answers.py. The columns are a run's fields, `metric`, `value` and slopes.
 ANSWERS_FILE = DATA / "hardware/first_release_answers.csv"
@@ -18,13 +20,24 @@ _EFFICIENCIES = ("memory", "compute", "indexer_rate")  # a larger factor is fast
 _LEAST_SHARE = 0.1  # of a time, that one factor leaves
 
 
-def upgraded(stored: Calibration) -> Calibration:
-    """Fitted to its runs or, in version 1, to what it said of usual ones. Failing that, it is as stored."""
-    return _upgraded(stored.model_dump_json())
+class UpgradedFile(CalibrationFile):
+    """Fitting needs the closed form, which rests on the time model, so the scenario carries the way here."""
+
+    def load(self) -> Calibration:
+        stored = super().load()
+        is_stale = stored.is_fitted and stored.fit_id != fit_id()
+        return _upgraded(stored.model_dump_json()) if is_stale else stored
+
+
+def upgrading(scenario: Scenario) -> Scenario:
+    """With a calibration that is fitted again when read, if the time model has changed."""
+    path = scenario.calibration
+    return scenario if path is None else scenario.model_copy(update={"calibration": UpgradedFile(path)})
 
 
 @lru_cache(maxsize=8)
 def _upgraded(document: str) -> Calibration:
+    """Fitted to its runs or, in version 1, to what it said of usual ones. Failing that, it is as stored."""
     stored = Calibration.model_validate_json(document)
     try:
         return fit_runs(stored.measurements).calibration if stored.measurements else _rebuilt(stored)

@@ -32,6 +32,7 @@ class Wave:
 
 def start(given: Scenario) -> "Deployment":
     """The deployment that `estimate` would take, if it runs the whole batch at once."""
+    from dsv41sim.evidence.calibration.upgrade import upgrading
     from dsv41sim.memory.startup import runnable
     from dsv41sim.queueing import predict
 
@@ -39,7 +40,7 @@ def start(given: Scenario) -> "Deployment":
         raise InputError(
             "A formula of time is for a batch of requests. Give concurrency, and no vision pool."
         )
-    deployment, memory = runnable(with_traffic(with_workload(given)))
+    deployment, memory = runnable(with_traffic(with_workload(upgrading(given))))
     if not memory.fits:
         raise Absent(f"This does not fit. {memory.reason} Run `fit` for what fixes it.")
     most = int(deployment.ranks * predict.slots(deployment, memory, predict.traffic_of(deployment.scenario)))
