@@ -22,7 +22,12 @@ def command(
     tpot_percentile: TpotPercentile = None,
     pools: Annotated[str, typer.Option(help="one, split (prefill and decode apart) or any")] = "any",
     margin: Annotated[bool, typer.Option(help="Meet the limits at the slow end of the 80% interval")] = True,
-    top: Annotated[str, typer.Option(metavar="N", help="Options to return")] = "3",
+    top: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N", help="Options to return; 3 if unset, or 1 for one GPU type in the terminal"
+        ),
+    ] = None,
     host_cache_gb: Annotated[
         float | None, amount("Host DRAM for prefixes, per replica; searched if unset")
     ] = None,
@@ -63,4 +68,7 @@ def command(
     options = dict(locals())  # every option but those below is a keyword of the same name
     for name in ("as_json", "plot", "html", "fields"):
         del options[name]
+    if top is None:  # the others would take as long again, and the terminal has no room for them
+        gpus = fields.get("gpu") or ""
+        options["top"] = 3 if as_json or plot or html or not gpus or "," in gpus else 1
     show(dsv41sim.plan(**options, **fields), as_json, plot, html)

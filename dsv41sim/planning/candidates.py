@@ -1,7 +1,7 @@
 """A deployment that a plan weighs, and what it costs."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from dsv41sim.engines.base import Deployment
 from dsv41sim.memory.budget import Memory
@@ -49,6 +49,7 @@ class Candidate:
     strain: Strain  # in the closed form
     tpot_ms: float  # likewise, as is the next
     sessions: float  # whose prefixes are worth keeping
+    curves: Any = field(compare=False)  # rows of rising loads, and of the strains of TTFT and TPOT under them
     queues: bool = False  # its request cap was lowered, so that clients wait for a place
     host_cache_gb: float = 0  # for each replica that prefills
 

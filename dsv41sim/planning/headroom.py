@@ -1,7 +1,11 @@
 """What is reported of a candidate that holds: its replay at the planned load, and how much more it takes."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from dsv41sim.planning.candidates import Candidate
 from dsv41sim.planning.confirm import (
@@ -19,8 +23,6 @@ from dsv41sim.simulation.experiment import Experiment
 from dsv41sim.simulation.outcome import Outcome
 
 MORE_LOAD = (0.1, 0.2, 0.35, 0.5, 1, 2, 4)
-# Load is guessed to go as these powers of TTFT and TPOT. They set only the order of the replays.
-CLIENT_POWERS, RATE_POWERS = (0.5, 1.3), (0.5, 0.7)
 PATIENCE = 1.4  # less than a verdict on the plan itself gets
 WHOLE_SESSIONS = 1000  # up to here the headline's replay is of the whole fleet
 
@@ -86,20 +88,17 @@ def planned_replay(
 
 
 def headroom(goal: Goal, candidate: Candidate, planned: Outcome) -> Headroom:
-    """Each replay is at the step that the last one's strain suggests, until one holds and the next fails."""
+    """Each replay is at the highest step that is expected to hold, until one holds and the next fails."""
     loads = [candidate.load * (1 + more) for more in MORE_LOAD]
     loads = sorted({int(load) if goal.is_closed else load for load in loads} - {candidate.load})
     margin = goal.margin(candidate.evidence)
-    held, failed = (
-        bisect_right(loads, candidate.load * margin.load) - 1,
-        len(loads),
-    )  # it held with the margin
+    held = bisect_right(loads, candidate.load * margin.load) - 1  # with the margin
+    failed = len(loads)
     load, strain, gives_way = candidate.load, latency_strain(goal, planned, Margin()), None
-    busy_load = candidate.load * margin.load / max(candidate.strain.throughput, 1e-9)
-    powers = CLIENT_POWERS if goal.is_closed else RATE_POWERS
+    served = bisect_right(loads, candidate.load * margin.load / max(candidate.strain.throughput, 1e-9))
     while failed - held > 1:
-        used = max(0.1, *(min(each, 2) ** power for each, power in zip(strain, powers, strict=True)))
-        step = min(max(bisect_right(loads, min(load / used, busy_load)) - 1, held + 1), failed - 1)
+        expected = _strains(candidate, np.array([load, *loads]) / margin.load, strain)
+        step = min(max(min(bisect_right(expected, 1), served) - 1, held + 1), failed - 1)
         verdict = confirm(goal, candidate, loads[step], Margin(), PATIENCE)
         load, strain = loads[step], verdict.strain[:2]
         if verdict.holds:
@@ -108,3 +107,11 @@ def headroom(goal: Goal, candidate: Candidate, planned: Outcome) -> Headroom:
             failed, gives_way = step, "cache" if verdict.lost_hits and goal.replays_cache else verdict.cause
     load = loads[held] if held >= 0 else candidate.load
     return Headroom(round(load / candidate.load - 1, 4), load, gives_way)
+
+
+def _strains(candidate: Candidate, loads: Any, replayed: Sequence[float]) -> list[float]:
+    """At all loads but the first: the closed form's curves, scaled to pass through the first one's replay."""
+    known, *curves = candidate.curves
+    found = np.array([np.interp(loads, known, curve) for curve in curves])
+    scaled = found[:, 1:] * np.divide(replayed, found[:, 0].clip(1e-9))[:, None]
+    return scaled.max(axis=0).tolist()

@@ -25,9 +25,8 @@ class Rung:
     def __init__(self, table: Table, rented_gpus: int) -> None:
         self.table, self.rented_gpus = table, rented_gpus
         # A lowered cap is for a queue that the limit on TTFT has room for.
-        self.open = (table.crowding <= 1) & (
-            (table.rows.max_requests == 0) | (table.strain[:, 0] < LONG_QUEUE)
-        )
+        queues = (table.load > table.rows.load[:, -2]) & (table.strain[:, 0] < LONG_QUEUE)
+        self.open = (table.crowding <= 1) & ((table.rows.max_requests == 0) | queues)
         self._candidates: dict[int, Candidate | None] = {}
         self._corrected: tuple[Corrections, Any, Any] | None = None
 

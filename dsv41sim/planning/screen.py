@@ -109,6 +109,7 @@ class Table:
             Strain(*self.strain[row].tolist()),
             float(self.tpot_ms[row]),
             float(self.sessions[row]),
+            np.stack([curve[row] for curve in self.rows[:3]]),
             queues=bool(cap),
         )
 

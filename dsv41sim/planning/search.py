@@ -108,7 +108,8 @@ class _Search:
             if not (held := held or self.sizer.cheapest(alike, bar=SAFE_BET)):
                 break
             found.append(held)
-        options = sorted((held for held in found if held not in unproven), key=lambda held: held.rank)
+        shown = (held for held in found if held not in unproven)
+        options = sorted(shown, key=lambda held: (held.cost, held is not best, held.rank))
         return options[:top], sorted(unproven, key=lambda held: held.rank)
 
     def _finish(self, chosen: list[Held]) -> list[Confirmed | None]:

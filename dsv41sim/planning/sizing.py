@@ -21,7 +21,8 @@ LIKELY = 0.2  # but those from here go first
 SAFE_BET = 0.5  # an option beside the best needs this much
 PATIENCE = 60_000  # each time that replays of this much work have failed, the bar rises by 1
 START_WORK = 1500  # of any replay
-BOLDER = 0.4  # until something holds, each failure asks for this much more
+# Until something holds, each failure asks for this much more. A run of successes asks for as much less.
+BOLDER = 0.4
 LAST_TRIES = 2  # on the dearest rung, where nothing is expected to hold
 COMFORT = 0.3  # of candidates with this much slack, the quickest is the best
 NARROW_MISS = -0.05  # of slack
@@ -77,19 +78,21 @@ class Sizer:
 
     def cheapest(self, ladders: Sequence[Ladder], below: float = inf, bar: float = LONG_SHOT) -> Held | None:
         """`bar` is the confidence that a candidate needs, to be replayed when another has held."""
-        failures = 0
+        failures = run = 0
         while True:
             known = [h for h in self.held if h.ladder in ladders and h.shape not in h.ladder.shown]
             best = min((h for h in known if h.cost < below), key=lambda h: h.rank, default=None)
             cost = best.cost if best else below
-            wanted = max(bar, LIKELY + (0 if cost < inf else BOLDER * failures))
+            wanted = max(bar, LIKELY + BOLDER * (-max(run - 1, 0) if cost < inf else failures))
             least = bar if cost < inf else min(bar, SAFE_BET)
             pick = _Chooser(self, self._corrections).next(ladders, cost, wanted, least)
             if pick is None:
                 return best
             if self.trials.executor:
                 self._start_ahead(pick, ladders, cost, wanted, least)
-            if not (found := self._replay(pick)).verdict.holds:
+            found = self._replay(pick)
+            run = run + 1 if found.verdict.holds else 0
+            if not found.verdict.holds:
                 failures += 1
                 bar += found.replays * (found.verdict.work + START_WORK) / PATIENCE
 

@@ -122,13 +122,13 @@ def remedy(goal: Goal, candidate: Candidate, verdict: ReplayVerdict) -> Candidat
     if verdict.lost_hits and candidate.host_cache_gb < most_gb:
         return replace(candidate, host_cache_gb=most_gb)
     started, cap = (back.deployment, back.memory), back.deployment.scenario.max_requests
-    better = None
+    better, unhurt = None, "tpot" if front is back else "ttft"  # by a wait for a place to decode
     if candidate.queues:
         if verdict.strain.ttft < 1 < verdict.strain.tpot and cap > 1:
             better = capped(goal, started, max(1, int(cap / verdict.strain.tpot**TPOT_POWER)))
     elif verdict.peak_memory_share > FULL_SHARE or (verdict.lost_hits and front is back and not most_gb):
         better = _larger_cache(goal, started, FULLEST_FRACTION)
-    elif verdict.rank_requests > BUSY_SHARE * cap and verdict.cause != "tpot" and cap < MOST_REQUESTS:
+    elif verdict.rank_requests > BUSY_SHARE * cap and verdict.cause != unhurt and cap < MOST_REQUESTS:
         better = _with(goal, started, max_requests=2 * cap)
     if better is None or better is started:
         return None

@@ -17,7 +17,8 @@ from dsv41sim.planning.search import FRONTIER_STEP, Found
 from dsv41sim.planning.space import tries_cp
 from dsv41sim.report.deploy.commands import start_script
 from dsv41sim.report.launch import launch_command
-from dsv41sim.report.results.plan import Option, Plan
+from dsv41sim.report.results.plan import Plan
+from dsv41sim.report.results.plan_figures import Option
 from dsv41sim.report.results.simulate_summary import summarise
 from dsv41sim.report.view import percent
 from dsv41sim.spec.purchase import HOURS_PER_MONTH, Terms

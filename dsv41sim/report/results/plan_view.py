@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from math import inf
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,11 +11,9 @@ from dsv41sim.planning.confirm import MAX_REJECTED
 from dsv41sim.planning.headroom import Headroom
 from dsv41sim.report import purchase
 from dsv41sim.report.deploy.commands import abridged, first_commands
+from dsv41sim.report.results.plan_figures import Option, PlanFigures
 from dsv41sim.report.serving import counted, traffic_text
 from dsv41sim.report.view import Block, Code, Table, as_text, number, percent, usd
-
-if TYPE_CHECKING:
-    from dsv41sim.report.results.plan import Option, Plan
 
 SCREEN_LINES, SCREEN_COLUMNS = 30, 80
 USUAL_OPTIONS = 3  # more were asked for, and are shown whatever room they take
@@ -29,7 +26,7 @@ _GIVES_WAY = {
 }
 
 
-def screen(plan: "Plan") -> list[Block]:
+def screen(plan: PlanFigures) -> list[Block]:
     """The fullest form that fits. The other options give way first, and then most of the start script."""
     if not plan.options:
         return details(plan)
@@ -53,7 +50,7 @@ def screen(plan: "Plan") -> list[Block]:
     return min(zip(heights, forms, strict=True), key=lambda pair: max(pair[0], SCREEN_LINES))[1]
 
 
-def details(plan: "Plan") -> list[Block]:
+def details(plan: PlanFigures) -> list[Block]:
     if not plan.options:
         nearest = [_table(plan, [plan.nearest])] if plan.nearest else []
         return [f"No plan. {plan.reason}", *nearest, f"Not searched: {'; '.join(plan.not_searched)}."]
@@ -76,7 +73,7 @@ def headroom_text(headroom: Headroom | None) -> str:
     return f"{headroom.more_load:+.0%}, then {_GIVES_WAY[headroom.gives_way]}"
 
 
-def _headline(plan: "Plan") -> str:
+def _headline(plan: PlanFigures) -> str:
     best, bill = plan.options[0], ""
     if best.usd_per_hour is not None:
         bill = f", at {usd(best.usd_per_hour)}/hour (${best.usd_per_month:,.0f} a month)"
@@ -88,7 +85,7 @@ def _headline(plan: "Plan") -> str:
     return f"{'Cheapest' if bill else 'Fewest GPUs'}{peak}: {best.label}{bill}."
 
 
-def _rent_text(option: "Option") -> str:
+def _rent_text(option: Option) -> str:
     sizes = sorted(Counter(node.gpus for node in option.nodes).items(), reverse=True)
     machines = " and ".join(f"{counted(count, 'machine')} of {counted(gpus, 'GPU')}" for gpus, count in sizes)
     idle = sum(node.gpus for node in option.nodes) - option.n_gpus
@@ -100,7 +97,7 @@ def _rent_text(option: "Option") -> str:
     return text
 
 
-def _held_text(plan: "Plan") -> str:
+def _held_text(plan: PlanFigures) -> str:
     scenario, replay = plan.scenario, plan.options[0].replay
     traffic = traffic_text(
         scenario.model_copy(update={"concurrency": scenario.concurrency or scenario.users})
@@ -115,7 +112,7 @@ def _held_text(plan: "Plan") -> str:
     )
 
 
-def _cautions(plan: "Plan") -> list[str]:
+def _cautions(plan: PlanFigures) -> list[str]:
     """What a buyer must know, however little room there is."""
     best, found = plan.options[0], []
     if best.failover:
@@ -133,25 +130,25 @@ def _cautions(plan: "Plan") -> list[str]:
     return [*found, *filter(None, dict.fromkeys(option.calibration for option in plan.options)), *plan.notes]
 
 
-def _offer(plan: "Plan", option: "Option") -> str:
+def _offer(plan: PlanFigures, option: Option) -> str:
     label = option.label if any(option is each for each in plan.unproven) else _label(option)
     if plan.ranked_by == "requests_s":
         return f"{number(option.requests_s)} requests/s on {label}"
     return f"{label}, at {usd(option.usd_per_hour)}/hour" if option.usd_per_hour else label
 
 
-def _label(option: "Option") -> str:
+def _label(option: Option) -> str:
     return option.label + (" (a guess)" if option.evidence.level == "guess" else "")
 
 
-def _api_text(plan: "Plan") -> str:
+def _api_text(plan: PlanFigures) -> str:
     if plan.api is None:
         return ""
     price = f"{usd(plan.api.usd_per_hour)}/hour (prices of {plan.api.price_date})"
     return f"DeepSeek's API would charge {price} for as much."
 
 
-def _launch(plan: "Plan", in_brief: bool = False) -> Block:
+def _launch(plan: PlanFigures, in_brief: bool = False) -> Block:
     if plan.files:
         return f"Wrote {' and '.join(plan.files)}."
     best = plan.options[0]
@@ -160,7 +157,7 @@ def _launch(plan: "Plan", in_brief: bool = False) -> Block:
     return Code(abridged(plan.script))
 
 
-def _latencies(plan: "Plan", option: "Option") -> dict[str, float]:
+def _latencies(plan: PlanFigures, option: Option) -> dict[str, float]:
     """Each at the percentile of its limit."""
     slo, outcome, found = plan._slo, option.replay._outcome, {}
     for name, own in (("TTFT", slo.ttft_percentile), ("TPOT", slo.tpot_percentile)):
@@ -173,7 +170,7 @@ def _latencies(plan: "Plan", option: "Option") -> dict[str, float]:
     return found
 
 
-def _table(plan: "Plan", options: Sequence["Option"]) -> Table:
+def _table(plan: PlanFigures, options: Sequence[Option]) -> Table:
     by_load = plan.ranked_by == "requests_s"
     rows = [
         [
