@@ -10,10 +10,10 @@ from dsv41sim.evidence.calibration.timing_fit import TimingFit
 from dsv41sim.timing.constants import fitted
 from dsv41sim.timing.published import published_runs
 
-# The targets are 12%, 12%, 10% and 22%; and on Blackwell 6%, 6%, 6% and 16%. A limit above its target is
-# the level that was reached: docs/accuracy.md says why.
-AUTHOR_LEFT_OUT = {"step_ms": 0.12, "tpot_ms": 0.13, "output_tok_s": 0.17, "ttft_ms": 0.25}
-BLACKWELL_SERIES_LEFT_OUT = {"step_ms": 0.06, "tpot_ms": 0.115, "output_tok_s": 0.085, "ttft_ms": 0.235}
+# These are the targets, but for Blackwell's TPOT and TTFT (6% and 16%). Those limits are the levels reached:
+# docs/accuracy.md says why.
+AUTHOR_LEFT_OUT = {"step_ms": 0.12, "tpot_ms": 0.12, "output_tok_s": 0.10, "ttft_ms": 0.22}
+BLACKWELL_SERIES_LEFT_OUT = {"step_ms": 0.06, "tpot_ms": 0.11, "output_tok_s": 0.06, "ttft_ms": 0.195}
 REFIT = "run benchmarks/fit_timing.py"
 
 

@@ -195,3 +195,10 @@ def test_scattered_turns_lose_their_window_tails_in_sglang():
     few = estimate(**server).output_tok_s
     assert few == pytest.approx(simulate(**server, requests=1500).output_tok_s, rel=0.25)
     assert estimate(**server, swa_prefix_tails=1024).output_tok_s > 1.3 * few
+
+
+def test_a_slow_server_just_past_its_capacity_waits_less_than_its_horizon():
+    fields = {"engine": "sglang", "tp": 1, "dp": 8, "input_tokens": 400_000, "output_tokens": 500}
+    capacity = estimate(**fields, request_rate=100).requests_s
+    waits_s = [estimate(**fields, request_rate=use * capacity).ttft_ms / 1e3 for use in (1, 1.02, 2)]
+    assert waits_s == sorted(waits_s) and waits_s[1] < 600

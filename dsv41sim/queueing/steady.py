@@ -56,8 +56,9 @@ def poisson(
     slot_ms = 1e3 / capacity * calm ** (np.sqrt(2 * (most + 1)) - 1) / (1 - calm) / 2
     # A run ends before its queue can grow for ever, and lasts until its last answer ends.
     run_ms = np.where(load.requests > 0, 1e3 * load.requests / load.request_rate, np.inf)
-    backlog_ms = np.maximum(use - 1, 0) * np.where(load.requests > 0, run_ms, OVERLOAD_HORIZON_MS) / 2
-    wait_ms = np.minimum(slot_ms, np.sqrt(1e3 / capacity * run_ms) / 2) + backlog_ms
+    horizon_ms = np.where(load.requests > 0, run_ms, OVERLOAD_HORIZON_MS)
+    backlog_ms = np.maximum(use - 1, 0) * horizon_ms / 2
+    wait_ms = np.minimum(slot_ms, np.sqrt(1e3 / capacity * horizon_ms) / 2) + backlog_ms
     latency_ms = state.ttft_mean_ms + state.tpot_mean_ms * (load.output_tokens - 1)
     rate = np.minimum(load.request_rate, capacity) / (1 + latency_ms / run_ms / np.maximum(use, 1))
     return replace(
