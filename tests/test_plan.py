@@ -96,6 +96,12 @@ def test_the_answer_fits_one_screen_and_the_page_has_the_rest(fields):
     assert "vllm-router" in page and all(option.label in page for option in found.options)
 
 
+def test_the_terminal_and_the_saved_plan_have_one_headline(cli):
+    line = ["plan", "--gpu", "b200", "--engine", "vllm", "--concurrency", 150, "--max-tpot-ms", 20]
+    options = json.loads(cli(*line, "--json").stdout)["options"]
+    assert len(options) == 3 and options[0]["label"] in " ".join(cli(*line).stdout.split("$")[0].split())
+
+
 def test_the_answer_says_when_idle_gpus_are_paid_for():
     assert "2 idle GPUs" in str(plan(n_gpus=6, tp=2, concurrency=8, **SMALL))
     assert "idle" not in str(plan(n_gpus=4, tp=2, concurrency=8, **SMALL))

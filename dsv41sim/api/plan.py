@@ -38,6 +38,7 @@ from dsv41sim.spec.traffic import LENGTH_FIELDS, LOAD_FIELDS, generated_traffic,
 from dsv41sim.spec.workload import load_workload, with_workload
 
 DEFAULT_MAX_GPUS = 64
+SPARED_OPTIONS = 3  # at the least, since spare nodes can change their order
 
 
 class Search(Record):
@@ -93,7 +94,7 @@ def plan(
     `deploy` is a folder for the first option's `kubernetes.yaml` and, on one machine, `compose.yaml`.
 
     The traffic is a `trace`, or else is generated from the scenario. `block_size`, `time_unit` and
-    `date_order` say how to read a trace, where it does not. The options' last replays run on `executor`, or
+    `date_order` say how to read a trace, where it does not. Replays run on `executor`, or
     on the Dask cluster at `scheduler`, if one is given.
     """
     asked = Search.parse(
@@ -128,12 +129,14 @@ def plan(
     goal = Goal(traffic, limits, recorded, most_gpus, margin, seeks_load, asked.host_cache_gb, asked.seed)
     goal, named = replace(goal, spare_nodes=terms.spare_nodes), shortlist or list(filter(None, [given.gpu]))
     curve = load_curve(hourly, goal)
+    weighed = max(asked.top, SPARED_OPTIONS if terms.spare_nodes else 1)
     with given_workers(executor, scheduler) as pool:
 
         def cheapest(working: Goal, splits: list[bool]) -> Found:
-            return search(working, _spaces(working, named), splits, asked.top, len(shortlist) > 1, pool)
+            return search(working, _spaces(working, named), splits, weighed, len(shortlist) > 1, pool)
 
         found = search_with_spares(goal, named, _splits(given, asked.pools), cheapest)
+    found = replace(found, options=found.options[: asked.top])
     result = summarise_plan(goal, found, asked.pools, curve, terms)
     if result.options and asked.top >= len(shortlist):  # each GPU that holds then has an option
         shown = {option.nodes[0].gpu for option in (*result.options, *result.unproven)}
