@@ -1,8 +1,8 @@
 """How closely `estimate` follows `simulate` on seeded random loads.
 
-    python benchmarks/closed_form.py [--loads 400] [--seed 1000] [--requests | --rates]
+    python benchmarks/closed_form.py [--loads 400] [--seed 1000] [--requests] [--rates]
 
-With `--requests`, each load is a benchmark's run of 1 to 8 waves, and the means are compared too.
+With `--requests`, each load is a benchmark's run of 1 to 8 waves, not all whole, and the means are compared too.
 With `--rates`, requests come at random, at 50 to 90% of the rate that the load's clients would reach.
 """
 
@@ -50,14 +50,14 @@ def random_loads(seed: int, benchmark: bool = False) -> Iterator[dict[str, Any]]
             "concurrency": between(1, 180),
         }
         if benchmark:
-            fields["requests"] = fields["concurrency"] * between(1, 8)
+            fields["requests"] = round(fields["concurrency"] * between(10, 80) / 10)
         if dsv41sim.fit(**fields).fits:
             yield fields
 
 
-def random_rates(seed: int) -> Iterator[dict[str, Any]]:
+def random_rates(seed: int, benchmark: bool = False) -> Iterator[dict[str, Any]]:
     rng = np.random.default_rng(seed)
-    for fields in random_loads(seed):
+    for fields in random_loads(seed, benchmark):
         closed = fields | {"lengths": "varied"}
         rate = dsv41sim.estimate(**closed).requests_s * rng.uniform(0.5, 0.9)
         yield closed | {"concurrency": None, "request_rate": rate}
@@ -97,7 +97,7 @@ def main() -> None:
     parser.add_argument("--requests", action="store_true")
     parser.add_argument("--rates", action="store_true")
     asked = parser.parse_args()
-    drawn = random_rates(asked.seed) if asked.rates else random_loads(asked.seed, asked.requests)
+    drawn = (random_rates if asked.rates else random_loads)(asked.seed, asked.requests)
     loads = list(islice(drawn, asked.loads))
     rows = list(map(ratios, loads))
     for name in rows[0]:

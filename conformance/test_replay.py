@@ -59,7 +59,7 @@ CASES = {
     "vllm-agents-72": (SMALL, partial(sessions, 144, 3), 72),
     "vllm-agents-96": (SMALL, partial(sessions, 192), 96),
     "vllm-agents-without-window-replay": (SMALL | {"bounded_replay": False}, partial(sessions, 96, 4), 32),
-    "vllm-cliff-without-window-replay": (SMALL | {"bounded_replay": False}, partial(sessions, 128, 3), 64),
+    "vllm-cliff-without-window-replay": (SMALL | {"bounded_replay": False}, partial(sessions, 128, 6), 64),
     "vllm-ranks-in-waves": (VLLM | RANKS, waves, 64),
     "vllm-ranks-behind-several-api-servers": (VLLM | RANKS | {"rust_frontend": False}, waves, 64),
     "vllm-agents-over-ranks": (VLLM | RANKS, partial(sessions, 192), 64),
@@ -74,15 +74,15 @@ CASES = {
         64,
     ),
     "sglang-agents-24": (SGLANG | {"max_kv_tokens": 1_500_000}, partial(sessions, 48, 3), 24),
-    "sglang-agents-64": (SGLANG | {"max_kv_tokens": 1_500_000}, partial(sessions, 128), 64),
+    "sglang-agents-64": (SGLANG | {"max_kv_tokens": 1_500_000}, partial(sessions, 128, 3), 64),
     "sglang-agents-with-some-tails": (
         SGLANG | {"max_requests": 16, "swa_prefix_tails": 48},
-        partial(sessions, 48, 2),
+        partial(sessions, 48, 6),
         24,
     ),
     "sglang-agents-with-few-tails": (
         SGLANG | {"max_requests": 16, "swa_prefix_tails": 8},
-        partial(sessions, 64, 2),
+        partial(sessions, 64, 5),
         32,
     ),
 }

@@ -1,87 +1,87 @@
 # Written by benchmarks/fit_timing.py from hardware/published_runs.csv. See docs/accuracy.md.
 constants:
   all:
-    launch: 0.8265
-    small_batch_gain: 0.3145
-    launch_overlap: 1.016
-    memory_overhead: 0.5828
-    compute_overhead: 0.4709
-    attention_overhead: 0.5553
-    indexer_overhead: 1.671
-    link_overhead: 0.5842
-    expert_unpack_gb_s: 29.9
-    expert_unpack_rows: 49.88
-    dense_unpack_gb_s: 40.07
-    expert_tile_width: 152.9
-    torch_score_passes: 2.151
-    torch_slot_bytes: 187.6
-    elementwise_passes: 8.901
-    serial_mhc_us: 41.78
-    draft_ms: 0.3538
-    adaptive_rows: 120.2
-    engram_read_us: 0.3759
-    allreduce_launch: 0.7279
-    allgather_launch: 1.245
-    alltoall_launch: 1.706
+    launch: 0.8292
+    small_batch_gain: 0.3156
+    launch_overlap: 1.031
+    memory_overhead: 0.5773
+    compute_overhead: 0.481
+    attention_overhead: 0.5488
+    indexer_overhead: 1.658
+    link_overhead: 0.5871
+    expert_unpack_gb_s: 30.04
+    expert_unpack_rows: 49.83
+    dense_unpack_gb_s: 40.18
+    expert_tile_width: 153.7
+    torch_score_passes: 2.139
+    torch_slot_bytes: 182.3
+    elementwise_passes: 8.911
+    serial_mhc_us: 40.56
+    draft_ms: 0.3583
+    adaptive_rows: 120.3
+    engram_read_us: 0.3755
+    allreduce_launch: 0.7213
+    allgather_launch: 1.247
+    alltoall_launch: 1.705
     network_call_us: 50.0
     eager_layer_us: 2109.0
-    eager_tp: 0.5777
-    piecewise_share: 0.1568
-    step_ms: 0.2703
-    request_step_us: 16.29
-    stream_row_us: 3.466
-    request_ms: 19.98
+    eager_tp: 0.5793
+    piecewise_share: 0.157
+    step_ms: 0.2691
+    request_step_us: 16.23
+    stream_row_us: 3.473
+    request_ms: 19.91
     prompt_token_us: 0.35
-    acceptance_spread: 0.1068
+    acceptance_spread: 0.1066
   python tokeniser:
-    prompt_token_us: 9.22
+    prompt_token_us: 9.218
   grace:
     eager_layer_us: 1.224
-    engram_read_us: 0.599
+    engram_read_us: 0.5979
   all_gather collectives:
-    network_call_us: 1.935
+    network_call_us: 1.936
   marlin experts:
-    expert_unpack_rows: 0.1909
+    expert_unpack_rows: 0.19
   cutlass experts:
-    expert_unpack_rows: 0.6543
+    expert_unpack_rows: 0.6514
   triton dense:
-    dense_unpack_gb_s: 0.06847
+    dense_unpack_gb_s: 0.06631
   sglang:
-    eager_layer_us: 1.288
+    eager_layer_us: 1.286
   deepinfer:
-    eager_layer_us: 0.7032
-    launch: 1.322
+    eager_layer_us: 0.7029
+    launch: 1.321
   hopper:
-    launch: 1.879
+    launch: 1.88
   ampere:
-    launch: 4.041
+    launch: 4.036
   blackwell-workstation:
-    launch: 2.677
-    link_overhead: 7.566
+    launch: 2.674
+    link_overhead: 7.545
   amd:
-    launch: 1.896
-    compute_overhead: 5.772
+    launch: 1.897
+    compute_overhead: 5.717
   launch week:
-    launch: 1.077
-    allgather_launch: 3.466
-    expert_unpack_rows: 0.4965
+    launch: 1.075
+    allgather_launch: 3.465
+    expert_unpack_rows: 0.4962
   launch week on amd:
-    compute_overhead: 5.772
+    compute_overhead: 5.717
   earlier models:
-    launch: 1.401
+    launch: 1.399
 interval_factors:
   measured:
-    step_ms: 1.116
-    ttft_ms: 1.228
-    tpot_ms: 1.116
+    step_ms: 1.117
+    ttft_ms: 1.229
+    tpot_ms: 1.117
     output_tok_s: 1.126
   related:
-    step_ms: 1.147
-    ttft_ms: 1.29
-    tpot_ms: 1.147
+    step_ms: 1.146
+    ttft_ms: 1.291
+    tpot_ms: 1.146
     output_tok_s: 1.159
   guess:
-    step_ms: 2.263
-    ttft_ms: 2.685
-    tpot_ms: 2.263
-    output_tok_s: 1.583
+    step_ms: 2.265
+    ttft_ms: 2.668
+    tpot_ms: 2.265
+    output_tok_s: 1.584

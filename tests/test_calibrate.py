@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dsv41sim import InputError, calibrate, estimate, explain, plan, simulate, sweep
+from dsv41sim import InputError, calibrate, estimate, explain, plan, sensitivity, simulate, sweep
 from dsv41sim.spec.calibration import Calibration
 
 SERVER = {"gpu": "h200", "engine": "vllm", "tp": 4}
@@ -181,3 +181,20 @@ def test_version_1_efficiencies_become_overheads_and_stand_ins_are_dropped(tmp_p
     file = tmp_path / "c.yaml"
     file.write_text("version: 1\ngpu: b200\nengine: vllm\nfactors: {memory: 0.5, live_prefill: 1.2}\n")
     assert Calibration.load(file).current_factors() == pytest.approx({"memory_overhead": 6})
+
+
+def test_runs_that_a_replay_gives_need_no_correction(tmp_path):
+    lines = [",".join(["request_rate", "requests", *TRAFFIC, *METRICS])]
+    for rate in (2, 8, 30):
+        run = simulate(request_rate=rate, requests=100, **SERVER, **TRAFFIC)
+        cells = [rate, 100, *TRAFFIC.values(), run.ttft_ms.p50, run.tpot_ms.p50, run.output_tok_s]
+        lines.append(",".join(map(str, cells)))
+    (runs := tmp_path / "runs.csv").write_text("\n".join(lines))
+    factors = calibrate(runs, **SERVER).calibration.factors
+    assert factors == pytest.approx(dict.fromkeys(factors, 1), abs=0.03)
+
+
+def test_what_if_studies_say_when_a_file_is_not_applied(site, caplog):
+    explain("decode_step_time", gpu="b200", tp=4, calibration=site[0])
+    assert "not applied" in caplog.text
+    assert "not applied" in " ".join(str(sensitivity(gpu="b200", tp=4, calibration=site[0])).split())

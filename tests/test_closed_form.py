@@ -56,7 +56,7 @@ def test_fewer_requests_than_clients_leave_clients_idle():
 
 def test_a_sweep_row_is_replayed_where_an_estimate_is():
     server = {"tp": 1, "dp": 4, "draft_tokens": 3, "output_tokens": 24}
-    table = sweep(**server, input_tokens=[20_000, 90_000], concurrency=[3, 300])
+    table = sweep(**server, input_tokens=[20_000, 90_000], concurrency=[3, 1200])
     for row in table.itertuples():
         result = estimate(**server, input_tokens=row.input_tokens, concurrency=row.concurrency)
         assert any("short replay" in note for note in result.notes) == (row.concurrency == 3)
@@ -202,3 +202,54 @@ def test_a_slow_server_just_past_its_capacity_waits_less_than_its_horizon():
     capacity = estimate(**fields, request_rate=100).requests_s
     waits_s = [estimate(**fields, request_rate=use * capacity).ttft_ms / 1e3 for use in (1, 1.02, 2)]
     assert waits_s == sorted(waits_s) and waits_s[1] < 600
+
+
+HOPPER = {"gpu": "h200", "tp": 8, "input_tokens": 1024, "output_tokens": 1024}
+
+
+def solved_over_replayed(**fields):
+    """Throughput, TPOT and TTFT of the closed form alone."""
+    solved, found = Predictor([runnable(with_traffic(Scenario(**fields)))]).figures(), simulate(**fields)
+    replayed = {
+        "output_tok_s": found.output_tok_s,
+        "tpot_ms": found.tpot_ms.p50,
+        "ttft_ms": found.ttft_ms.p50,
+    }
+    return [solved[name][0] / value for name, value in replayed.items()]
+
+
+@pytest.mark.parametrize(("rate", "requests"), [(10, 10), (10, 200), (16, 1000)])
+def test_a_short_run_at_a_high_rate_ends_before_the_server_fills(rate, requests):
+    fields = HOPPER | {"request_rate": rate, "requests": requests}
+    assert solved_over_replayed(**fields) == pytest.approx([1, 1, 1], abs=0.25)
+    found = estimate(**fields)
+    assert found.ok and found.output_tok_s == pytest.approx(simulate(**fields).output_tok_s, rel=0.02)
+
+
+@pytest.mark.parametrize("fields", [{"request_rate": 6}, {"request_rate": 5, "max_requests": 600}])
+def test_random_arrivals_settle_inside_the_graphs_where_they_can(fields):
+    assert solved_over_replayed(**HOPPER | fields) == pytest.approx([1, 1, 1], abs=0.15)
+
+
+@pytest.mark.parametrize("requests", [33, 48, 70])
+def test_a_last_wave_that_is_not_full_takes_its_time(requests):
+    assert solved_over_replayed(**HOPPER, concurrency=32, requests=requests)[0] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_a_replica_with_one_client_fewer_keeps_its_own_pace(engine):
+    fields = {"engine": engine, "tp": 4, "n_gpus": 16, "input_tokens": 131_072, "output_tokens": 64}
+    assert solved_over_replayed(**fields, concurrency=5)[0] == pytest.approx(1, abs=0.05)
+
+
+def test_ranks_that_are_served_in_turn_are_replayed():
+    fields = {"engine": "sglang", "tp": 1, "dp": 4, "input_tokens": 32_000, "cached_tokens": 28_800}
+    fields |= {"output_tokens": 1600, "concurrency": 64}
+    assert estimate(**fields).ttft_ms == pytest.approx(simulate(**fields).ttft_ms.p50, rel=0.1)
+
+
+def test_a_batch_past_the_graphs_names_the_flag_that_helps():
+    fields = HOPPER | {"draft_tokens": 3, "concurrency": 140}
+    slow, quick = estimate(**fields), estimate(**fields, max_graph_tokens=1024)
+    assert "--max-graph-tokens 1024" in str(slow.warnings) and "graph" not in str(quick.warnings)
+    assert quick.output_tok_s > 2 * slow.output_tok_s

@@ -33,7 +33,7 @@ def write_trace(path, times_s):
     return path
 
 
-@pytest.mark.parametrize("seed", [3, 6, 9, 12, 14, 20])
+@pytest.mark.parametrize("seed", [3, 6, 9, 14, 20, 153])
 def test_a_random_plan_holds_with_another_seed_and_nothing_narrower_is_cheaper(seed):
     fields, limits = random_case(seed)
     found = plan(top=1, **fields, **limits)

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable
 from typing import Any
 
-from dsv41sim.api.inputs import SOURCES, ScenarioLike, merged
+from dsv41sim.api.inputs import SOURCES, ScenarioLike, announce, merged
 from dsv41sim.errors import InputError, unknown
 from dsv41sim.evidence.claims.derivation import derive
 from dsv41sim.evidence.claims.expression import argument, evaluate, parse
@@ -51,6 +51,11 @@ def explain(
     own = chosen.set_fields() | {"overrides": chosen.gpu_changes}
     numbers = Scope(chosen.model, keys, given=given, fields=own)
     amount = evaluate(tree, numbers.lookup)  # refuses bad input before SymPy is loaded
+    if chosen.calibration:
+        from dsv41sim.memory.resolve import resolve
+        from dsv41sim.timing.trust import calibration_note
+
+        announce(filter(None, [calibration_note(resolve(chosen))]))
     names = symbolic.replace(",", " ").split() if isinstance(symbolic, str) else list(symbolic)
     return Explanation(**vars(derive(" ".join(quantity.split()), tree, numbers, amount, names, solve)))
 

@@ -34,7 +34,7 @@ def scenario_from(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario
 def merged(scenario: ScenarioLike, fields: Mapping[str, Any]) -> Scenario:
     """All that was given or read, as one scenario. Notes on the reading go to the package's logger."""
     inputs = read_inputs(scenario, fields)
-    _announce(inputs.notes)
+    announce(inputs.notes)
     return inputs.scenario
 
 
@@ -109,7 +109,7 @@ def launched_pools(scenario: ScenarioLike, fields: Mapping[str, Any]) -> list[Sc
         name: value for name, value in _own(fields).items() if name in ("gpu", "model", "engine_version")
     }
     pools = [_launched(scenario, reading, machine) for reading in readings]
-    _announce(note for pool in pools for note in pool.notes)
+    announce(note for pool in pools for note in pool.notes)
     return [pool.scenario for pool in pools]
 
 
@@ -134,7 +134,7 @@ def _own(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if name not in SOURCES and value is not None}
 
 
-def _announce(notes: Iterable[str]) -> None:
+def announce(notes: Iterable[str]) -> None:
     for note in dict.fromkeys(notes):
         import logging
 

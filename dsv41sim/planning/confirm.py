@@ -34,6 +34,7 @@ BATCHES, DEVIATIONS = 8, 2.5  # misses come in runs, so their error is taken fro
 MAX_REJECTED = 0.001  # beyond the requests that no server could take
 BEHIND = 0.015  # seconds that the wait may grow in each second
 FAR_BEHIND = 4  # times that
+CHUNK_WORK = 0.1  # the time to replay a prompt's chunk, over that for a request
 LATE_SHARE, LATE_S = 0.05, 120  # after a trace's end, by when its last answer must have begun
 LOST_OF_MISSES, LOST_OF_INPUT = 0.25, 0.01  # lost hits count from these shares
 
@@ -46,7 +47,7 @@ class ReplayVerdict:
     peak_memory_share: float
     rank_requests: float  # in flight on a decoding rank, on average
     overload: float  # the share by which a rate exceeded what was served
-    work: int  # requests played, and chunks of their prompts; the replay took about as long as these are many
+    work: int  # about the time that the replay took, in requests played
     replay: tuple[Experiment, Outcome] | None  # of one that held at the planned load itself
 
     @property
@@ -129,7 +130,7 @@ def confirm(
         outcome.peak_memory_share,
         outcome.in_flight / ranks,
         strain.throughput * (LATE_SHARE if judge.is_record else BEHIND),
-        len(outcome.trace) + int(computed_tokens / chunk_tokens),
+        len(outcome.trace) + int(CHUNK_WORK * computed_tokens / chunk_tokens),
         (experiment, outcome) if cause is None and load == candidate.load else None,
     )
 

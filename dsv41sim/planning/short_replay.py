@@ -3,7 +3,7 @@
 With a few clients, short answers and long prompts, an answer either meets another's prefill or does not.
 Its TPOT then has two values far apart, and which of them is the median depends on the exact order of events.
 The same holds for short answers that prompts stall, and behind a tokeniser that is always busy. It holds less
-strongly where prompts fill most of the time and hold up other ranks, and a large sweep does not replay those.
+strongly where prompts hold up other ranks, and in some short runs. A large sweep does not replay those.
 """
 
 from collections.abc import Sequence
@@ -66,7 +66,7 @@ def answer(started: Sequence[Started], steps: StepModel, load: Load, mode: str, 
         for name, times_ms in zip(("ttft", "tpot"), _latencies_ms(outcome), strict=True):
             found[f"{name}_quantiles_ms"][:, point] = np.quantile(times_ms, QUANTILES.ravel())
             found[f"{name}_mean_ms"][point] = times_ms.mean()
-        if mode != "poisson":
+        if mode != "poisson" or own.requests:
             found["request_rate"][point] = outcome.tokens_per_s()[1] / own.output_tokens
     return replace(state, **found, replayed=np.isin(np.arange(shape[0]), done))
 
@@ -79,14 +79,19 @@ def _replays(steps: StepModel, load: Load, state: Steady, mode: str) -> Any:
     heavy = (stalls | (steps.layout.dp > 1)) & (share > MIN_HEAVY_SHARE)
     possible = (load.output_tokens > 1) & (load.requests <= _affordable_requests(steps, load))
     if mode == "poisson":
-        needed, optional = False, heavy & (state.running > MIN_RUNNING) & ~state.saturated
+        needed = False
+        optional = (load.requests > 0) | (heavy & (state.running > MIN_RUNNING) & ~state.saturated)
     else:
-        possible = possible & (clients > 1) & (clients <= MAX_CROWD)
+        possible = possible & (clients > 1) & (clients <= MAX_REQUESTS / MIN_WAVES)
         loose = ~(stalls & in_waves(steps, load)) & (share > MIN_PREFILL_SHARE)
         needed = (loose & _short_answers(steps, load)) | (tokeniser_use(steps, load, state) > BUSY_TOKENISER)
+        needed = needed & (clients <= MAX_CROWD)
         # In a run of two waves, the median lies between the opening burst's requests and the others.
         between = (clients <= FEWEST_CLIENTS) | (np.round(load.requests / clients) == 2)
-        optional = loose & (between | (heavy & _meets_few_prompts(steps, load))) & ~needed
+        optional = loose & (between | (heavy & _meets_few_prompts(steps, load)))
+        # Ranks that are served in turn drift apart, and a last wave that is not full meets the one before.
+        in_turn = (steps.scheduling.round_robin > 0) & (steps.layout.dp > 1)
+        optional = (optional | in_turn | (np.round(load.requests) % clients > 0)) & ~needed
     if optional.size > MAX_POINTS or np.count_nonzero(optional & possible) > MAX_OPTIONAL_REPLAYS:
         return needed & possible
     return (needed | optional) & possible

@@ -19,7 +19,7 @@ from dsv41sim.timing.trust import LEVELS
 LONG_SHOT = -2.0  # a cheaper candidate gets a replay from here
 LIKELY = 0.2  # but those from here go first
 SAFE_BET = 0.5  # an option beside the best needs this much
-PATIENCE = 60_000  # each time that replays of this much work have failed, the bar rises by 1
+PATIENCE = 40_000  # each time that replays of this much work have failed, the bar rises by 1
 START_WORK = 1500  # of any replay
 # Until something holds, each failure asks for this much more. A run of successes asks for as much less.
 BOLDER = 0.4

@@ -26,13 +26,21 @@ def closed(steps: StepModel, load: Load) -> Steady:
     later, ends = lasting(steps, load), burst(steps, load)
     # The first requests open with a burst, and the last ones to run decode with no prompts behind them.
     share, drained = np.minimum(load.concurrency / requests, 1), np.minimum(later.running / requests, 1)
+    run_s = share / ends.request_rate + (1 - share) / later.request_rate  # for each request
+    # Where answers are of one length, a last wave that is not full takes nearly as long as one that is.
+    last = np.where(
+        (load.varied == 0) & (load.requests > load.concurrency), np.round(load.requests) % load.concurrency, 0
+    )
+    if np.any(last):
+        last_rate = burst(steps, replace(load, concurrency=np.maximum(last, 1))).request_rate
+        run_s = run_s + last / requests * np.maximum(1 / last_rate - 1 / later.request_rate, 0)
     return replace(
         later,
         ttft_quantiles_ms=_pooled(ends.ttft_quantiles_ms, later.ttft_quantiles_ms, share),
         tpot_quantiles_ms=_pooled(ends.tpot_quantiles_ms, later.tpot_quantiles_ms, drained),
         ttft_mean_ms=share * ends.ttft_mean_ms + (1 - share) * later.ttft_mean_ms,
         tpot_mean_ms=drained * ends.tpot_mean_ms + (1 - drained) * later.tpot_mean_ms,
-        request_rate=1 / (share / ends.request_rate + (1 - share) / later.request_rate),
+        request_rate=1 / run_s,
     )
 
 

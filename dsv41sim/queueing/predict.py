@@ -80,9 +80,14 @@ def load_on(started: Started, traffic: Mapping[str, Any]) -> Load:
 
 def totals(state: Steady, traffic: Mapping[str, Any], replicas: Any, mode: str) -> dict[str, Any]:
     """One replica's state as figures of the deployment."""
-    if mode != "poisson":
-        replicas = _clients(traffic) / np.ceil(_clients(traffic) / replicas)
     rate = state.request_rate * replicas
+    if mode != "poisson":
+        most = np.ceil(_clients(traffic) / replicas)
+        lighter = most * replicas - _clients(traffic)
+        # On a replica with one client fewer, a request waits for one prompt fewer.
+        spared = (mode == "closed") * (most > 1) * state.prefill_share
+        rate = rate - state.request_rate * lighter * (1 - spared) / (most - spared)
+        replicas = replicas - lighter / most
     # A prefill pool's rate is the work that it does, so it leaves cached tokens out.
     input_tokens = traffic["input_tokens"] - (mode == "prefill") * traffic["cached_tokens"]
     return {

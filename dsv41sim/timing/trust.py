@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from dsv41sim.engines.base import Deployment
+from dsv41sim.engines.defaults import AUTO
 from dsv41sim.engines.kernels import release_kernels
 from dsv41sim.engines.registry import load_engine
 from dsv41sim.memory.resolve import scenario_gpu
@@ -63,14 +64,17 @@ class Setup(NamedTuple):
     dp: int
     input_tokens: int
     features: tuple[bool, ...]
+    graphs: str
+    moe_backends: frozenset[str]  # the names of its expert kernel; `auto` is one if that is the usual kernel
 
 
 def setup_of(fields: dict[str, Any]) -> Setup:
     tp, dp, tokens = (int(fields.get(name) or 1) for name in ("tp", "dp", "input_tokens"))
     features = tuple(float(fields.get(name) or 0) > off for name, off in _FEATURES_OFF.items())
-    return Setup(
-        fields["gpu"], fields["engine"], fields.get("engine_version") or "0", tp, dp, tokens, features
-    )
+    graphs = "off" if fields.get("max_graph_tokens") in (0, "0") else fields.get("cudagraph_mode")
+    server = fields["gpu"], fields["engine"], fields.get("engine_version") or "0", tp, dp
+    kernels = graphs or "full_and_piecewise", frozenset([fields.get("moe_backend") or AUTO])
+    return Setup(*server, tokens, features, *kernels)
 
 
 @lru_cache
@@ -116,7 +120,7 @@ def published_evidence(deployment: Deployment, without_author: str = "") -> Evid
         return Evidence("guess", why)
     if changed := _changed_speeds(deployment):
         return Evidence("related", f"the published runs are of {gpu.name} with its own {changed[0]}")
-    if why := _unmeasured(_setup(deployment), gpu, setups, "published run"):
+    if why := _unmeasured(_setup(deployment), gpu, setups, "scored run"):
         return Evidence("related", why)
     if not _is_stock(deployment.model):
         return Evidence("related", "the published runs are of the stock model")
@@ -207,7 +211,9 @@ _server_distances = lru_cache(maxsize=256)(_distances)
 
 
 def _setup(deployment: Deployment) -> Setup:
-    return setup_of(vars(deployment.scenario) | {"gpu": deployment.gpu.name})
+    found = setup_of(vars(deployment.scenario) | {"gpu": deployment.gpu.name})
+    is_usual = deployment.engine.default_moe_backends.get(deployment.gpu.generation) in found.moe_backends
+    return found._replace(moe_backends=found.moe_backends | {AUTO}) if is_usual else found
 
 
 def _is_current(calibration: Calibration) -> bool:
@@ -255,6 +261,8 @@ def _like_runs(wanted: Setup, gpu: Gpu, setups: frozenset[Setup], run: str) -> t
         f"no {run} has {name}": lambda setup: setup[:2] == wanted[:2],
         f"no {run} of {name} has this release's kernels": lambda setup: kernels(setup) == kernels(wanted),
         f"no {run} of {name} has a like layout": like_layout,
+        f"no {run} of {name} has this expert kernel": lambda setup: setup.moe_backends <= wanted.moe_backends,
+        f"no {run} of {name} has these graphs": lambda setup: setup.graphs == wanted.graphs,
     }
     left: Iterable[Setup] = setups
     for why, passes in tests.items():

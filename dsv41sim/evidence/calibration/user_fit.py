@@ -9,6 +9,7 @@ from dsv41sim.engines.registry import load_engine
 from dsv41sim.errors import InputError
 from dsv41sim.evidence.calibration.regression import NOISE, Regression, Unknown
 from dsv41sim.memory.startup import Started, runnable
+from dsv41sim.planning.points import timed
 from dsv41sim.progress import tracked
 from dsv41sim.queueing.predict import Predictor
 from dsv41sim.spec.calibration import Calibration, Measurement
@@ -16,6 +17,7 @@ from dsv41sim.spec.scenario import Scenario
 from dsv41sim.spec.traffic import with_traffic
 from dsv41sim.timing.constants import Scoped, constants, fit_id
 from dsv41sim.timing.published import base_metric
+from dsv41sim.timing.trust import published_evidence
 
 # What most often differs between two servers, and by how much (a standard deviation of the logarithm).
 SPREADS = {
@@ -77,7 +79,7 @@ def fit_runs(runs: Sequence[Measurement]) -> UserFit:
     ]
     if not any(measured):
         raise InputError("No measured figure applies to a pool of this role. Check role, or add step_ms.")
-    regression = regression_for(started, measured)
+    regression = regression_for(started, _in_closed_form(started, measured, applies))
     logs = solve(regression)
     before, after = regression.errors(0 * logs), regression.errors(logs)
     _require_explained([run.label for run in runs], regression.runs, before, after)
@@ -99,12 +101,26 @@ def fit_runs(runs: Sequence[Measurement]) -> UserFit:
         calibration,
         regression.runs,
         regression.metrics,
-        regression.measured,
+        np.array([value for figures in measured for value in figures.values()]),
         np.exp(before),
         np.exp(after),
         left_out=None if left_out is None else np.exp(left_out),
         notes=[note for deployment, _ in started for note in deployment.notes],
     )
+
+
+def _in_closed_form(
+    started: Sequence[Started], measured: Sequence[Mapping[str, float]], solved: Mapping[str, Any]
+) -> list[dict[str, float]]:
+    """The fit times the closed form. Its gap from a replay must not go into the factors."""
+    points = timed(started, [published_evidence(deployment) for deployment, _ in started])
+    return [
+        {
+            name: value * solved[name][place] / (point.figures[name] or solved[name][place])
+            for name, value in figures.items()
+        }
+        for place, (figures, point) in enumerate(zip(measured, points, strict=True))
+    ]
 
 
 def fit_factors(started: Sequence[Started], measured: Sequence[Mapping[str, float]]) -> dict[str, float]:

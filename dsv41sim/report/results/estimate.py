@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from math import ceil
 from typing import Any
 
 from dsv41sim.engines.base import Deployment
-from dsv41sim.memory.startup import Started
+from dsv41sim.memory.startup import Started, power_of_two
 from dsv41sim.planning import prices
 from dsv41sim.planning.points import Point
 from dsv41sim.queueing import hits, predict
@@ -191,6 +192,13 @@ def warnings(scenario: Scenario, point: Point) -> Iterator[str]:
         yield "Tokenising prompts limits the rate, so faster GPUs will not help: add replicas."
         if not point.replayed:
             yield "`simulate` shows better how the wait divides between TTFT and TPOT."
+    if decode := point.operators.batches.get("decode step"):
+        rows = ceil(decode.decode_requests) * (1 + scenario.draft_tokens)
+        if rows > scenario.max_graph_tokens > 0 and scenario.role == "both":
+            yield (
+                f"A decode step has {rows:,} rows and the largest graph {scenario.max_graph_tokens:,}, "
+                f"so the host launches every kernel. Try --max-graph-tokens {power_of_two(rows)}."
+            )
     if point.backlog:
         yield "Prompts queue for prefill all the time. Raise max_batched_tokens, or add GPUs."
     if point.figures["saturated"] and scenario.role == "both":

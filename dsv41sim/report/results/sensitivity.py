@@ -10,6 +10,7 @@ from dsv41sim.report.result import Result
 from dsv41sim.report.results.estimate import Estimate
 from dsv41sim.report.serving import traffic_text
 from dsv41sim.report.view import Block, Table, number, percent, usd
+from dsv41sim.timing.trust import calibration_note
 
 LEAST_EFFECT = 0.002  # smaller changes are listed by name only
 MOST_BARS = 10
@@ -87,6 +88,7 @@ class Sensitivity(Result):
             refused and f"Cannot be changed alone here (--json says why): {refused}.",
             base.scenario.request_rate
             and "At a given rate the rent is fixed. Give concurrency to rank by cost.",
+            calibration_note(base._deployment),
             "The GPU's price stays as it is, and a changed model's quality is not predicted.",
         ]
         return [

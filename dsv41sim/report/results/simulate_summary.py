@@ -139,6 +139,11 @@ def _findings(cluster: Cluster, outcome: Outcome) -> list[str]:
             "Prefix caching is off, so nothing hits, on the GPU or behind it. "
             f"An unlimited cache would hit about {percent(possible_hit_rate(trace))}."
         )
+    elif outcome.cache_collapsed and cluster.local_prefill_tokens:
+        found.append(
+            f"An unlimited cache would hit about {percent(possible_hit_rate(trace))}. The prefill pool "
+            "never sees the turns that skip it, and computes them again with a later one."
+        )
     elif outcome.served.all() and outcome.cache_collapsed:
         ranks = cluster.front.deployment.ranks
         kept = follows_prefix(cluster.router, cluster.front.dp, cluster.front.replicas)
