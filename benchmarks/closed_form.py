@@ -2,7 +2,7 @@
 
     python benchmarks/closed_form.py [--loads 400] [--seed 1000] [--requests] [--rates]
 
-With `--requests`, each load is a benchmark's run of 1 to 8 waves, not all whole, and the means are compared too.
+With `--requests`, each load is a run of 1 to 8 waves, not all whole, and the means are compared too.
 With `--rates`, requests come at random, at 50 to 90% of the rate that the load's clients would reach.
 """
 
