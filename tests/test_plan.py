@@ -166,6 +166,11 @@ def test_no_plan_names_the_limit_that_binds(cli, arguments, binding):
     assert binding == "max_context" or answer["nearest"]["n_gpus"] <= 4
 
 
+def test_no_plan_does_not_blame_a_limit_that_was_given_up_for_the_other():
+    found = plan(gpu="h200", workload="chat", users=1626, max_ttft_ms=500, max_tpot_ms=12, min_share=0.95)
+    assert found.binding == "max_tpot_ms" and found.nearest.ttft_ms < 1000
+
+
 def test_no_plan_names_what_was_not_searched():
     text = str(plan(max_tpot_ms=0.3, max_gpus=4, draft_tokens=0, **SMALL))
     assert re.search(r"Not searched: GPU counts above 4; .*draft_tokens; split pools; pp; cp", text)

@@ -98,8 +98,9 @@ class Sizer:
 
     def against_the_odds(self, ladders: Sequence[Ladder]) -> Held | None:
         """Where nothing is expected to hold, the nearest misses still get a replay."""
-        for _ in range(LAST_TRIES):
-            pick = _Chooser(self, self._corrections).likeliest(ladders, inf, -inf)
+        for tried in range(LAST_TRIES + 1):
+            chooser = _Chooser(self, self._corrections)
+            pick = chooser.likeliest(ladders, inf, -inf) if tried < LAST_TRIES else chooser.nearest(ladders)
             if pick and self._replay(pick).verdict.holds:
                 return self.cheapest(
                     [each for each in ladders if each.screen.guess == pick.ladder.screen.guess]
@@ -183,6 +184,15 @@ class _Chooser:
         offers = (self._best(each, each.under(cost) - 1, least) for each in ladders if each.under(cost))
         return max(filter(None, offers), key=lambda offer: offer[0], default=(0, None))[1]
 
+    def nearest(self, ladders: Sequence[Ladder]) -> _Pick | None:
+        """The least over its limits, so it shows which binds. The likeliest may give up a vague one."""
+        offers = (
+            self._first(ladder, rung, np.flatnonzero(rung.open), -rung.table.strain.max(axis=1))
+            for ladder in ladders
+            if (rung := ladder.top)
+        )
+        return max(filter(None, offers), key=lambda offer: offer[0], default=(0, None))[1]
+
     def _first_rung(self, ladder: Ladder, count: int, wanted: float) -> int | None:
         """Among the first `count`. Large replicas are timed only if small ones fail."""
 
@@ -218,8 +228,12 @@ class _Chooser:
                 slack.sum(axis=1) - np.log(table.tpot_ms)
             )
             merit -= table.rows.max_requests > 0  # a queue only where nothing else will do
+        return self._first(ladder, rung, rows, merit)
+
+    def _first(self, ladder: Ladder, rung: Rung, rows: Any, merit: Any) -> tuple[float, _Pick] | None:
+        """Of these rows, the best that has had no replay."""
         for row in rows[np.argsort(-merit[rows], kind="stable")].tolist():
-            key = table.key(row)
+            key = rung.table.key(row)
             if key not in self._done and key not in self._assumed and (candidate := rung.candidate(row)):
                 return float(merit[row]), _Pick(ladder, rung, row, candidate)
         return None
