@@ -59,6 +59,7 @@ CASES = [
     ("plan", "the most that 8 B200 hold", (), LIMITS | {"gpu": "b200", "n_gpus": 8}),
     ("plan", "every GPU", (), {}),
     ("plan", "every GPU, 256 agents", (), AGENTS),
+    ("plan", "the most that 16 of any GPU hold", (), {"n_gpus": 16}),
     ("plan", "every GPU, 4,096 of them", (), LIMITS | {"max_gpus": 4096, "request_rate": 3000}),
     ("simulate", "default", (), {}),
     ("simulate", "50,000 requests", (), {"requests": 50_000, "workload": "coding-agent"}),

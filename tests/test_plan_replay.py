@@ -1,6 +1,7 @@
 """Plans hold in `simulate`, and nothing narrower is cheaper."""
 
 import json
+import re
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -199,3 +200,47 @@ def test_two_thousand_agents_on_the_weka_trace_need_no_more_than_a_narrower_sear
 def test_a_trace_and_lengths_exclude_each_other(tmp_path):
     with pytest.raises(InputError, match="Leave out input_tokens"):
         plan(trace=write_trace(tmp_path / "t.csv", [0]), input_tokens=5)
+
+
+def test_a_saved_burst_is_replayed_as_a_burst(saved):
+    burst = {"input_tokens": 8000, "output_tokens": 500, "arrivals": "burst", "concurrency": 200}
+    limits = {"max_ttft_ms": 10_000, "max_tpot_ms": 40}
+    found = simulate(deployment=saved(plan(gpu="h200", top=1, **burst, **limits)), seed=1, **limits)
+    assert found.ok and found.requests == 200
+
+
+def test_a_plan_for_a_trace_is_not_replayed_on_other_traffic_unasked(saved, tmp_path):
+    trace = write_trace(tmp_path / "day.csv", range(100))
+    file = saved(plan(gpu="b200", engine="vllm", tp=4, trace=trace, top=1))
+    with pytest.raises(InputError, match="made for the trace day"):
+        simulate(deployment=file)
+    assert simulate(deployment=file, workload="chat", requests=50).completed == 50
+
+
+def test_without_a_margin_a_rate_holds_on_every_seed(saved):
+    limits = {"max_ttft_ms": 1600, "max_tpot_ms": 22}
+    file = saved(plan(gpu="h200", workload="chat", request_rate=46, margin=False, top=1, **limits))
+    assert all(simulate(deployment=file, seed=seed, **limits).ok for seed in (1, 2, 9, 10))
+
+
+def test_headroom_of_a_benchmark_has_as_many_waves(saved):
+    limits = {"max_ttft_ms": 2500, "max_tpot_ms": 12}
+    found = plan(gpu="b200", workload="chat", concurrency=64, requests=64, margin=False, top=1, **limits)
+    clients = int(found.options[0].headroom.load)
+    assert simulate(deployment=saved(found), concurrency=clients, requests=clients, **limits).ok
+
+
+def test_at_one_price_a_roomy_option_leads_a_tight_one():
+    traffic = {"input_tokens": 2000, "output_tokens": 200, "lengths": "fixed", "concurrency": 300}
+    found = plan(gpu="b200", margin=False, top=1, max_ttft_ms=1000, max_tpot_ms=15, **traffic)
+    assert found.options[0].headroom.more_load >= 0.1
+
+
+def test_no_plan_for_a_mix_names_the_workload_whose_limit_binds():
+    fields = {"gpu": "b200", "workload": "chat:0.7,long-document:0.3", "request_rate": 2, "top": 1}
+    advice = re.search(r"Try max_ttft_ms (chat:\S+),", plan(**fields, max_ttft_ms="chat:30,20000").reason)[1]
+    assert plan(**fields, max_ttft_ms=advice).ok
+
+
+def test_the_reverse_question_names_a_count_that_divides():
+    assert "Try n_gpus 6." in plan(gpu="b200", workload="chat", n_gpus=7).reason

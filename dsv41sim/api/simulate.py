@@ -106,6 +106,11 @@ def simulate(
         time_unit=time_unit,
         date_order=date_order,
     )
+    if described.trace and recorded is None and not (fields.get("workload") or fields.get("input_tokens")):
+        raise InputError(
+            f"This plan was made for the trace {described.trace}. Give that trace, or other traffic with "
+            "workload or input_tokens."
+        )
     reloaded = rate_scale or conversations or any(fields.get(name) for name in LOAD_FIELDS)
     if recorded is not None and described.traffic and described.trace == recorded.name and not reloaded:
         fields |= described.traffic.model_dump(

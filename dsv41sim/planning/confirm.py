@@ -84,6 +84,8 @@ def experiment_for(goal: Goal, candidate: Candidate, load: float, share: float) 
         server = without(pool.scenario, *LENGTH_FIELDS, *LOAD_FIELDS, "requests")
         pools.append(server.model_copy(update={"n_gpus": n_gpus}))
     traffic, recorded = goal.given.model_copy(update=goal.load_fields(load * share)), goal.recorded
+    if traffic.requests and goal.is_closed:  # more clients run as many waves
+        traffic = traffic.model_copy(update={"requests": round(traffic.requests * load / goal.load)})
     if recorded is not None and share < 1:
         have = int(recorded.conversations().max()) + 1
         wanted = ceil(CONVERSATIONS_PER_CLIENT * load * share if goal.is_closed else have * share)
@@ -253,13 +255,18 @@ def rejects_many(goal: Goal, outcome: Outcome) -> bool:
 
 def latency_strain(goal: Goal, outcome: Outcome, margin: Margin) -> tuple[float, float]:
     """TTFT and TPOT at their limits' percentiles, over those limits."""
-    found = [[0.0, 0.0]]
-    for each in goal.limits.requirements():
-        ratios = _over_limits(outcome, each, margin)[:, outcome.served[outcome.among(each.workload)]]
-        if ratios.size:
-            found.append(np.quantile(np.nan_to_num(ratios), each.min_share, axis=1, method="higher").tolist())
+    found = [requirement_strain(outcome, each, margin) for each in goal.limits.requirements()]
     ttft, tpot = np.max(found, axis=0).tolist()
     return ttft, tpot
+
+
+def requirement_strain(outcome: Outcome, requirement: Requirement, margin: Margin) -> list[float]:
+    ratios = _over_limits(outcome, requirement, margin)[
+        :, outcome.served[outcome.among(requirement.workload)]
+    ]
+    if not ratios.size:
+        return [0.0, 0.0]
+    return list(np.quantile(np.nan_to_num(ratios), requirement.min_share, axis=1, method="higher"))
 
 
 def _conversation_batches(outcome: Outcome) -> Any:

@@ -19,6 +19,7 @@ from dsv41sim.timing.trust import Evidence
 SAMPLED_CLIENTS, SAMPLED_REQUESTS = 100, 20_000
 TAIL_ROOM = 1.25  # over the longest of the sampled conversations, which another run will outgrow
 USUAL_PAUSES = 0.95
+LUCKY_RATE = 1.05  # by chance, another run's random arrivals come so much faster for a while
 # Without a limit on TTFT, a request may wait for so many prompts like its own, and this share of its life.
 WAITED_PROMPTS, WAITED_SHARE = 3, 0.1
 
@@ -125,7 +126,7 @@ class Goal:
     def margin(self, evidence: Evidence) -> Margin:
         """The slow end of the 80% interval. Requests in flight, unlike arrivals, wait for slower GPUs."""
         if not self.with_margin:
-            return Margin()
+            return Margin(load=1 if self.is_closed or self.recorded is not None else LUCKY_RATE)
         load = evidence.factor("output_tok_s") if self.pause_s or not self.is_closed else 1
         return Margin(evidence.factor("ttft_ms"), evidence.factor("tpot_ms"), load)
 

@@ -54,10 +54,8 @@ def confirmed(
     replay: tuple[Experiment, Outcome] | None = None,
 ) -> Confirmed | None:
     """None if it fails the replay that `simulate` would make of it. The search may have a `replay` of it."""
-    share = replayed_share(goal, candidate, candidate.load)
-    in_full = in_full and goal.recorded is None
-    if in_full and candidate.sessions <= WHOLE_SESSIONS:
-        share = 1
+    in_full = in_full and goal.recorded is None and candidate.sessions <= WHOLE_SESSIONS
+    share = 1 if in_full else replayed_share(goal, candidate, candidate.load)
     experiment, outcome = (
         replay if replay and not in_full else planned_replay(goal, candidate, share, in_full)
     )

@@ -9,7 +9,7 @@ import numpy as np
 from dsv41sim.engines.defaults import request_tokens
 from dsv41sim.errors import InputError
 from dsv41sim.memory.host import host_failure, host_need
-from dsv41sim.planning.confirm import replayed_share
+from dsv41sim.planning.confirm import replayed_share, requirement_strain
 from dsv41sim.planning.goal import Goal
 from dsv41sim.planning.headroom import Confirmed, planned_replay
 from dsv41sim.planning.ladder import Ladder
@@ -64,12 +64,13 @@ def _shortfall(goal: Goal, ladders: Sequence[Ladder], trials: Sequence[Trial]) -
     if verdict.cause in (None, "throughput") or candidate.strain.throughput > 1:
         return Shortfall(count, overloaded, nearest)
     binding = f"max_{verdict.cause}_ms"
-    needs = _needs(goal, trial)
+    needs = _needs(goal, trial, nearest)
     reason = (
         f"{binding} binds within {goal.max_gpus} GPUs. Try {needs}, which leaves the nearest option room."
     )
     tables = [ladder.top.table.rows for ladder in ladders if ladder.top]
-    if not goal.seeks_load and any(
+    # The closed form knows only a mix's mean request.
+    if not (goal.seeks_load or goal.limits.by_workload) and any(
         (np.maximum(rows.ttft, rows.tpot)[:, 0] * ADVICE_ROOM < 1).any() for rows in tables
     ):
         reason += f" Or raise {count}: an idle server meets your limits."
@@ -81,14 +82,35 @@ def _distance(trial: Trial) -> tuple[bool, bool, float]:
     return trial.verdict.cause in ("throughput", "context"), trial.candidate.queues, max(trial.verdict.strain)
 
 
-def _needs(goal: Goal, trial: Trial) -> str:
+def _needs(goal: Goal, trial: Trial, nearest: Confirmed) -> str:
     found = []
     for metric in ("ttft", "tpot"):
         strain = getattr(trial.verdict.strain, metric)
         if strain > 1 or metric == trial.verdict.cause:
-            needed_ms = float(f"{max(strain, 1) * ADVICE_ROOM * goal.limit_ms(metric):.3g}")
-            found.append(f"max_{metric}_ms {needed_ms:.10g}")
+            found.append(f"max_{metric}_ms {_raised(goal, metric, strain, nearest)}")
     return " and ".join(found)
+
+
+def _raised(goal: Goal, metric: str, strain: float, nearest: Confirmed) -> str:
+    """A limit as it would be typed. In a mix, each workload's rises only as far as it must."""
+
+    def with_room(limit_ms: float, strain: float) -> str:
+        return f"{float(f'{max(strain, 1) * ADVICE_ROOM * limit_ms:.3g}'):.10g}"
+
+    if not goal.limits.by_workload:
+        return with_room(goal.limit_ms(metric), strain)
+    margin, name, own = goal.margin(nearest.candidate.evidence), f"max_{metric}_ms", {}
+    for each in goal.limits.requirements():
+        if limit_ms := getattr(each, name):
+            found = requirement_strain(nearest.outcome, each, margin)[metric == "tpot"]
+            own[each.workload] = limit_ms, found
+    most = max(found for _, found in own.values())
+    # The nearest option's own replay is at the planned load, and so short of its strain under the margin.
+    scaled = {part: (limit_ms, found * max(strain, most) / most) for part, (limit_ms, found) in own.items()}
+    return ",".join(
+        f"{part}:{with_room(limit_ms, found) if found * ADVICE_ROOM > 1 else f'{limit_ms:.10g}'}"
+        for part, (limit_ms, found) in scaled.items()
+    )
 
 
 def _short_of_ram(goal: Goal, spaces: list[Space]) -> str | None:
@@ -111,7 +133,10 @@ def _nothing_starts(goal: Goal, spaces: list[Space]) -> str:
     if refusals and not failures and not started:
         raise InputError(refusals.most_common(1)[0][0])
     if started and goal.given.n_gpus:
-        return f"No replica that starts divides {goal.max_gpus} GPUs. Use max_gpus in place of n_gpus."
+        sizes = {each.layout.gpus for space in spaces for each, _ in space.started["both"]} or {2}
+        fewer = max(goal.max_gpus - goal.max_gpus % size for size in sizes)
+        advice = f"Try n_gpus {fewer}." if goal.seeks_load else "Use max_gpus in place of n_gpus."
+        return f"No replica that starts divides {goal.max_gpus} GPUs. {advice}"
     cause = f" {next(reversed(failures), spaces[-1].too_few)}".rstrip()
     return (
         f"Nothing starts on {goal.max_gpus} GPUs or fewer.{cause} Allow more or larger GPUs; "

@@ -70,7 +70,7 @@ class _Search:
             best = self._with_evidence_first(self.ladders) or self.sizer.against_the_odds(self.ladders)
             if best is None:
                 return Found(shortfall=shortfall(self.goal, self.ladders, [*self.trials.done.values()]))
-            options, unproven = self._beside(best, top, compares)
+            options, unproven = self._beside(self._roomiest(best), top, compares)
             self.trials.cancel()
             done = self._finish([*options, *unproven])
             if None not in done:
@@ -87,6 +87,15 @@ class _Search:
             own = [each for each in ladders if (each.screen.split, each.screen.guess) == (split, guess)]
             best = self.sizer.cheapest(own, best.cost if best else below) or best
         return best
+
+    def _roomiest(self, best: Held) -> Held:
+        screen = best.ladder.screen
+        alike = [
+            each
+            for each in self.ladders
+            if (each.screen.split, each.screen.guess) == (screen.split, screen.guess)
+        ]
+        return self.sizer.roomier(best, alike)
 
     def _beside(self, best: Held, top: int, compares: bool) -> tuple[list[Held], list[Held]]:
         """The options, and the guesses that are cheaper than the best with evidence."""

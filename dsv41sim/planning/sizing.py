@@ -19,6 +19,7 @@ from dsv41sim.timing.trust import LEVELS
 LONG_SHOT = -2.0  # a cheaper candidate gets a replay from here
 LIKELY = 0.2  # but those from here go first
 SAFE_BET = 0.5  # an option beside the best needs this much
+TIGHT, ROOMY = 0.9, 1.5  # from this strain, a candidate at the same price with this confidence gets a replay
 PATIENCE = 40_000  # each time that replays of this much work have failed, the bar rises by 1
 START_WORK = 1500  # of any replay
 # Until something holds, each failure asks for this much more. A run of successes asks for as much less.
@@ -95,6 +96,15 @@ class Sizer:
             if not found.verdict.holds:
                 failures += 1
                 bar += found.replays * (found.verdict.work + START_WORK) / PATIENCE
+
+    def roomier(self, best: Held, ladders: Sequence[Ladder]) -> Held:
+        """Where the best only just holds, one more is tried at its price."""
+        if self.goal.seeks_load or max(best.trial.verdict.strain) < TIGHT:
+            return best
+        pick = _Chooser(self, self._corrections).next(ladders, best.cost + 1e-6, ROOMY, ROOMY)
+        if pick and self._replay(pick).verdict.holds:
+            return min(best, self.held[-1], key=lambda held: held.rank)
+        return best
 
     def against_the_odds(self, ladders: Sequence[Ladder]) -> Held | None:
         """Where nothing is expected to hold, the nearest misses still get a replay."""

@@ -41,9 +41,7 @@ def load_deployment_file(name: PathLike, option: int = 1) -> DeploymentFile:
             raise InputError(f"{name} has {len(options)} options, so there is no option {option}.")
         chosen, traffic = options[option - 1], fields.get("scenario")
         if isinstance(chosen.get("load"), dict) and isinstance(traffic, dict):
-            traffic = {name: value for name, value in traffic.items() if name not in LOAD_FIELDS} | chosen[
-                "load"
-            ]
+            traffic = traffic | dict.fromkeys(set(LOAD_FIELDS) - {"arrivals"}) | chosen["load"]
         fields = {
             "pools": chosen.get("pools"),
             "tiers": chosen.get("tiers") or {},
