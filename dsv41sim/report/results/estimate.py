@@ -23,6 +23,7 @@ from dsv41sim.report.serving import (
     traffic_text,
 )
 from dsv41sim.report.view import Block, Table, number, percent, usd
+from dsv41sim.spec.resolved import ResolvedScenario
 from dsv41sim.spec.scenario import Scenario
 from dsv41sim.timing import trust
 from dsv41sim.timing.batch import Batch
@@ -187,7 +188,7 @@ def shortfall(scenario: Scenario, point: Point) -> str:
     )
 
 
-def warnings(scenario: Scenario, point: Point) -> Iterator[str]:
+def warnings(scenario: ResolvedScenario, point: Point) -> Iterator[str]:
     if point.tokeniser_use > BUSY_TOKENISER and scenario.role == "both":
         yield "Tokenising prompts limits the rate, so faster GPUs will not help: add replicas."
         if not point.replayed:
