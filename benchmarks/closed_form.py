@@ -110,7 +110,7 @@ def main() -> None:
     print(f"All at once: {np.mean(list(map(agrees, rows))):.0%}. Twice apart: {sum(x >= 2 for x in apart)}.")
     solved = [agrees(row) for row, fields in zip(rows, loads, strict=True) if not is_replayed(fields)]
     print(
-        f"A short replay answers {1 - len(solved) / len(rows):.0%}. Of the rest, {np.mean(solved):.0%} agree."
+        f"A short replay answers {len(rows) - len(solved)}. Of the other {len(solved)}, {sum(solved)} agree."
     )
     print(f"Furthest, by {max(apart):.2f} times: {loads[np.argmax(apart)]}")
 
