@@ -82,7 +82,7 @@ CASES = {
     ),
     "sglang-agents-with-few-tails": (
         SGLANG | {"max_requests": 16, "swa_prefix_tails": 8},
-        partial(sessions, 64, 2),
+        partial(sessions, 64, 8),
         32,
     ),
 }
@@ -91,7 +91,6 @@ CASES = {
 BOUNDS = {
     "vllm-agents-72": {"ttft_p50_ms": 0.3, "tpot_p50_ms": 0.3},
     "sglang-preemption": {"tpot_p99_ms": 0.1},
-    "sglang-agents-with-few-tails": {"hit_rate": 0.1},
 }
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dsv41sim.engines.scheduling import WindowTails
+from dsv41sim.engines.scheduling import PrefixRefresh, WindowTails
 from dsv41sim.readers.traces.prefixes import pack_ids, prompt_paths
 from dsv41sim.readers.traces.trace import build_trace
 from dsv41sim.simulation.cache.tiers import CacheTiers
@@ -153,6 +153,51 @@ def test_a_hit_replays_its_window_or_ends_where_one_was_kept(windows, hit, compu
     assert serve(replace(ROOMY, **windows), requests)[0][2].hit == 40  # one is kept where prompts part
 
 
+@pytest.mark.parametrize(
+    "pool",
+    [
+        {"kv_tokens": 350},
+        {"window_tails": WindowTails(225, 0, 0), "window_tokens": 10, "page_tokens": 10},
+    ],
+)
+@pytest.mark.parametrize(
+    ("refresh", "hit"),
+    [(None, 0), (PrefixRefresh(1, 128), 100), (PrefixRefresh(1, 1), 0), (PrefixRefresh(32, 128), 0)],
+)
+def test_a_waiting_request_keeps_its_prefix_if_it_is_refreshed_in_time(pool, refresh, hit):
+    others = [(9, 100, 1, 0, ((branch, 100),)) for branch in range(1, 7)]
+    requests = [(0, 100, 1, 0, ((0, 100),)), *others, (9, 110, 1, 0, ((0, 110),))]
+    assert serve(replace(ROOMY, prefix_refresh=refresh, **pool), requests)[0][-1].hit == hit
+
+
+@pytest.mark.parametrize(("release", "refreshes"), [("0.5.20", False), ("0.5.21", False), ("0.5.22", True)])
+def test_sglang_refreshes_waiting_prefixes_since_0_5_22(release, refreshes):
+    cluster, _ = cluster_and_trace({"engine": "sglang", "tp": 4, "engine_version": release})
+    assert bool(cluster.front.config.prefix_refresh) == refreshes
+
+
+@pytest.mark.parametrize(("slots", "hit"), [(129, 0), (130, 100)])
+def test_a_decode_step_evicts_tails_for_a_new_page_of_every_request(slots, hit):
+    """The old tail's last page must fit beside a chunk of 80, and a new page for each of four requests."""
+    config = replace(
+        ROOMY, window_tails=WindowTails(slots, 0, 0), window_tokens=10, page_tokens=10, mixes=False
+    )
+    decoding = [(9, 20, 50, 49, ((branch, 20),)) for branch in range(1, 5)]
+    requests = [(0, 100, 1, 0, ((0, 100),)), *decoding, (99, 110, 1, 0, ((0, 110),))]
+    assert serve(config, requests)[0][-1].hit == hit
+
+
+@pytest.mark.parametrize(("slots", "hit"), [(189, 0), (190, 100)])
+def test_the_tails_of_decoding_requests_cannot_all_be_evicted(slots, hit):
+    """Four answers take a locked and a new page each, beside a chunk of 100 and the wanted tail's page."""
+    config = replace(
+        ROOMY, window_tails=WindowTails(slots, 0, 0), window_tokens=10, page_tokens=10, mixes=False
+    )
+    decoding = [(0, 20, 500, 499, ((branch, 20),)) for branch in range(1, 5)]
+    prompts = [(9, 100, 1, 0, ((0, 100),)), (19, 100, 1, 0, ((5, 100),)), (29, 110, 1, 0, ((0, 110),))]
+    assert serve(config, decoding + prompts)[0][-1].hit == hit
+
+
 @settings(max_examples=150)
 @given(
     st.lists(
@@ -168,6 +213,7 @@ def test_a_hit_replays_its_window_or_ends_where_one_was_kept(windows, hit, compu
         request_tokens=st.sampled_from([1, 2.5]),
         page_tokens=st.sampled_from([1, 2]),
         window_tails=st.sampled_from([None, WindowTails(100, 0, 2)]),
+        prefix_refresh=st.sampled_from([None, PrefixRefresh(1, 2), PrefixRefresh(3, 128)]),
         snapshot_tokens=st.sampled_from([0, 5]),
         rows_per_decode=st.sampled_from([1, 4]),
         mixes=st.booleans(),

@@ -54,6 +54,14 @@ class WindowTails:
 
 
 @dataclass(frozen=True)
+class PrefixRefresh:
+    """Now and then, the cached prefixes of waiting requests are made the most recently used."""
+
+    every_steps: int  # of those that take prompts while a request waits
+    requests: int  # from the head of the queue
+
+
+@dataclass(frozen=True)
 class SchedulingPolicy:
     mixes_prefill: bool  # requests go on decoding in a step that prefills
     prefill_wait_steps: int  # prefill starts only on every so many steps; at least 1
@@ -70,6 +78,7 @@ class SchedulingPolicy:
     router: CacheAwareRouter
     ships_prefix_cache: bool  # if not, a replay assumes one and says so
     window_tails: WindowTails | None = None  # where `window_recovery` is tails
+    prefix_refresh: PrefixRefresh | None = None
     window_page_tokens: int = 1  # where windows take pages of the KV pool
     decode_pool_prefills: bool = False  # a router may send a decode pool a prompt to prefill itself
     balancers: int = 1  # processes that pick ranks by load. Each hears late of the others' requests

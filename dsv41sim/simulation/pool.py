@@ -108,6 +108,7 @@ class WorkerPool:
             mixes=policy.mixes_prefill,
             prefill_wait_steps=policy.prefill_wait_steps if scenario.role == "both" else 1,
             keeps_prefixes=self.tiers.gpu_cache,
+            prefix_refresh=policy.prefix_refresh if self.tiers.gpu_cache else None,
             prefix_lifetime_s=endless(self.tiers.gpu_cache_lifetime_s),
         )
         if policy.window_recovery == "replay":

@@ -46,6 +46,7 @@ load_buffers_gib: 1.6
 context_gib: 2.2
 logits_cap_gib: 2
 pads_pages: true
+refreshes_prefixes: true
 
 releases:
   1.0.1: {}
@@ -56,9 +57,11 @@ releases:
     kv_records: [*packed, *v41, *dsa, *bf16, *fp8]
   0.5.21:
     <<: *october
+    refreshes_prefixes: false
     captured_score_bytes: {hopper: 34}  # the temporaries of v41_indexer/scoring.py
   0.5.20: &september
     <<: *october
+    refreshes_prefixes: false
     logits_cap_gib: null
     captured_score_bytes: {hopper: 48, blackwell: 48}  # the least that explains two reported failures
   0.5.12:

@@ -30,6 +30,7 @@ PLANNED_RANK_REQUESTS = 128  # its default of 256 is shared by all the attention
 
 class Sglang(Engine):
     pads_pages: bool  # it budgets for the padding of pages
+    refreshes_prefixes: bool  # those of waiting requests, so that they are evicted last
     logits_cap_gib: float | None  # None: a chunk's indexer scores are held all at once
 
     def layout(self, given: Scenario, model: Model, gpu: Gpu) -> Layout:

@@ -1,7 +1,8 @@
 """SGLang's scheduler (srt/managers/scheduler.py)."""
 
 from dsv41sim.engines.base import Deployment
-from dsv41sim.engines.scheduling import CacheAwareRouter, SchedulingPolicy, WindowTails
+from dsv41sim.engines.scheduling import CacheAwareRouter, PrefixRefresh, SchedulingPolicy, WindowTails
+from dsv41sim.engines.sglang.engine import Sglang
 from dsv41sim.engines.sglang.kv_pool import RETIRE_STEPS
 
 # At its default threshold of 0.3, every conversation with the same system prompt goes to one worker.
@@ -12,9 +13,12 @@ ROUTER = CacheAwareRouter(
     min_match_share=0.8,
     max_gap_requests=32,
 )
+PREFIX_REFRESH = PrefixRefresh(every_steps=32, requests=128)  # `_touch_waiting_prefixes`
 
 
 def scheduling(deployment: Deployment) -> SchedulingPolicy:
+    engine = deployment.engine
+    assert isinstance(engine, Sglang)
     return SchedulingPolicy(
         # A prompt gets steps of its own, but under attention DP the other ranks go on decoding.
         # With drafts they do not, unless SGLANG_ENABLE_DP_SPEC_PREFILL_COORDINATION is set.
@@ -31,6 +35,7 @@ def scheduling(deployment: Deployment) -> SchedulingPolicy:
         hit_replay_tokens=0,
         ships_prefix_cache=True,
         window_tails=_window_tails(deployment) if deployment.model.sliding_window else None,
+        prefix_refresh=PREFIX_REFRESH if engine.refreshes_prefixes else None,
         prefill_blocks_scheduler=True,  # `event_loop_overlap` handles results after `run_batch` returns
     )
 

@@ -124,6 +124,16 @@ class PrefixCache:
                 self._newest[branch] = piece
                 self._pieces.append(piece)
 
+    def touch(self, path: Path, cached_tokens: int, now_s: float) -> None:
+        """Make a prompt's first tokens, which are cached, the most recently used."""
+        front: Path = ()
+        for branch, tokens in path:
+            if cached_tokens > 0:
+                front += ((branch, min(tokens, cached_tokens)),)
+            cached_tokens -= tokens
+        self.pin(front)
+        self.release(front, now_s)
+
     def trim(self, capacity_tokens: float, now_s: float) -> None:
         """Evict what has expired, then the least recently used until the rest fits."""
         pieces = self._pieces

@@ -56,27 +56,39 @@ class TailPool(_Tails):
         self._slots: OrderedDict[tuple[int, int], int] = OrderedDict()
         self.used_slots = 0
 
-    def save(self, path: Path, prompt_tokens: int, now_s: float) -> None:
-        """Keep the tail of a prompt's first tokens, as the most recently used."""
+    def save(self, path: Path, prompt_tokens: int, now_s: float, locked: bool = False) -> None:
+        """Keep the tail of a prompt's first tokens, as the most recently used.
+
+        A request that goes on to decode has `locked` the last page, which is then not counted here.
+        """
         if not (path or self._positions):  # it can neither be hit nor push out one that can
             return
         if (tail := self._place(path, prompt_tokens)) in self._slots:
             self._slots.move_to_end(tail)
         elif prompt_tokens >= self._page:
-            self._add(*tail)
-            kept = self._kept_tokens - prompt_tokens % self._page
-            slots = self._slots[tail] = kept + -kept % self._page
-            self.used_slots += slots
+            self._keep(tail, self._tail_slots(prompt_tokens) - locked * self._page)
 
-    def finish(self, path: Path, prompt_tokens: int, answer_tokens: int, now_s: float) -> None:
-        """Unlock a prompt's tail, and add the pages that its answer's tail has beyond it."""
+    def finish(self, path: Path, prompt_tokens: int, answer_tokens: int) -> None:
+        """Unlock a prompt's last page, and add the pages that its answer's tail has beyond it."""
         if not (path or self._positions):
             return
-        self.save(path, prompt_tokens, now_s)
+        if prompt_tokens >= self._page:
+            tail = self._place(path, prompt_tokens)
+            left = self._slots.pop(tail, 0)
+            self.used_slots -= left
+            self._keep(tail, min(left + self._page, self._tail_slots(prompt_tokens)))
         if beyond := (prompt_tokens % self._page + answer_tokens) // self._page * self._page:
-            kept = self._kept_tokens - (prompt_tokens + answer_tokens) % self._page
-            slots = self._slots[NO_BRANCH, next(self._unshared)] = min(beyond, kept + -kept % self._page)
-            self.used_slots += slots
+            slots = min(beyond, self._tail_slots(prompt_tokens + answer_tokens))
+            self._keep((NO_BRANCH, next(self._unshared)), slots)
+
+    def _tail_slots(self, tokens: int) -> int:
+        kept = self._kept_tokens - tokens % self._page
+        return kept + -kept % self._page
+
+    def _keep(self, tail: tuple[int, int], slots: int) -> None:
+        self._add(*tail)
+        self._slots[tail] = slots
+        self.used_slots += slots
 
     def trim(self, capacity_slots: float) -> None:
         while self.used_slots > capacity_slots and self._slots:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import inf
 
-from dsv41sim.engines.scheduling import WindowTails
+from dsv41sim.engines.scheduling import PrefixRefresh, WindowTails
 
 
 @dataclass(frozen=True)
@@ -27,5 +27,6 @@ class SchedulerConfig:
     prefill_wait_steps: int = 1  # prefill starts only on every so many steps
     keeps_prefixes: bool = True
     prefix_lifetime_s: float = inf
+    prefix_refresh: PrefixRefresh | None = None
     window_tails: WindowTails | None = None  # where a hit needs its window in a pool of their own
     replay_tokens: int | None = None  # rebuild a hit's window; None if windows are kept

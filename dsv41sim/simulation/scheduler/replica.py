@@ -164,10 +164,13 @@ class Replica:
                 batches.append((decodes, context, 0, 0, 0))
                 rank.chunk_tokens = 0
                 continue
+            if config.prefix_refresh and waiting:
+                rank.refresh_waiting(config.prefix_refresh, step, now_s, scheduled_s)
             budget = config.max_batched_tokens
             if multiple == 1:  # an engine that fills whole pages gives prompts all of it
                 budget -= decodes * config.rows_per_decode
-            tokens = chunks = unfinished = counted = 0
+            tokens = chunks = counted = 0
+            ending = 0  # window slots of the prompts that end here, apart from their tails
             past = 0  # sums the positions before each chunk, times its tokens
             before = rank.chunk_tokens if rank.chunk_end_s == now_s else 0
             while budget >= multiple:
@@ -193,15 +196,16 @@ class Replica:
                 if chunk + -chunk % multiple > budget:
                     chunk = budget - budget % multiple
                     prefilling.appendleft(request)
-                    unfinished = chunk
                 else:
                     self._prefilled.append((rank, request))
                 if request.vision_s:  # with no vision pool, images hold up the step
                     vision_s, request.vision_s = vision_s + request.vision_s, 0.0
                 past += chunk * (request.prompt - request.todo)
                 request.todo -= chunk
-                if rank.tails and (config.window_tails or not request.todo):  # SGLang after every chunk
-                    rank.tails.save(request.path, request.prompt - request.todo, now_s)
+                if rank.tails:
+                    counted += (tail_slots := rank.save_tail(request, now_s))
+                    if not request.todo:  # one that decodes next also locks a page
+                        ending += chunk - tail_slots - (config.page_tokens if request.steps else 0)
                 tokens += chunk
                 budget -= chunk + -chunk % multiple
                 chunks += 1
@@ -211,9 +215,9 @@ class Replica:
                 any_chunk = True
                 rank.prefilled_tokens += tokens
                 if holds_windows:
-                    rank.hold_windows(before + tokens - counted, chunks, step, now_s)
+                    rank.hold_windows(before + tokens - counted, step, now_s)
             # SGLang frees the windows of an unfinished prompt before it schedules the next step.
-            rank.chunk_tokens = tokens - unfinished if config.window_tails else tokens - counted
+            rank.chunk_tokens = ending if config.window_tails else tokens - counted
             batches.append((decodes, context, tokens, past // tokens if past > 0 else 0, chunks))
         if any_chunk:
             self._run_steps = 1 if config.mixes else 0
@@ -235,6 +239,9 @@ class Replica:
             if running := rank.decoding:
                 count, rate = len(running), rank.rate
                 total += count
+                if rank.chunk_end_s == now_s and self.config.window_tails:
+                    # SGLang makes room for a new page of every request, while the last chunk holds its slots.
+                    rank.hold_windows(rank.chunk_tokens + count * self.config.page_tokens, step, now_s)
                 if count > most:
                     most = count
                 if running[0][0] - step < steps:

@@ -3,9 +3,10 @@
 from bisect import bisect_left
 from collections import deque
 from heapq import heapify, heappush
-from itertools import count
+from itertools import count, islice
 from math import ceil, inf
 
+from dsv41sim.engines.scheduling import PrefixRefresh
 from dsv41sim.simulation.cache.prefix_cache import NO_BRANCH, PrefixCache
 from dsv41sim.simulation.cache.tiers import OffloadTier
 from dsv41sim.simulation.cache.window_tails import TailPool, Tails, TailsInKvPool
@@ -38,6 +39,7 @@ class Scheduler:
         self.prefilling: deque[Request] = deque()
         self.decoding: list[tuple[int, int, Request]] = []  # heap by last step, then order of start
         self._starts = count()
+        self._steps_with_queue = count()
         self.running = 0
         self.retry_step: float = 0  # the head of the queue does not fit before it, unless something leaves
         # Room left were every running request at its end and sharing nothing, and one prompt at its peak.
@@ -119,14 +121,44 @@ class Scheduler:
             request.memory_share = (private + own + cache.pinned_tokens) / config.kv_tokens
         return True
 
-    def hold_windows(self, in_flight: int, chunks: int, step: int, now_s: float) -> None:
+    def refresh_waiting(self, refresh: PrefixRefresh, step: int, now_s: float, scheduled_s: float) -> None:
+        """If it is due, make the waiting requests' hits the last to be evicted, in their order."""
+        leaving = self._freed_requests if scheduled_s < now_s == self._freed_s else 0
+        is_full = self.running + leaving >= self.config.max_requests or self.retry_step > step
+        if self.waiting[0].ready_s > scheduled_s or (is_full and not self.prefilling):
+            return
+        if next(self._steps_with_queue) % refresh.every_steps:
+            return
+        self.cache.trim(self.config.kv_tokens - self.private_base - self.rate * step, now_s)
+        for request in reversed(list(islice(self.waiting, refresh.requests))):
+            hit = self.cache.match(request.path, now_s)[0]
+            hit -= hit % self.config.page_tokens
+            if hit and self.tails:
+                hit = self.tails.match(request.path, hit)
+                self.tails.save(request.path, hit, now_s)
+            self.cache.touch(request.path, hit, now_s)
+
+    def save_tail(self, request: Request, now_s: float) -> int:
+        """Keep the window at the end of a prompt or, in a pool of tails, of every chunk.
+
+        Gives the slots that this adds to such a pool, which are some of the chunk's own.
+        """
+        if isinstance(tails := self.tails, TailPool):
+            used_slots, decodes_next = tails.used_slots, not request.todo and request.steps > 0
+            tails.save(request.path, request.prompt - request.todo, now_s, locked=decodes_next)
+            return tails.used_slots - used_slots
+        if tails and not request.todo:
+            tails.save(request.path, request.prompt, now_s)
+        return 0
+
+    def hold_windows(self, in_flight: int, step: int, now_s: float) -> None:
         """Make room for the windows of all prompt tokens in flight, by evicting tails or cached pages."""
         config = self.config
         if isinstance(self.tails, TailPool) and (pool := config.window_tails):
             slots = pool.slots + pool.slots_per_kv_token * config.kv_tokens
-            slots -= in_flight + len(self.decoding) * pool.request_slots
-            # The newest tails lie in the chunks' own slots, and the oldest works with only its last page.
-            self.tails.trim(slots + (2 * chunks + 1) * config.page_tokens)
+            locked_slots = config.page_tokens  # the last page of a decoding request's prompt
+            slots -= in_flight + len(self.decoding) * (pool.request_slots + locked_slots)
+            self.tails.trim(slots + config.page_tokens)  # the oldest works with only its last page
             return
         if isinstance(self.tails, TailsInKvPool):
             self.tails.let_go(step, now_s)
@@ -266,7 +298,7 @@ class Scheduler:
             cache.release(request.held, now_s, beyond_path if beyond_path > 0 else 0)
             request.held = None
         if answer_tokens and isinstance(self.tails, TailPool):
-            self.tails.finish(request.path, request.prompt, answer_tokens, now_s)
+            self.tails.finish(request.path, request.prompt, answer_tokens)
         if self._freed_s != now_s:
             self._freed_s, self._freed_requests, self._freed_tokens = now_s, 0, 0.0
         self._freed_requests += 1
