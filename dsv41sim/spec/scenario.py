@@ -84,7 +84,9 @@ class Scenario(Record):
     )
 
     moe_backend: str | None = _field(
-        "Engine", "Expert kernel, as the engine names it; the release's own if unset"
+        "Engine",
+        "Expert kernel, as the engine names it; if unset, the release's own, "
+        "or above EP8 with attention DP MegaMoE where tune_limits is on",
     )
     rust_frontend: bool | None = _field(
         "Engine",
